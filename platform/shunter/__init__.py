@@ -1,0 +1,1 @@
+"""Define, submit and follow jobs."""

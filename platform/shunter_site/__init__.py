@@ -1,0 +1,1 @@
+"""Assembly: settings, URLs, local servers and the commands that need them."""

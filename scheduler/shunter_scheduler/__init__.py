@@ -1,0 +1,1 @@
+"""Every scheduling decision, as pure code: no I/O and no clock."""
