@@ -1,0 +1,14 @@
+"""Sizes past which Shunter refuses or cuts. The manual lists them."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+ARGUMENTS_BYTES = 1 * MIB
+RESULT_BYTES = 1 * MIB
+NESTING_DEPTH = 64
+NAME_LENGTH = 200  # of a type, group, worker or key
+BATCH_JOBS = 1_000_000
+CHILDREN_BYTES = 32 * MIB  # all that one attempt submits
+ERROR_LENGTH = 2_000
+TRACEBACK_LENGTH = 20_000
+LOG_BYTES = 1 * MIB  # of one attempt

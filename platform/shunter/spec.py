@@ -1,0 +1,85 @@
+"""What a submitter says: a job type's description, a job's options, and a submission."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Raw, Struct, structs
+
+DEFAULT_GROUP = "default"
+DEFAULT_PRIORITY = 5
+
+# A time, or seconds from a starting point. A time without a zone is in the owner's zone.
+When = datetime | float
+
+
+class Ref(Struct, frozen=True):
+    """Something to wait for. A sibling is the nth submission of the same running job."""
+
+    kind: Literal["job", "batch", "sibling"]
+    id: int
+
+
+class Rate(Struct, frozen=True):
+    starts: int
+    seconds: float
+
+
+class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Checked options in plain units (seconds, bytes). `None` means "not said"."""
+
+    priority: int | None = None
+    deadline: When | None = None  # seconds count from when the job may start
+    urgent: bool | None = None
+    group: str | None = None
+    estimate: float | None = None
+    memory: int | None = None
+    cpus: float | None = None
+    resources: dict[str, int] | None = None
+    size: float | None = None
+    retries: int | None = None
+    timeout: float | None = None
+    expires: When | None = None  # seconds count from when the job may start
+    rerun_if_lost: bool | None = None
+    preemptible: bool | None = None
+    start_at: When | None = None  # seconds count from submission
+    after: tuple[Ref, ...] | None = None
+    after_finished: tuple[Ref, ...] | None = None
+    idempotency_key: str | None = None
+    limit_key: str | None = None  # may name arguments, as "shop:{shop}"
+    concurrency: int | None = None
+    rate: Rate | None = None
+    notify: bool | None = None
+
+    def over(self, defaults: "Options") -> "Options":
+        """These options, with `defaults` wherever they say nothing."""
+        said = {name: value for name, value in structs.asdict(self).items() if value is not None}
+        return structs.replace(defaults, **said)
+
+
+class TypeSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that the site needs to offer and check a job type without having its code."""
+
+    name: str
+    schema: dict[str, Any]  # JSON Schema of the arguments
+    doc: str = ""
+    defaults: Options = Options()
+    size_argument: str | None = None
+    public: bool = False
+    aliases: tuple[str, ...] = ()
+
+
+class Submission(Struct, kw_only=True, omit_defaults=True):
+    """Jobs of one type with the same options: one for each JSON object in `arguments`."""
+
+    type: str
+    arguments: list[Raw]
+    options: Options = Options()
+    # Sent by code that has the type, so that it can submit before any worker has announced it.
+    spec: TypeSpec | None = None
+
+
+class Child(Struct):
+    """What one `submit` or `submit_many` inside a running job asked for."""
+
+    submission: Submission
+    batch: bool

@@ -1,0 +1,48 @@
+"""The states of a job, the legal moves between them, and the ways that an attempt ends."""
+
+from enum import StrEnum
+
+
+class State(StrEnum):
+    NEW = "new"
+    QUEUED = "queued"
+    REJECTED = "rejected"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+WAITING = (State.NEW, State.QUEUED, State.REJECTED)
+UNFINISHED = (*WAITING, State.RUNNING)
+FINAL = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+
+# A member of a pack runs for milliseconds, so it leaves `queued` straight for its outcome.
+MOVES: dict[State, tuple[State, ...]] = {
+    State.NEW: (State.QUEUED, State.CANCELLED),
+    State.QUEUED: (State.NEW, State.REJECTED, State.RUNNING, *FINAL),
+    State.REJECTED: (State.QUEUED, State.CANCELLED),
+    State.RUNNING: (State.NEW, State.QUEUED, *FINAL),
+    State.SUCCEEDED: (),
+    State.FAILED: (State.NEW,),
+    State.CANCELLED: (State.NEW,),
+}
+
+
+def sources(target: State) -> list[State]:
+    """The states from which a job may move to `target`."""
+    return [state for state, targets in MOVES.items() if target in targets]
+
+
+class Outcome(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"  # an exception that `retries` covers
+    ABORTED = "aborted"  # `Fail`, an exception outside `retry_on`, or an unstorable result
+    RETRY = "retry"  # the job raised `Retry`
+    TIMED_OUT = "timed_out"
+    CRASHED = "crashed"  # its process died
+    LOST = "lost"  # its worker died or fell silent
+    OUT_OF_MEMORY = "out_of_memory"  # stopped because the worker ran short
+    PREEMPTED = "preempted"
+    HANDED_BACK = "handed_back"  # its worker shut down
+    CANCELLED = "cancelled"

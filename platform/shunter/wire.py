@@ -1,0 +1,143 @@
+"""The messages between the dispatcher and its workers, sent as JSON.
+
+An `Offer` travels as a Celery task. All else that a worker says goes in an `Update`, and the
+dispatcher answers each with a `Reply`. Any message may be lost, late or repeated:
+
+- A worker repeats a claim until it is granted or refused, and starts nothing before. A grant has
+  the id of its offer, and a repeated claim gets the same answer.
+- It repeats reports and output until a reply confirms the `number` of an update that held them.
+- The dispatcher repeats a stop for as long as the grant is listed as held.
+"""
+
+from msgspec import Raw, Struct
+
+from shunter.spec import Child, TypeSpec
+from shunter.states import Outcome
+
+
+class Resources(Struct, frozen=True, omit_defaults=True):
+    """What a worker has, or what a job is given."""
+
+    cpus: float
+    memory: int
+    named: dict[str, int] = {}
+
+
+class Offer(Struct, omit_defaults=True):
+    id: int
+    type: str
+    needs: Resources
+    jobs: int = 1
+    over_cpu: bool = False  # may start although the worker's CPUs are taken
+
+
+class Hello(Struct, kw_only=True):
+    name: str
+    host: str
+    release: str
+    slots: int
+    capacity: Resources
+    types: list[TypeSpec]
+
+
+class Status(Struct, kw_only=True, omit_defaults=True):
+    listening: bool  # to its group's queue
+    draining: bool = False
+    # The part of its capacity that load from outside Shunter takes away just now.
+    cpus_taken: float = 0.0
+    memory_taken: int = 0
+    # What its jobs really use.
+    cpus_used: float = 0.0
+    memory_used: int = 0
+    gpu_load: float | None = None  # from 0 to 1, over all its GPUs
+
+
+class Work(Struct, array_like=True, gc=False):
+    job: int
+    attempt: int  # from 1
+    arguments: Raw
+
+
+class Grant(Struct, omit_defaults=True):
+    id: int
+    work: list[Work]
+    timeout: float | None = None  # for each job
+
+
+class End(Struct, array_like=True, omit_defaults=True):
+    """How one attempt ended."""
+
+    job: int
+    outcome: Outcome
+    offset: float  # seconds from receiving the grant to the start
+    seconds: float
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
+    result: Raw = Raw(b"null")
+    cpu_wait: float = 0.0  # seconds spent ready to run, but without a CPU
+    error: str = ""
+    traceback: str = ""
+    retry_after: float | None = None
+    children: list[Child] = []
+
+
+class Report(Struct, omit_defaults=True):
+    """Everything that has ended under a grant so far. Jobs that it does not name go back unrun.
+
+    With `running`, a member of a pack has run long and keeps the grant to itself. The last report
+    of that grant repeats the earlier ends, since the first may not have arrived.
+    """
+
+    grant: int
+    ends: list[End]
+    running: int | None = None
+    unfit: list[int] = []  # not started: this worker's code does not take their arguments
+
+
+class Output(Struct, array_like=True):
+    job: int
+    attempt: int
+    position: int  # of this piece in the attempt's log; a repeat has the same position and text
+    text: str
+
+
+class Progress(Struct, array_like=True):
+    grant: int
+    fraction: float | None
+    note: str
+
+
+class Update(Struct, kw_only=True, omit_defaults=True):
+    """Every update is also a heartbeat."""
+
+    worker: str
+    group: str
+    number: int  # rises with each update of this worker
+    status: Status
+    held: list[int] = []  # grants that are running
+    hello: Hello | None = None  # until a reply says that the worker is known
+    claims: list[int] = []
+    declines: list[int] = []
+    reports: list[Report] = []
+    output: list[Output] = []
+    progress: list[Progress] = []
+    leaving: bool = False  # its last word: whatever it has not reported is lost
+
+
+class Stop(Struct):
+    grant: int
+    outcome: Outcome  # to report: cancelled, preempted, or lost when the grant is void
+    job: int | None = None  # one member of a pack; otherwise the whole grant
+
+
+class Reply(Struct, kw_only=True, omit_defaults=True):
+    """A new leader sends one unasked. On a higher epoch a worker repeats all that is unanswered."""
+
+    epoch: int  # a worker ignores any below the highest that it has seen
+    heartbeat: float  # the longest time to leave between updates
+    known: bool = True  # when false nothing was read: send `hello`, and all that is unanswered
+    confirmed: list[int] = []  # numbers of updates whose content Postgres now holds
+    grants: list[Grant] = []
+    refusals: list[int] = []
+    stops: list[Stop] = []
+    drain: bool = False  # an operator asked it to finish its jobs and exit

@@ -1,0 +1,100 @@
+"""What the scheduler is told, and what it answers. Times are seconds on the driver's clock."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from shunter.spec import DEFAULT_PRIORITY, Rate
+from shunter.wire import Resources
+from shunter_scheduler.estimates import Declared
+
+
+class Limit(Struct, frozen=True):
+    """Holds across all workers, for the jobs that share the key."""
+
+    key: str
+    concurrency: int | None = None
+    rate: Rate | None = None
+
+
+class Profile(Struct, frozen=True, kw_only=True, cache_hash=True):
+    """What many waiting jobs have in common, so that a large backlog holds it once."""
+
+    type: str
+    user: str | int | None = None
+    group: str | None = None
+    urgent: bool = False
+    priority: int = DEFAULT_PRIORITY
+    declared: Declared = Declared()
+    resources: tuple[tuple[str, int], ...] = ()
+    limit: Limit | None = None
+    preemptible: bool = False
+    packable: bool = True
+    least_memory: int = 0  # raised by a memory stop; unlike a declaration, it never rejects
+    unfit_for: frozenset[str] = frozenset()  # versions of the type that refused the arguments
+    forced: bool = False  # an operator said "try anyway": run alone on the largest worker
+
+
+class Job(Struct, gc=False):
+    id: int
+    profile: Profile
+    ready_at: float  # when it first became eligible; with the id, its place in arrival order
+    size: float = 0.0
+    deadline: float | None = None
+
+
+class Worker(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    group: str
+    slots: int
+    capacity: Resources
+    types: dict[str, str] | None = None  # name to version; `None` runs every type
+
+
+class Level(IntEnum):
+    """The message priority of an offer."""
+
+    GENERAL = 0
+    WEIGHTY = 1
+    DEDICATED = 2
+    URGENT = 3
+
+
+class Run(Struct):
+    """A job or a pack that holds a slot, from its offer to its end."""
+
+    id: int
+    jobs: list[Job]  # all of one profile
+    worker: Worker
+    needs: Resources
+    expected: float  # typical seconds for each job
+
+
+class Offer(Struct):
+    run: Run
+    level: Level
+    shared: bool  # on the group's queue; otherwise on the chosen worker's own
+    over_cpu: bool
+    expires_in: float
+
+
+class Preempt(Struct):
+    """Stop this run. The driver calls `finish` and `submit` once it has stopped."""
+
+    run: int
+
+
+class Reject(Struct):
+    """No known worker could ever run these. The scheduler keeps them, to check again."""
+
+    jobs: list[int]
+    type: str
+    reason: str
+
+
+class Readmit(Struct):
+    jobs: list[int]
+
+
+Action = Offer | Preempt | Reject | Readmit
