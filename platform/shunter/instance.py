@@ -1,0 +1,67 @@
+"""Where an installation's settings come from: the environment, else the local `shunter up`."""
+
+import json
+import os
+from pathlib import Path
+
+import platformdirs
+
+from shunter.errors import Unavailable
+
+SETTINGS_FILE = "settings.json"
+
+_MEANINGS = {
+    "SHUNTER_URL": "the site's address",
+    "SHUNTER_TOKEN": "an API token of the site at SHUNTER_URL",
+    "SHUNTER_DATABASE_URL": "the postgresql:// address of the database",
+    "SHUNTER_BROKER_URL": "the amqp:// address of RabbitMQ",
+    "SHUNTER_SECRET_KEY": "a long random string",
+    "SHUNTER_FLOWER_URL": "Flower's address, as http://user:password@127.0.0.1:5555",
+}
+
+
+def home() -> Path:
+    """The folder where `shunter up` keeps its data."""
+    chosen = os.environ.get("SHUNTER_HOME") or platformdirs.user_data_dir("shunter")
+    return Path(chosen).expanduser().absolute()
+
+
+def settings() -> dict[str, str]:
+    """Every setting that has a value."""
+    return {name: value for name in _MEANINGS if (value := setting(name))}
+
+
+def setting(name: str) -> str | None:
+    if value := os.environ.get(name):
+        return value
+    local = saved_settings(home())
+    if name == "SHUNTER_TOKEN":
+        # The local operator's token must never travel to another site.
+        site = os.environ.get("SHUNTER_URL", "").rstrip("/")
+        if site and site != local.get("SHUNTER_URL"):
+            return None
+    return local.get(name)
+
+
+def require(name: str) -> str:
+    if value := setting(name):
+        return value
+    fix = f"Set it to {_MEANINGS[name]}"
+    if not os.environ.get("SHUNTER_URL"):
+        fix += ", or start a local instance with `shunter up`"
+    raise Unavailable(f"{name} is not set. {fix}.")
+
+
+def saved_settings(folder: Path) -> dict[str, str]:
+    """What the last `shunter up` in this folder wrote."""
+    path = folder / SETTINGS_FILE
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise Unavailable(
+            f"Cannot read {path}: {error.strerror}. Set SHUNTER_HOME to a folder of your own."
+        ) from None
+    except (TypeError, ValueError):
+        raise Unavailable(f"{path} is damaged. Delete it and run `shunter up` again.") from None

@@ -1,0 +1,129 @@
+"""Django's settings, all derived from a few SHUNTER_* variables.
+
+The module loads with none of them set, so that tools such as `makemigrations` need no servers.
+Each command asks for the ones it cannot do without.
+"""
+
+import os
+import secrets
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import dj_database_url
+
+from shunter import instance
+
+SHUNTER_URL = (instance.setting("SHUNTER_URL") or "http://127.0.0.1:8000").rstrip("/")
+SHUNTER_BROKER_URL = instance.setting("SHUNTER_BROKER_URL")
+SHUNTER_FLOWER_URL = instance.setting("SHUNTER_FLOWER_URL")
+SHUNTER_EMAIL_URL = instance.setting("SHUNTER_EMAIL_URL")
+
+DEBUG = False
+SECRET_KEY = instance.setting("SHUNTER_SECRET_KEY") or secrets.token_urlsafe(50)
+ROOT_URLCONF = "shunter_site.urls"
+LOGGING_CONFIG = None  # Every process calls shunter.logs.configure().
+
+INSTALLED_APPS = [
+    "shunter_jobs",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.postgres",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "django_htmx",
+    "ninja",
+]
+
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+]
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+
+# Database
+
+# An empty address would reach whichever Postgres this machine runs. This one reaches none, and
+# the error shows why.
+_NO_DATABASE = "postgresql://%2FSHUNTER_DATABASE_URL-is-not-set/shunter"
+_database = dj_database_url.parse(instance.setting("SHUNTER_DATABASE_URL") or _NO_DATABASE)
+_database["OPTIONS"] = {
+    # Without these, a server that vanishes blocks its clients for a quarter of an hour or more.
+    "connect_timeout": 5,
+    "keepalives_idle": 15,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+    **_database.get("OPTIONS", {}),
+}
+DATABASES = {"default": _database}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+USE_TZ = True
+TIME_ZONE = os.environ.get("SHUNTER_TIME_ZONE") or "UTC"
+
+# Files
+
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True  # Serve from the installed packages, with no collectstatic step.
+MEDIA_ROOT = instance.home() / "files"
+FILE_UPLOAD_PERMISSIONS = 0o600
+FILE_UPLOAD_DIRECTORY_PERMISSIONS = 0o700
+
+# Signing in
+
+LOGIN_URL = "shunter:login"
+LOGIN_REDIRECT_URL = "/"
+LOGOUT_REDIRECT_URL = LOGIN_URL
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{check}Validator"}
+    for check in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword", "NumericPassword")
+]
+
+_site = urlsplit(SHUNTER_URL)
+ALLOWED_HOSTS = [_site.hostname or "", "localhost", "127.0.0.1", "[::1]"]
+CSRF_TRUSTED_ORIGINS = [f"{_site.scheme}://{_site.netloc}"]
+# Browsers share cookies between ports, so instances side by side would sign each other out.
+SESSION_COOKIE_NAME = f"shunter_session{_site.port or ''}"
+
+if _site.scheme == "https":
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_REDIRECT_EXEMPT = [r"^healthz$", r"^metrics$"]  # Probes come from behind the proxy.
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+
+# Email
+
+if SHUNTER_EMAIL_URL:
+    _mail = urlsplit(SHUNTER_EMAIL_URL)
+    EMAIL_HOST = _mail.hostname
+    EMAIL_HOST_USER = unquote(_mail.username or "")
+    EMAIL_HOST_PASSWORD = unquote(_mail.password or "")
+    EMAIL_USE_SSL = _mail.scheme == "smtps"
+    EMAIL_USE_TLS = bool(EMAIL_HOST_PASSWORD) and not EMAIL_USE_SSL
+    EMAIL_PORT = _mail.port or (465 if EMAIL_USE_SSL else 587 if EMAIL_USE_TLS else 25)
+    EMAIL_TIMEOUT = 10
+    DEFAULT_FROM_EMAIL = parse_qs(_mail.query).get("from", [f"shunter@{_site.hostname}"])[0]
+else:
+    EMAIL_BACKEND = "django.core.mail.backends.dummy.EmailBackend"
