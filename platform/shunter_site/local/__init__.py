@@ -1,0 +1,1 @@
+"""A whole installation on one machine, with a private Postgres and RabbitMQ."""

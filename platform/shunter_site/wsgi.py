@@ -1,0 +1,22 @@
+"""The site, for `shunter web` or any other WSGI server."""
+
+from django.core.handlers.wsgi import WSGIHandler
+
+from shunter import instance
+from shunter_site import settings
+from shunter_site.startup import setup_django
+
+instance.require("SHUNTER_SECRET_KEY")
+
+# Hundreds of threads may be in long polls, so they share a few connections.
+settings.DATABASES["default"]["ENGINE"] = "shunter_site.pooled_postgres"
+settings.DATABASES["default"]["OPTIONS"]["pool"] = {
+    "min_size": 2,
+    "max_size": 20,
+    "timeout": 10,
+    # Give up early, or the pool would still be backing off long after Postgres is back.
+    "reconnect_timeout": 2,
+}
+
+setup_django()
+application = WSGIHandler()
