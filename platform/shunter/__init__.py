@@ -1,1 +1,58 @@
 """Define, submit and follow jobs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from shunter.context import current
+    from shunter.definition import JobType, job
+    from shunter.errors import (
+        Conflict,
+        Fail,
+        Forbidden,
+        InvalidInput,
+        JobFailed,
+        NotFound,
+        Retry,
+        ShunterError,
+        Unavailable,
+    )
+    from shunter.handles import Batch, Handle, get, get_batch
+    from shunter.states import State
+
+__all__ = [
+    "Batch",
+    "Conflict",
+    "Fail",
+    "Forbidden",
+    "Handle",
+    "InvalidInput",
+    "JobFailed",
+    "JobType",
+    "NotFound",
+    "Retry",
+    "ShunterError",
+    "State",
+    "Unavailable",
+    "current",
+    "get",
+    "get_batch",
+    "job",
+]
+
+# Names are imported on first use, so that the command line starts without pydantic.
+_HOMES = {
+    "context": ("current",),
+    "definition": ("JobType", "job"),
+    "handles": ("Batch", "Handle", "get", "get_batch"),
+    "states": ("State",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'shunter' has no attribute {name!r}")
+        home = next((home for home, names in _HOMES.items() if name in names), "errors")
+        value = globals()[name] = getattr(import_module(f"shunter.{home}"), name)
+        return value

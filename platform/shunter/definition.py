@@ -1,0 +1,250 @@
+"""`@job`, and finding the job types in a user's modules."""
+
+import importlib
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, update_wrapper
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+
+from msgspec import Raw
+
+from shunter import handles, limits
+from shunter.errors import InvalidInput
+from shunter.handles import Batch, Handle
+from shunter.options import check_name, parse_options
+from shunter.spec import Options, Submission, TypeSpec
+from shunter.wording import nearest, quote
+
+if TYPE_CHECKING:
+    from shunter.signature import Signature
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Exceptions = type[BaseException] | tuple[type[BaseException], ...]
+
+_OF_ONE_JOB = ("after", "after_finished", "idempotency_key")
+_OF_THE_TYPE = ("name", "retry_on", "public", "aliases")
+
+
+class Submitter(Generic[P]):
+    """A job type with options for the jobs that are submitted through it."""
+
+    def __init__(self, job_type: "JobType[P, Any]", options: Options) -> None:
+        self._type = job_type
+        self._options = options
+
+    def options(self, **options: object) -> "Submitter[P]":
+        for name in _OF_THE_TYPE:
+            if name in options:
+                raise InvalidInput(f"Option {name!r} belongs to the type. Give it to @job(...).")
+        return Submitter(self._type, parse_options(options).over(self._options))
+
+    def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle:
+        signature = self._type.signature
+        data = signature.encode(signature.bind(args, kwargs) if args else kwargs)
+        return handles.submit(self._submission([Raw(data)]))
+
+    def submit_many(self, arguments: Iterable[Mapping[str, object]]) -> Batch:
+        """One job for each dict of arguments. All are accepted, or none."""
+        encode = self._type.signature.encode
+        encoded: list[Raw] = []
+        for index, given in enumerate(arguments):
+            if index == limits.BATCH_JOBS:
+                raise InvalidInput(f"A batch holds at most {index:,} jobs. Submit several.")
+            try:
+                if type(given) is not dict:
+                    if not isinstance(given, Mapping):
+                        raise InvalidInput(f"{quote(given)} is not a dict of arguments.")
+                    given = dict(given)
+                encoded.append(Raw(encode(given)))
+            except InvalidInput as error:
+                raise InvalidInput(f"Item {index} of the batch: {error}") from None
+        return handles.submit_batch(self._submission(encoded))
+
+    def _submission(self, arguments: list[Raw]) -> Submission:
+        spec = self._type.spec
+        return Submission(type=spec.name, arguments=arguments, options=self._options, spec=spec)
+
+
+class JobType(Submitter[P], Generic[P, R]):
+    """What `@job` makes of a function. Calling it still calls the function."""
+
+    __qualname__: str
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        name: str | None = None,
+        retry_on: Exceptions = Exception,
+        public: bool = False,
+        aliases: Iterable[str] = (),
+        **options: object,
+    ) -> None:
+        if not callable(function):
+            raise InvalidInput(f"@job takes options by name, as in @job(name={quote(function)}).")
+        update_wrapper(self, function, updated=())
+        if inspect.iscoroutinefunction(function) and sys.version_info >= (3, 12):
+            inspect.markcoroutinefunction(self)
+        super().__init__(self, Options())
+        self.function = function
+        self.name = check_name(_default_name(function) if name is None else name)
+        self._public = public
+        self._aliases = tuple(map(check_name, [aliases] if isinstance(aliases, str) else aliases))
+        try:
+            self.retry_on = _exceptions(retry_on)
+            parameters = _parameters(function)
+            self._size_argument = _take_size_argument(options, parameters)
+            self._defaults = _type_options(options)
+        except InvalidInput as error:
+            raise InvalidInput(f"Job type {self.name}: {error}") from None
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        """Pickled by name, like a function, so that process pools can take it."""
+        return self.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<job type {self.name}>"
+
+    @cached_property
+    def signature(self) -> "Signature":
+        # Built on first use, when annotations can name classes from further down the module.
+        from shunter.signature import Signature
+
+        return Signature(self.name, self.function)
+
+    @cached_property
+    def spec(self) -> TypeSpec:
+        return TypeSpec(
+            name=self.name,
+            schema=self.signature.schema,
+            doc=inspect.getdoc(self.function) or "",
+            defaults=self._defaults,
+            size_argument=self._size_argument,
+            public=self._public,
+            aliases=self._aliases,
+        )
+
+    def decode(self, arguments: bytes | Raw) -> dict[str, Any]:
+        """The keyword arguments for `function`, as their annotated types."""
+        return self.signature.decode(arguments)
+
+
+@overload
+def job(function: Callable[P, R], /) -> JobType[P, R]: ...
+@overload
+def job(
+    *,
+    name: str | None = None,
+    retry_on: Exceptions = Exception,
+    public: bool = False,
+    aliases: Iterable[str] = (),
+    **options: object,
+) -> Callable[[Callable[P, R]], JobType[P, R]]: ...
+def job(function: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
+    """Make a function a job type. Options given here are the defaults of its jobs."""
+    if function is None:
+        return lambda function: JobType(function, **settings)
+    return JobType(function, **settings)
+
+
+def _default_name(function: Callable[..., object]) -> str:
+    module = function.__module__
+    if module in ("__main__", "__mp_main__"):
+        # A script's jobs get the names by which a worker that imports it knows them.
+        script = sys.modules[module]
+        file = getattr(script, "__file__", module)
+        module = script.__spec__.name if script.__spec__ else Path(file).stem
+    return f"{module}.{function.__name__}"
+
+
+def _exceptions(retry_on: object) -> tuple[type[BaseException], ...]:
+    classes = tuple(retry_on) if isinstance(retry_on, list | tuple) else (retry_on,)
+    if not all(isinstance(each, type) and issubclass(each, BaseException) for each in classes):
+        raise InvalidInput(f"retry_on takes exception classes, not {quote(retry_on)}.")
+    return classes
+
+
+def _parameters(function: Callable[..., object]) -> list[str]:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidInput("a generator cannot be a job. Return a list instead of yielding.")
+    parameters = inspect.signature(function).parameters
+    for each in parameters.values():
+        if each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL):
+            raise InvalidInput(f"arguments are stored by name, so {each} must be passable by name.")
+    return list(parameters)
+
+
+def _take_size_argument(options: dict[str, object], parameters: list[str]) -> str | None:
+    size = options.get("size")
+    if not (isinstance(size, str) and size.isidentifier()):
+        return None
+    if size not in parameters:
+        raise InvalidInput(f"size names no argument {size!r}.{nearest(size, parameters)}")
+    del options["size"]
+    return size
+
+
+def _type_options(options: dict[str, object]) -> Options:
+    for name in _OF_ONE_JOB:
+        if name in options:
+            raise InvalidInput(f"option {name!r} belongs to one job. Give it to .options(...).")
+    return parse_options(options)
+
+
+def load_modules(names: Iterable[str]) -> dict[str, JobType[..., Any]]:
+    """Import the modules, and return their job types by name and by alias."""
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.insert(0, here)
+    types: dict[str, JobType[..., Any]] = {}
+    for name in names:
+        for job_type in _load(name.removesuffix(".py").removeprefix("./").replace("/", ".")):
+            for known_as in (job_type.name, *job_type.spec.aliases):
+                other = types.setdefault(known_as, job_type)
+                if other is not job_type:
+                    raise InvalidInput(
+                        f"Both {_default_name(other.function)} and "
+                        f"{_default_name(job_type.function)} are named {known_as!r}. Rename one."
+                    )
+    return types
+
+
+def _load(name: str) -> list[JobType[..., Any]]:
+    missing = InvalidInput(f"There is no module {quote(name)} in {Path.cwd()} or on PYTHONPATH.")
+    if not all(name.split(".")):
+        raise missing
+    try:
+        importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise missing from None
+        raise InvalidInput(f"Cannot import {name}: {_describe(error)}") from error
+    found = [
+        value
+        for module_name, module in list(sys.modules.items())
+        if f"{module_name}.".startswith(f"{name}.")
+        for value in getattr(module, "__dict__", {}).values()
+        if issubclass(type(value), JobType)  # isinstance would wake lazy objects.
+    ]
+    if not found:
+        place = getattr(sys.modules[name], "__file__", None) or "a folder"
+        raise InvalidInput(f"Module {name} ({place}) defines no job. Mark a function with @job.")
+    return found
+
+
+def _describe(error: BaseException) -> str:
+    """The error, and the last line of the user's code that led to it."""
+    ours = str(Path(__file__).parent)
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith((ours, "<")) and frame.filename != importlib.__file__
+    ]
+    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {' '.join(str(error).split())}{place}"

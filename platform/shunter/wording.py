@@ -1,0 +1,22 @@
+"""Pieces of error messages that quote what a user typed."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def shorten(text: str, length: int = 60) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def quote(value: object) -> str:
+    """A short, printable, one-line form of any value."""
+    try:
+        return shorten(repr(value[:100] if isinstance(value, str) else value))
+    except (ValueError, RecursionError):  # A number or a nest too large to print.
+        return f"this {type(value).__name__}"
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence to append that suggests the closest known name, or nothing."""
+    matches = get_close_matches(name[:200].lower(), list(known), n=1)
+    return f" Did you mean {matches[0]!r}?" if matches else ""
