@@ -2,11 +2,13 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import platformdirs
 
-from shunter.errors import Unavailable
+from shunter.errors import InvalidInput, Unavailable
 
 SETTINGS_FILE = "settings.json"
 
@@ -17,6 +19,14 @@ _MEANINGS = {
     "SHUNTER_BROKER_URL": "the amqp:// address of RabbitMQ",
     "SHUNTER_SECRET_KEY": "a long random string",
     "SHUNTER_FLOWER_URL": "Flower's address, as http://user:password@127.0.0.1:5555",
+    "SHUNTER_EMAIL_URL": "the mail server's address, as smtp://user:password@host:587",
+}
+_SCHEMES = {
+    "SHUNTER_URL": ("https", "http"),
+    "SHUNTER_DATABASE_URL": ("postgresql", "postgres"),
+    "SHUNTER_BROKER_URL": ("amqp", "amqps"),
+    "SHUNTER_FLOWER_URL": ("http",),
+    "SHUNTER_EMAIL_URL": ("smtp", "smtps"),
 }
 
 
@@ -32,12 +42,12 @@ def settings() -> dict[str, str]:
 
 
 def setting(name: str) -> str | None:
-    if value := os.environ.get(name):
-        return value
+    if value := os.environ.get(name, "").strip():
+        return _checked_address(name, value) if name in _SCHEMES else value
     local = saved_settings(home())
     if name == "SHUNTER_TOKEN":
         # The local operator's token must never travel to another site.
-        site = os.environ.get("SHUNTER_URL", "").rstrip("/")
+        site = os.environ.get("SHUNTER_URL", "").strip().rstrip("/")
         if site and site != local.get("SHUNTER_URL"):
             return None
     return local.get(name)
@@ -65,3 +75,17 @@ def saved_settings(folder: Path) -> dict[str, str]:
         ) from None
     except (TypeError, ValueError):
         raise Unavailable(f"{path} is damaged. Delete it and run `shunter up` again.") from None
+
+
+def _checked_address(name: str, value: str) -> str:
+    with suppress(ValueError):
+        address = urlsplit(value)
+        # Postgres's address may name a socket in its query instead of a host.
+        has_host = address.hostname or name == "SHUNTER_DATABASE_URL"
+        if address.scheme in _SCHEMES[name] and has_host and address.port != 0:
+            return value
+    # The value stays out of the message, as it may hold a password.
+    form = " or ".join(f"{scheme}://HOST[:PORT]" for scheme in _SCHEMES[name])
+    raise InvalidInput(
+        f"{name} is not an address like {form}. Percent-encode any / ? # @ in a password."
+    )

@@ -7,10 +7,12 @@ Each command asks for the ones it cannot do without.
 import os
 import secrets
 from urllib.parse import parse_qs, unquote, urlsplit
+from zoneinfo import ZoneInfo
 
 import dj_database_url
 
 from shunter import instance
+from shunter.errors import InvalidInput
 
 SHUNTER_URL = (instance.setting("SHUNTER_URL") or "http://127.0.0.1:8000").rstrip("/")
 SHUNTER_BROKER_URL = instance.setting("SHUNTER_BROKER_URL")
@@ -82,6 +84,12 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 USE_TZ = True
 TIME_ZONE = os.environ.get("SHUNTER_TIME_ZONE") or "UTC"
+try:
+    ZoneInfo(TIME_ZONE)
+except (LookupError, OSError, ValueError):
+    raise InvalidInput(
+        f"SHUNTER_TIME_ZONE is {TIME_ZONE!r}, which is not a zone's name such as Europe/Paris."
+    ) from None
 
 # Files
 

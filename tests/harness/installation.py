@@ -9,21 +9,23 @@ from functools import cached_property
 from pathlib import Path
 
 import psycopg
+from django.contrib.auth.hashers import PBKDF2PasswordHasher
 
 from shunter_site.local.instance import SITE_ONLY
 from shunter_site.local.ports import LOOPBACK, free_port, is_listening
 from tests.harness.process import PROJECT, Running, clean_environment
 
+# In SQL, because starting Django for it would add a second to every test.
 _ISSUE_TOKEN = """
-from django.contrib.auth.models import User
-from shunter_jobs.models import Token
-
-user, _ = User.objects.get_or_create(username={username!r})
-user.is_staff = user.is_superuser = {staff}
-if not user.password:
-    user.set_password({password!r})
-user.save()
-print(Token.issue(user, "test"))
+    WITH account AS (
+        INSERT INTO auth_user (username, password, is_staff, is_superuser, is_active,
+                               first_name, last_name, email, date_joined)
+        VALUES (%(username)s, %(password)s, %(staff)s, %(staff)s, true, '', '', '', now())
+        ON CONFLICT (username) DO UPDATE SET is_staff = %(staff)s, is_superuser = %(staff)s
+        RETURNING id
+    )
+    INSERT INTO shunter_token (user_id, name, digest)
+    SELECT id, 'test', encode(sha256(%(secret)s), 'hex') FROM account
 """
 
 
@@ -71,8 +73,11 @@ class Installation:
 
     def token_for(self, username, staff=False):
         """Create the user if need be, with `password`. Staff are superusers."""
-        code = _ISSUE_TOKEN.format(username=username, staff=staff, password=self.password)
-        return self.django(code).strip()
+        secret = secrets.token_hex(16)
+        password = PBKDF2PasswordHasher().encode(self.password, secret, iterations=1)
+        values = {"username": username, "staff": staff, "password": password}
+        self.sql(_ISSUE_TOKEN, values | {"secret": secret.encode()})
+        return secret
 
     def dispatcher(self, env=None):
         return self.start("dispatcher", env=env)

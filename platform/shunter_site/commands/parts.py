@@ -1,6 +1,7 @@
 """The parts of an installation, one command each. `shunter up` runs these same commands."""
 
 import signal
+from importlib import import_module
 from urllib.parse import unquote, urlsplit
 
 import click
@@ -28,6 +29,7 @@ def web(host: str, port: int, processes: int) -> None:
 
     for name in ("SHUNTER_SECRET_KEY", "SHUNTER_DATABASE_URL", "SHUNTER_URL"):
         instance.require(name)
+    import_module("shunter_site.settings")  # A bad setting is told here, not by each process.
     require_free(port, host)
     logs.configure()
     Granian(

@@ -5,6 +5,7 @@ import click
 
 from shunter import instance, logs
 from shunter_site.local.instance import LocalInstance
+from shunter_site.local.modules import check_modules
 
 _USUAL_PORT = 8000
 
@@ -35,6 +36,8 @@ def up(modules: tuple[str, ...], port: int | None, no_worker: bool) -> None:
         echo=True,
     )
     try:
+        if worker:
+            check_modules(worker)
         with local:
             _welcome(local, worker)
             try:

@@ -21,7 +21,7 @@ def operator_access(old_token: str) -> dict[str, str]:
     """A working token, and a password if the operator had to be created."""
     from shunter_jobs.models import Token
 
-    if Token.authenticate(old_token):
+    if Token.user_of(old_token):
         return {"token": old_token}
     access = {}
     users = get_user_model().objects

@@ -20,7 +20,7 @@ class Part(Service):
         port: int | None = None,
     ) -> None:
         self.name = command[0]
-        self._command = [sys.executable, "-m", "shunter", *command]
+        self._command = [sys.executable, "-P", "-m", "shunter", *command]
         self._env = env
         self._log_file = log_file
         self._port = port
