@@ -1,0 +1,292 @@
+"""The waiting jobs, in lanes, and the lanes in the order of the policy."""
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Iterable
+from heapq import heapify, heappop, heappush
+from itertools import groupby
+from math import floor, inf, log2
+from operator import attrgetter
+
+from shunter_scheduler.fairness import Arrears, Usage
+from shunter_scheduler.fleet import Fleet
+from shunter_scheduler.lanes import Entry, Lane, LaneKey, Timing
+from shunter_scheduler.limits import Limits
+from shunter_scheduler.model import Job, Profile
+from shunter_scheduler.needs import Estimates, assess
+from shunter_scheduler.policies import Candidate, Policy, weigh
+
+URGENT, DEDICATED, GENERAL = range(3)
+SLICE = 1000  # lanes weighed again, or jobs moved between lanes, in one decision
+SIZE_MATTERS = 1.25  # the ratio of estimates from which a profile's jobs are told apart by size
+PROFILE = attrgetter("profile")
+
+
+def channel_of(profile: Profile) -> int:
+    return URGENT if profile.urgent else GENERAL if profile.group is None else DEDICATED
+
+
+def _band(size: float) -> int:
+    return floor(4 * log2(size)) if 0 < size < inf else -10_000
+
+
+class Line:
+    """The totals of one channel and group."""
+
+    def __init__(self) -> None:
+        self.work = 0.0
+        self.due_work = 0.0  # of the jobs whose deadlines are still ahead
+        self.depth = 0
+        # Lanes by the arrival of their heads: those that compete, and those set aside.
+        self.ages: list[tuple[float, int, Lane]] = []
+        self.ages_aside: list[tuple[float, int, Lane]] = []
+        self.arrears = Arrears()
+
+
+class Backlog:
+    """Lanes of one shape share a shelf, so one failed fit passes over all of them."""
+
+    def __init__(self, policy: Policy, estimates: Estimates, fleet: Fleet, limits: Limits) -> None:
+        self.policy = policy
+        self.estimates = estimates
+        self.fleet = fleet
+        self.limits = limits
+        self.usage = Usage()
+        self.paused: set[str] = set()
+        self.lanes: dict[LaneKey, Lane] = {}
+        self.by_type: dict[str, dict[Lane, None]] = {}
+        self.lines: dict[tuple[bool, str | None], Line] = defaultdict(Line)
+        self.front: list[Entry] = []  # the first of each shelf, in order
+        self.stale: dict[Lane, None] = {}
+        self._shelves: dict[tuple[object, ...], list[Entry]] = {}
+        self._sized: set[str] = set()  # types whose needs depend on size
+        self._timers: list[tuple[float, Lane]] = []
+
+    def add(self, jobs: Iterable[Job], now: float) -> list[Lane]:
+        lanes = []
+        for key, members in self._sort(jobs, now).items():
+            if (lane := self.lanes.get(key)) is None:
+                lane = self.lanes[key] = Lane(key)
+                self.by_type.setdefault(key[0].type, {})[lane] = None
+            self._unfile(lane)
+            lane.add(members)
+            self._file(lane, now)
+            lanes.append(lane)
+        return lanes
+
+    def take(self, lane: Lane, count: int, now: float) -> list[Job]:
+        self._unfile(lane)
+        jobs = lane.take(count)
+        self._file(lane, now)
+        return jobs
+
+    def remove(self, jobs: Iterable[Job], now: float) -> list[Job]:
+        """Take out these jobs, and return those that were not here."""
+        absent = []
+        for (profile, timing, band), members in self._sort(jobs, -inf).items():
+            # A job stays where it was put until its lane is next weighed.
+            timings = (timing, Timing.LATE) if timing is Timing.DUE else (timing,)
+            for key in [(profile, t, b) for t in timings for b in {band, None}]:
+                if members and (lane := self.lanes.get(key)):
+                    self._unfile(lane)
+                    members = lane.remove(members)
+                    self._file(lane, now)
+            absent += members
+            if profile.limit:
+                self.limits.loosen(profile.limit)
+        return absent
+
+    def set_policy(self, policy: Policy, now: float) -> None:
+        old, self.policy = self.policy, policy
+        if (old.heeds_deadlines, old.name == "smart") == (
+            policy.heeds_deadlines,
+            policy.name == "smart",
+        ):
+            for lane in list(self.lanes.values()):
+                self.refile(lane, now)
+            return
+        lanes = list(self.lanes.values())
+        self.add([job for lane in lanes for job in self.take(lane, lane.count, now)], now)
+
+    def refile(self, lane: Lane, now: float) -> None:
+        if lane.count:
+            self._unfile(lane)
+            self._file(lane, now)
+
+    def refresh(self, now: float) -> None:
+        """Weigh again a slice of the lanes whose weights time or new estimates have changed."""
+        timers = self._timers
+        for _ in range(SLICE):
+            if not timers or timers[0][0] > now:
+                break
+            at, lane = heappop(timers)
+            if lane.reweigh_at == at:
+                lane.reweigh_at = inf
+                self.refile(lane, now)
+        budget = SLICE
+        while self.stale and budget > 0:
+            lane = self.stale.popitem()[0]
+            if misplaced := self._misplaced(lane, now):
+                self.add(self.take(lane, misplaced, now), now)
+            else:
+                self.refile(lane, now)
+            budget -= 1 + misplaced // 8
+        if len(timers) > 2 * len(self.lanes) + SLICE:
+            timers[:] = [(at, lane) for at, lane in timers if lane.reweigh_at == at]
+            heapify(timers)
+
+    @property
+    def reweigh_at(self) -> float:
+        return -inf if self.stale else self._timers[0][0] if self._timers else inf
+
+    def is_current(self, lane: Lane) -> bool:
+        return lane.need.version == (self.estimates.version(lane.profile.type), self.fleet.version)
+
+    def line(self, profile: Profile) -> Line:
+        return self.lines[profile.urgent, profile.group]
+
+    def candidate(self, lane: Lane, job: Job, now: float) -> Candidate:
+        profile, need = lane.profile, lane.need
+        left, lead = None, 0.0
+        if job.deadline is not None:
+            left = job.deadline - now
+            lead = self.lead(profile)
+        return Candidate(
+            profile.type,
+            profile.user,
+            profile.priority,
+            need.seconds,
+            need.upper,
+            need.demand.cpus,
+            need.demand.memory,
+            now - job.ready_at,
+            left,
+            self.usage.share(profile.user),
+            lead,
+        )
+
+    def lead(self, profile: Profile) -> float:
+        return self.usage.mean_seconds + self.line(profile).due_work / (self.fleet.slots or 1)
+
+    def _sort(self, jobs: Iterable[Job], now: float) -> dict[LaneKey, list[Job]]:
+        lanes: dict[LaneKey, list[Job]] = defaultdict(list)
+        late_before = now if self.policy.name == "smart" else -inf
+        for profile, alike in groupby(jobs, PROFILE):
+            members = list(alike)
+            timed = self.policy.heeds_deadlines and not profile.urgent
+            sized = profile.type in self._sized
+            if not sized and not (timed and any([j.deadline is not None for j in members])):
+                lanes[profile, Timing.PLAIN, None] += members
+                continue
+            for job in members:
+                timing = Timing.PLAIN
+                if timed and job.deadline is not None:
+                    timing = Timing.LATE if job.deadline <= late_before else Timing.DUE
+                lanes[profile, timing, _band(job.size) if sized else None].append(job)
+        return lanes
+
+    def _misplaced(self, lane: Lane, now: float) -> int:
+        """How many jobs at its head belong in other lanes by now, up to a slice."""
+        profile, timing, band = lane.key
+        most = min(lane.count, 8 * SLICE)
+        if band is None and profile.type in self._sized:
+            return most
+        if timing is Timing.DUE and self.policy.name == "smart":
+            return bisect_left(range(most), True, key=lambda n: (lane.at(n).deadline or 0) > now)
+        return 0
+
+    def _size_matters(self, lane: Lane) -> bool:
+        profile = lane.profile
+        small, large = (
+            self.estimates.estimate(profile.type, size, profile.declared, profile.user)
+            for size in (lane.smallest, lane.largest)
+        )
+        return (
+            large.seconds > SIZE_MATTERS * small.seconds
+            or large.memory_upper > SIZE_MATTERS * small.memory_upper
+        )
+
+    def _file(self, lane: Lane, now: float) -> None:
+        profile = lane.profile
+        if not lane.count:
+            self._drop(lane)
+            return
+        head = lane.at(0)
+        if not (hasattr(lane, "need") and lane.need.size == head.size and self.is_current(lane)):
+            lane.need = assess(profile, head.size, self.estimates, self.fleet)
+        need = lane.need
+        if lane.key[2] is None and lane.smallest < lane.largest and self._size_matters(lane):
+            self._sized.add(profile.type)
+        if (self._sized or lane.key[1] is Timing.DUE) and self._misplaced(lane, now):
+            self.stale[lane] = None
+
+        line = self.lines[profile.urgent, profile.group]
+        lane.work = lane.count * need.seconds
+        line.depth += lane.count
+        line.work += lane.work
+        if lane.key[1] is Timing.DUE:
+            line.due_work += lane.work
+
+        if profile.urgent:
+            lane.entry = URGENT, 0.0, -head.ready_at, -head.id, lane
+            head = lane.at(lane.count - 1)
+        else:
+            weight, lasts = weigh(self.policy, self.candidate(lane, head, now), now)
+            lane.entry = channel_of(profile), -weight, head.ready_at, head.id, lane
+            if (at := now + max(lasts, 1e-3)) < lane.reweigh_at:
+                lane.reweigh_at = at
+                heappush(self._timers, (at, lane))
+
+        lane.age = head.ready_at, head.id, lane
+        if not need.pools or profile.type in self.paused:
+            insort(line.ages_aside, lane.age)
+            if profile.limit:
+                self.limits.loosen(profile.limit)
+        elif profile.limit and self.limits.opens_at(profile.limit) > now:
+            insort(line.ages_aside, lane.age)
+            self.limits.park(lane)
+        else:
+            insort(line.ages, lane.age)
+            self._shelve(lane)
+
+    def _shelve(self, lane: Lane) -> None:
+        shelf = lane.shelf = self._shelves.setdefault(lane.need.shape, [])
+        insort(shelf, lane.entry)
+        if shelf[0] is lane.entry:
+            if len(shelf) > 1:
+                del self.front[bisect_left(self.front, shelf[1])]
+            insort(self.front, lane.entry)
+
+    def _unfile(self, lane: Lane) -> None:
+        if lane.age is None:
+            return
+        line = self.lines[lane.profile.urgent, lane.profile.group]
+        line.depth -= lane.count
+        line.work -= lane.work
+        if lane.key[1] is Timing.DUE:
+            line.due_work -= lane.work
+        shelf = lane.shelf
+        ages = line.ages_aside if shelf is None else line.ages
+        del ages[bisect_left(ages, lane.age)]
+        lane.age = lane.shelf = None
+        if shelf is None:
+            return
+        place = bisect_left(shelf, lane.entry)
+        del shelf[place]
+        if place == 0:
+            del self.front[bisect_left(self.front, lane.entry)]
+            if shelf:
+                insort(self.front, shelf[0])
+            else:
+                del self._shelves[lane.need.shape]
+
+    def _drop(self, lane: Lane) -> None:
+        profile = lane.profile
+        del self.lanes[lane.key], self.by_type[profile.type][lane]
+        self.stale.pop(lane, None)
+        lane.reweigh_at = inf
+        if not self.by_type[profile.type]:
+            del self.by_type[profile.type]
+            self._sized.discard(profile.type)
+        if not self.line(profile).depth:
+            del self.lines[profile.urgent, profile.group]

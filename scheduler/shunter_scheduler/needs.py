@@ -1,0 +1,65 @@
+"""Turns an estimate into what a job must be given, and where it can get that."""
+
+from math import ceil, log2
+from typing import Protocol
+
+from msgspec import Struct
+
+from shunter_scheduler.estimates import Declared, Estimate, Sample
+from shunter_scheduler.fleet import Fleet
+from shunter_scheduler.machines import Demand, Pool
+from shunter_scheduler.model import Profile
+
+
+class Estimates(Protocol):
+    """The part of the estimator that scheduling uses."""
+
+    def estimate(
+        self, type: str, size: float, declared: Declared, user: str | int | None = None
+    ) -> Estimate: ...
+    def observe(self, type: str, sample: Sample, user: str | int | None = None) -> None: ...
+    def version(self, type: str) -> int: ...
+    def too_large(self, type: str, size: float) -> int | None: ...
+
+
+class Need(Struct):
+    seconds: float
+    upper: float
+    samples: int
+    demand: Demand
+    pools: tuple[Pool, ...]  # that could take it when idle, the least precious first
+    scarce: bool  # some workers that have its type are too small for it
+    shape: tuple[object, ...]  # equal for jobs that fit in nearly the same gaps
+    size: float
+    version: tuple[int, int]  # of the estimate and the fleet
+
+
+def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) -> Need:
+    estimate = estimates.estimate(profile.type, size, profile.declared, profile.user)
+    floor = profile.declared.memory or 0
+    if profile.least_memory > floor:
+        floor = max(floor, min(profile.least_memory, fleet.most_memory(profile)))
+    memory = max(estimate.memory_upper, floor)
+    allowed = fleet.pools_for(profile)
+    able = allowed if profile.forced else [p for p in allowed if p.could_hold(profile, floor)]
+    pools = tuple([pool for pool in able if pool.memory > memory])
+    # What is only learned never keeps a job out: it gets the largest worker to itself.
+    alone = bool(able) and (profile.forced or not pools)
+    if alone:
+        largest = max(able, key=lambda pool: (pool.could_hold(profile, 0), pool.memory))
+        pools = tuple([p for p in able if p is largest or p.rank == largest.rank])
+        memory = 0 if profile.forced else floor
+    demand = Demand(estimate.cpus, memory, () if profile.forced else profile.resources, alone)
+    channel = (profile.urgent, profile.group)
+    shape = (channel, pools, ceil(4 * demand.cpus), int(8 * log2(memory + 1)), demand.named, alone)
+    return Need(
+        estimate.seconds,
+        estimate.seconds_upper,
+        estimate.samples,
+        demand,
+        pools,
+        len(pools) < len(allowed),
+        shape,
+        size,
+        (estimates.version(profile.type), fleet.version),
+    )

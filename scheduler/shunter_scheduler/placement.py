@@ -1,0 +1,314 @@
+"""One round of decisions: down the order of waiting jobs, offering each that can start."""
+
+from bisect import bisect_right
+from heapq import heappop, heappush
+from math import ceil, inf
+
+from shunter.spec import DEFAULT_PRIORITY
+from shunter_scheduler.backlog import DEDICATED, URGENT, Backlog, channel_of
+from shunter_scheduler.holds import KNOWN_AFTER, OFFER_SECONDS, Hold, Holds
+from shunter_scheduler.lanes import Entry, Lane, Timing
+from shunter_scheduler.machines import Machine, Pool
+from shunter_scheduler.model import Action, Level, Offer, Preempt
+from shunter_scheduler.needs import Need, assess
+from shunter_scheduler.reservations import Reservation, reserve, victims
+
+PACK_JOBS = 1000
+PACK_SECONDS = 0.05
+TINY_SECONDS = 0.01
+LEAST_PACK_SECONDS = 0.002  # a smaller pack costs more to send than to run
+BACKFILL_DEPTH = 200  # lanes of one shelf that are searched for a job short enough to pass
+RESERVATIONS = 4  # in one pool
+
+
+class Round:
+    def __init__(self, backlog: Backlog, holds: Holds, cpu_cap: float, now: float) -> None:
+        self.backlog = backlog
+        self.holds = holds
+        self.cpu_cap = cpu_cap
+        self.now = now
+        self.actions: list[Action] = []
+        self.reservations: dict[Machine, Reservation] = {}
+        self.wake_at = inf
+        self._queue = backlog.front[:]  # a heap
+        self._blocked: list[Lane] = []  # reserving is put off until a job could pass them
+        self._stuck: set[Lane] = set()
+        self._reserved: dict[Pool, int] = {}
+        self._overdue: dict[Lane, Entry] = {}
+        self._passing = 0.0  # the longest job that the last search would have let pass
+
+    def play(self) -> None:
+        backlog, queue, pools = self.backlog, self._queue, self.backlog.fleet.pools
+        for line in backlog.lines.values():
+            if line.arrears.owed > 0 and line.ages:
+                self._promote(line.ages[0][-1])
+        while queue:
+            entry = heappop(queue)
+            lane = entry[-1]
+            if lane.shelf is None or lane in self._stuck:
+                continue
+            overdue = self._overdue.get(lane) is entry
+            if lane.entry is not entry and not overdue:
+                continue
+            if not any([pool.free_slots for pool in pools]) and not self.holds.preemptible:
+                return
+            self._consider(lane, entry, overdue)
+
+    def _consider(self, lane: Lane, entry: Entry, overdue: bool) -> None:
+        backlog, now, shelf = self.backlog, self.now, lane.shelf
+        assert shelf
+        limit = lane.profile.limit
+        if not backlog.is_current(lane) or (limit and backlog.limits.opens_at(limit) > now):
+            backlog.refile(lane, now)
+            self._requeue(lane, shelf)
+            return
+        machine = self._find(lane)
+        over_cpu = False
+        if machine is None and self._is_pressed(lane):
+            machine = self._find(lane, over_cpu=True) if self.cpu_cap > 1 else None
+            over_cpu = machine is not None
+            if machine is None and self.holds.preemptible:
+                self._preempt(lane)
+        if machine is None:
+            self._pass_over(lane, shelf)
+        elif not overdue and (needier := self._needier(lane, machine)):
+            heappush(self._queue, entry)
+            self._consider(needier, needier.entry, False)
+        else:
+            self._offer(lane, machine, over_cpu, overdue)
+            self._requeue(lane, shelf)
+
+    def _requeue(self, lane: Lane, old_shelf: list[Entry]) -> None:
+        if old_shelf:
+            self._queue_from(old_shelf, 0)
+        if lane.shelf and lane.shelf is not old_shelf:
+            heappush(self._queue, lane.entry)
+        if lane.profile.limit:
+            for freed in self.backlog.limits.unpark(self.now):
+                self.backlog.refile(freed, self.now)
+                heappush(self._queue, freed.entry)
+
+    def _queue_from(self, shelf: list[Entry], start: int, longest: float = inf) -> None:
+        for place in range(start, min(len(shelf), BACKFILL_DEPTH)):
+            lane = shelf[place][-1]
+            if lane.need.upper <= longest and lane not in self._stuck:
+                heappush(self._queue, shelf[place])
+                return
+
+    def _pass_over(self, lane: Lane, shelf: list[Entry]) -> None:
+        self._stuck.add(lane)
+        self._blocked.append(lane)
+        if self._passing > 0:
+            self._queue_from(shelf, bisect_right(shelf, lane.entry), self._passing)
+
+    def _promote(self, lane: Lane) -> None:
+        entry = self._overdue[lane] = (lane.entry[0], -inf, -inf, 0, lane)
+        heappush(self._queue, entry)
+
+    def _find(self, lane: Lane, over_cpu: bool = False) -> Machine | None:
+        need, now = lane.need, self.now
+        demand = need.demand
+        self._passing = 0.0
+        best = None
+        for pool in need.pools:
+            if not pool.free_slots or (best and not best.strikes and pool.rank > best.pool.rank):
+                continue
+            extra = (self.cpu_cap - 1) * pool.model.capacity.cpus if over_cpu else 0.0
+            for machine in pool.with_room(demand, extra):
+                ahead = bool(machine.ending) and not machine.room_now().fits(demand, extra)
+                if ahead and (over_cpu or lane.profile.urgent or demand.alone):
+                    continue
+                if self._blocked:
+                    self._reserve_in(pool)
+                kept = self.reservations.get(machine)
+                if kept and not over_cpu and (ahead or now + need.upper > kept.at):
+                    if not kept.spares(demand):
+                        self._passing = max(self._passing, 0.0 if ahead else kept.at - now)
+                        continue
+                elif kept and over_cpu and demand.memory > kept.room.memory - kept.demand.memory:
+                    continue
+                if best is None or _appeal(machine) > _appeal(best):
+                    best = machine
+                if not machine.strikes:
+                    break
+        return best
+
+    def _reserve_in(self, pool: Pool) -> None:
+        """Make the reservations that a start in this pool must respect."""
+        most = min(RESERVATIONS, len(pool.machines))
+        if self._reserved.get(pool, 0) >= most:
+            return
+        for lane in [lane for lane in self._blocked if pool in lane.need.pools]:
+            self._blocked.remove(lane)
+            if found := reserve(lane.need, self.reservations, self.now):
+                self._keep(found)
+                if self._reserved.get(pool, 0) >= most:
+                    return
+
+    def _keep(self, reservation: Reservation) -> None:
+        machine = reservation.machine
+        self.reservations[machine] = reservation
+        self._reserved[machine.pool] = self._reserved.get(machine.pool, 0) + 1
+
+    def _needier(self, lane: Lane, machine: Machine) -> Lane | None:
+        """A waiting job that needs this strong worker, if a weaker one would do for this job."""
+        pools = lane.need.pools
+        if pools[0] is machine.pool or lane.profile.urgent or self.backlog.policy.name == "fifo":
+            return None
+        for channel, *_, other in self.backlog.front:
+            if (
+                other.need.scarce
+                and channel == lane.entry[0]
+                and machine.pool in other.need.pools
+                and len(other.need.pools) < len(pools)
+                and pools[0] not in other.need.pools
+                and other not in self._stuck
+            ):
+                return None if self._is_pressed(lane) else other
+        return None
+
+    def _is_pressed(self, lane: Lane) -> bool:
+        """Whether it is urgent, or could miss its deadline by waiting for room."""
+        if lane.profile.urgent:
+            return True
+        if lane.key[1] is not Timing.DUE or (self.cpu_cap <= 1 and not self.holds.preemptible):
+            return False
+        job = lane.at(0)
+        assert job.deadline is not None
+        # Half its time is the margin for estimates that rest on little.
+        at = job.deadline - max(2 * lane.need.upper, (job.deadline - job.ready_at) / 2)
+        if at > self.now:
+            self.wake_at = min(self.wake_at, at)
+        return at <= self.now or self._room_comes_too_late(lane)
+
+    def _room_comes_too_late(self, lane: Lane) -> bool:
+        deadline = lane.at(0).deadline
+        assert deadline is not None
+        soonest = reserve(lane.need, (), self.now)
+        return soonest is not None and soonest.at + 2 * lane.need.upper > deadline
+
+    def _preempt(self, lane: Lane) -> None:
+        taken: set[Machine] = set(self.reservations)
+        for place in range(min(lane.count, RESERVATIONS)):
+            job = lane.at(place)
+            if not lane.profile.urgent:
+                assert job.deadline is not None
+                if job.deadline <= self.now:
+                    return
+                if not self._room_comes_too_late(lane):
+                    wait = max(job.deadline - self.now, lane.need.upper) / 8
+                    self.wake_at = min(self.wake_at, self.now + wait)
+                    return
+            stopped = victims(job, lane.need, self.holds.preemptible.values(), taken, self.cpu_cap)
+            if not stopped:
+                return
+            taken.add(stopped[0].machine)
+            for hold in stopped:
+                if not hold.stopping:
+                    hold.stopping = True
+                    self.actions.append(Preempt(hold.run.id))
+            if lane.profile.limit:
+                return
+
+    def _offer(self, lane: Lane, machine: Machine, over_cpu: bool, overdue: bool) -> None:
+        backlog, now = self.backlog, self.now
+        profile, need, entry = lane.profile, lane.need, lane.entry
+        count = self._pack_size(lane)
+        if count > 1 and lane.largest > need.size:
+            largest = assess(profile, lane.largest, backlog.estimates, backlog.fleet)
+            if largest.demand != need.demand:
+                kept = machine in self.reservations
+                fits = largest.pools == need.pools and machine.room.fits(largest.demand)
+                need, count = (largest, count) if fits and not kept else (need, 1)
+        ahead = bool(machine.ending) and not over_cpu and not machine.room_now().fits(need.demand)
+        self._account(lane, need.seconds * count, overdue)
+        jobs = [lane.at(0)]
+        hold = self.holds.open(self.holds.next_id, jobs, need, need.demand, machine, now)
+        hold.run.jobs = backlog.take(lane, count, now)
+        if ahead:
+            self.holds.ahead[hold.run.id] = entry
+        if (kept_for := self.reservations.get(machine)) and now + need.upper > kept_for.at:
+            kept_for.room.take(hold.run.needs, hold.slots)
+        level = _level(lane)
+        self.actions.append(Offer(hold.run, level, not ahead, over_cpu, OFFER_SECONDS))
+        line = backlog.lines.get((False, profile.group))
+        if line and line.arrears.owed > 0 and line.ages:
+            self._promote(line.ages[0][-1])
+
+    def _account(self, lane: Lane, seconds: float, overdue: bool) -> None:
+        backlog, profile = self.backlog, lane.profile
+        backlog.usage.charge(profile, seconds, backlog.fleet.slots)
+        if backlog.policy.name != "smart" or profile.urgent:
+            return
+        line = backlog.line(profile)
+        work = max(seconds, 1e-6) * max(lane.need.demand.cpus, 1.0)
+        if overdue:
+            line.arrears.paid(work)
+        elif line.ages[0][-1] is lane:
+            line.arrears.caught_up()
+        else:
+            line.arrears.passed(work, backlog.fleet.slots)
+
+    def _pack_size(self, lane: Lane) -> int:
+        need, profile = lane.need, lane.profile
+        if (
+            lane.count == 1
+            or need.seconds > TINY_SECONDS
+            or need.upper > PACK_SECONDS
+            or need.samples < KNOWN_AFTER
+            or not profile.packable
+            or (profile.limit and profile.limit.rate)
+        ):
+            return 1
+        seconds = max(need.seconds, 1e-9)
+        takers = sum(pool.free_slots for pool in need.pools)
+        fair_part = max(ceil(lane.count / takers), int(LEAST_PACK_SECONDS / seconds))
+        count = min(PACK_JOBS, int(PACK_SECONDS / seconds), fair_part, lane.count)
+        if profile.urgent or self.backlog.policy.name == "fifo":
+            assert lane.shelf
+            for channel, *_, rival in (*lane.shelf[:2], *self._queue[:3]):
+                if rival is not lane and channel == lane.entry[0] and rival.count:
+                    count = min(count, lane.before(rival.at(0)) or count)
+        return count
+
+    def can_share(self, hold: Hold) -> bool:
+        """Whether any worker that listens to the group's queue could take this offer."""
+        chosen, need = hold.machine, hold.need
+        if not chosen.status.listening or need.demand.alone:
+            return False
+        for pool in self.backlog.fleet.pools:
+            if pool.model.group != chosen.worker.group:
+                continue
+            if pool not in need.pools or pool.rank > chosen.pool.rank:
+                if pool.has_listener():
+                    return False
+                continue
+            if len(pool.machines) > 1 or pool is not chosen.pool:
+                self._reserve_in(pool)
+                if not pool.all_listeners_fit(need.demand, chosen):
+                    return False
+        return all(
+            allows(kept, need, self.now)
+            for machine, kept in self.reservations.items()
+            if machine is not chosen
+            and machine.status.listening
+            and machine.worker.group == chosen.worker.group
+        )
+
+
+def allows(reservation: Reservation, need: Need, now: float) -> bool:
+    return now + need.upper <= reservation.at or reservation.spares(need.demand)
+
+
+def _appeal(machine: Machine) -> tuple[int, int, float]:
+    return -machine.strikes, -len(machine.ending), machine.room.cpus
+
+
+def _level(lane: Lane) -> Level:
+    channel = channel_of(lane.profile)
+    if channel == URGENT:
+        return Level.URGENT
+    if channel == DEDICATED:
+        return Level.DEDICATED
+    weighty = lane.profile.priority > DEFAULT_PRIORITY or lane.key[1] is not Timing.PLAIN
+    return Level.WEIGHTY if weighty else Level.GENERAL

@@ -1,0 +1,101 @@
+"""How much each waiting job weighs. Within a channel the heaviest starts first."""
+
+from collections.abc import Callable
+from math import inf, isfinite, isnan
+
+from msgspec import Struct
+
+from shunter.errors import InvalidInput
+
+POLICIES = ("smart", "fifo", "priority", "spt", "edf", "ratio", "weighted")
+
+
+class Candidate(Struct, gc=False):
+    """What a policy knows of a waiting job. Times are seconds."""
+
+    type: str
+    user: str | int | None
+    priority: int
+    seconds: float  # its typical time
+    seconds_upper: float
+    cpus: float
+    memory: int
+    waited: float
+    time_left: float | None  # until its deadline; negative once that has passed
+    user_share: float = 0.0  # its user's part of the recent work, from 0 to 1
+    lead: float = 0.0  # how long a job with a deadline may expect to queue, even at the front
+
+
+class Policy(Struct, frozen=True):
+    name: str = "smart"
+    w1: float = 1.0
+    w2: float = 1.0
+    w3: float = 1.0
+    horizon: float = 86_400.0  # the time to deadline that `weighted` gives a job with none
+    function: Callable[[Candidate], float] | None = None
+
+    def __post_init__(self) -> None:
+        if self.name == "custom" and self.function is None:
+            raise InvalidInput("The custom policy needs a weight function.")
+        if self.name not in (*POLICIES, "custom"):
+            raise InvalidInput(f"There is no policy {self.name!r}. Use {', '.join(POLICIES)}.")
+        if not all(isfinite(w) and w >= 0 for w in (self.w1, self.w2, self.w3, self.horizon)):
+            raise InvalidInput("A policy's weights and horizon must be numbers, 0 or above.")
+
+    @property
+    def heeds_deadlines(self) -> bool:
+        return self.name in ("smart", "edf", "weighted", "custom")
+
+
+def weigh(policy: Policy, job: Candidate, now: float) -> tuple[float, float]:
+    """The job's weight, and for how many seconds that stays close enough to true."""
+    match policy.name:
+        case "smart":
+            return _smart(job)
+        case "fifo":
+            return 0.0, inf
+        case "priority":
+            return job.priority, inf
+        case "spt":
+            return -job.seconds, inf
+        case "edf":
+            # Rounded, so that equal deadlines tie whenever they were weighed.
+            return -inf if job.time_left is None else -round(now + job.time_left, 4), inf
+        case "ratio":
+            return _divide(job.priority, job.seconds), inf
+        case "weighted":
+            return _weighted(policy, job)
+    return _custom(policy, job)
+
+
+def _divide(value: float, seconds: float) -> float:
+    return value / seconds if seconds > 0 else inf
+
+
+def _weighted(policy: Policy, job: Candidate) -> tuple[float, float]:
+    left = policy.horizon if job.time_left is None else max(job.time_left, 0.0)
+    divisor = policy.w2 * job.seconds + policy.w3 * left
+    weight = _divide(policy.w1 * job.priority, divisor if job.seconds else 0.0)
+    rising = job.time_left is not None and left > 0 and policy.w3 > 0
+    return weight, min(left, 0.005 * divisor / policy.w3) if rising else inf
+
+
+def _custom(policy: Policy, job: Candidate) -> tuple[float, float]:
+    assert policy.function
+    try:
+        weight = float(policy.function(job))
+    except (Exception, SystemExit):
+        weight = -inf
+    span = job.waited if job.time_left is None else min(job.waited, abs(job.time_left))
+    return -inf if isnan(weight) else weight, 0.1 * max(span, 0.1 * job.seconds)
+
+
+def _smart(job: Candidate) -> tuple[float, float]:
+    weight = _divide(job.priority, job.seconds * max(job.cpus, 1.0)) / (1 + job.user_share)
+    lasts = max(job.waited, job.seconds)
+    if job.time_left is not None and job.time_left > 0:
+        slack = job.time_left - job.seconds_upper
+        if slack <= job.lead:
+            return weight * 1e6, job.time_left
+        lasts = min(lasts, slack - job.lead)
+    return weight, lasts

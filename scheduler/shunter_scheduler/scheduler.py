@@ -1,0 +1,315 @@
+"""Events in, actions out. The dispatcher and the simulator both drive this class."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from math import inf
+
+from shunter.wire import Resources, Status
+from shunter_scheduler.backlog import PROFILE, Backlog
+from shunter_scheduler.estimates import Sample
+from shunter_scheduler.fleet import Fleet
+from shunter_scheduler.forecasting import survey
+from shunter_scheduler.holds import Hold, Holds
+from shunter_scheduler.lanes import Lane
+from shunter_scheduler.limits import Limits
+from shunter_scheduler.machines import Demand, Machine
+from shunter_scheduler.model import Action, Job, Limit, Offer, Profile, Run, Worker
+from shunter_scheduler.needs import Estimates, assess
+from shunter_scheduler.outlook import Outlook
+from shunter_scheduler.placement import Round, allows
+from shunter_scheduler.policies import Policy
+from shunter_scheduler.rejections import Rejections
+from shunter_scheduler.reservations import Reservation
+
+CPU_CAP = 2.0  # times a worker's CPUs, for jobs that cannot wait
+
+
+class Scheduler:
+    """Call `decide` after each batch of events, and at `wake_at` if there are none."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        estimator: Estimates,
+        first_run_id: int = 1,
+        *,
+        look_ahead: bool = True,
+        cpu_cap: float = CPU_CAP,
+    ) -> None:
+        self._estimates = estimator
+        self._cpu_cap = cpu_cap
+        self._fleet = Fleet()
+        self._limits = Limits()
+        self._backlog = Backlog(policy, estimator, self._fleet, self._limits)
+        self._holds = Holds(self._limits, first_run_id, look_ahead)
+        self._rejections = Rejections(estimator, self._fleet)
+        self._jobs: dict[int, Job] = {}  # waiting, offered or rejected
+        self._declined: set[int] = set()
+        self._reservations: dict[Machine, Reservation] = {}
+        self._versions: dict[str, int] = {}  # of the estimates that waiting jobs were weighed by
+        self._fleet_version = 0
+        self._eventful = False
+        self._pressed_at = inf
+        self._now = 0.0
+
+    def set_policy(self, policy: Policy, now: float) -> None:
+        if policy != self._backlog.policy:
+            self._recall([self._holds.all[run_id] for run_id in self._holds.ahead], now)
+            self._backlog.set_policy(policy, now)
+            self._eventful = True
+
+    def set_paused(self, types: set[str], groups: set[str], now: float) -> None:
+        """A paused group's workers are offered nothing, general jobs included."""
+        changed, self._backlog.paused = types ^ self._backlog.paused, set(types)
+        for type in sorted(changed):
+            for lane in list(self._backlog.by_type.get(type, ())):
+                self._backlog.refile(lane, now)
+        if groups != self._fleet.paused:
+            self._fleet.pause(groups, now)
+        offers = self._holds.offers.values()
+        self._recall(
+            [h for h in offers if h.profile.type in types or h.run.worker.group in groups], now
+        )
+        self._eventful = True
+
+    def submit(self, jobs: Iterable[Job], now: float, rejected: bool = False) -> None:
+        """Add waiting jobs, or replace those with the same ids."""
+        new = {job.id: job for job in jobs}
+        if replaced := new.keys() & self._jobs.keys():
+            self._recall(self._remove(replaced, now), now)
+        self._jobs.update(new)
+        lanes = self._admit(new.values(), now, rejected)
+        if self._holds.ahead:
+            self._recall_outweighed(lanes, now)
+        self._eventful = True
+
+    def withdraw(self, ids: Iterable[int], now: float) -> None:
+        for hold in self._remove(self._jobs.keys() & ids, now):
+            if not hold.run.jobs:
+                self._holds.close(hold)
+        self._eventful = True
+
+    def know(self, worker: Worker) -> None:
+        """A worker that is offline now. Jobs that only it could run wait for it."""
+        self._fleet.know(worker)
+        self._eventful = True
+
+    def join(self, worker: Worker, now: float) -> None:
+        if machine := self._fleet.machines.get(worker.id):
+            if machine.worker == worker:
+                return
+            self.leave(worker.id, now)
+        self._fleet.join(worker, now)
+        self._eventful = True
+
+    def leave(self, worker_id: str, now: float) -> None:
+        """Offered jobs keep their place. The driver resubmits those that were running."""
+        if machine := self._fleet.machines.get(worker_id):
+            self._recall([hold for hold in machine.holds.values() if not hold.started], now)
+            for hold in list(machine.holds.values()):
+                self._holds.close(hold)
+            self._fleet.leave(machine)
+            self._eventful = True
+
+    def update(self, worker_id: str, status: Status, now: float) -> None:
+        machine = self._fleet.machines.get(worker_id)
+        if machine and self._fleet.update(machine, status, now):
+            if status.draining:
+                self._recall([hold for hold in machine.holds.values() if not hold.started], now)
+            self._eventful = True
+
+    def decide(self, now: float) -> list[Action]:
+        self._now = now
+        if not self._eventful and self._next_timer() > now:
+            return []
+        while hold := self._holds.expired(now):
+            self._turn_down(hold, hold.machine, now, silent=True)
+        self._fleet.wake(now)
+        self._holds.look_ahead(now)
+        if self._fleet_version != self._fleet.version:
+            self._fleet_version = self._fleet.version
+            for type in self._waiting_types():
+                self._review(type, now)
+        self._backlog.refresh(now)
+        for lane in self._limits.unpark(now):
+            self._backlog.refile(lane, now)
+        self._eventful = False
+
+        round = Round(self._backlog, self._holds, self._cpu_cap, now)
+        round.play()
+        for action in round.actions:
+            if isinstance(action, Offer):
+                hold = self._holds.all[action.run.id]
+                direct = action.over_cpu or action.run.jobs[0].id in self._declined
+                hold.shared = action.shared = action.shared and not direct and round.can_share(hold)
+        self._reservations = round.reservations
+        self._pressed_at = round.wake_at
+        return [*self._rejections.news(), *round.actions]
+
+    @property
+    def wake_at(self) -> float | None:
+        at = self._now if self._eventful else max(self._next_timer(), self._now)
+        return None if at == inf else at
+
+    def claim(self, run_id: int, worker_id: str, now: float) -> Run | None:
+        """The run, now granted to this worker, or `None` to refuse the claim."""
+        hold, machine = self._holds.offers.get(run_id), self._fleet.machines.get(worker_id)
+        if hold is None or machine is None:
+            return None
+        if machine is not hold.machine:
+            if not hold.shared:
+                return None
+            self._eventful = True
+            if not self._can_take_over(machine, hold, now):
+                # The message is used up, so nobody else can claim it.
+                self._declined.add(hold.run.jobs[0].id)
+                self._recall([hold], now)
+                return None
+            self._holds.move(hold, machine)
+        machine.strikes = 0
+        self._holds.start(hold, now)
+        for job in hold.run.jobs:
+            del self._jobs[job.id]
+        if self._declined:
+            self._declined.difference_update([job.id for job in hold.run.jobs])
+        return hold.run
+
+    def decline(self, run_id: int, worker_id: str, now: float) -> None:
+        hold, machine = self._holds.offers.get(run_id), self._fleet.machines.get(worker_id)
+        if hold and (hold.shared or machine is hold.machine):
+            self._turn_down(hold, machine, now, silent=False)
+
+    def restore(
+        self,
+        run_id: int,
+        jobs: list[Job],
+        worker_id: str,
+        needs: Resources,
+        started_at: float,
+        now: float,
+    ) -> Run:
+        """A grant from before a takeover. Its worker must have joined."""
+        self.withdraw([job.id for job in jobs], now)
+        need = assess(jobs[0].profile, jobs[0].size, self._estimates, self._fleet)
+        demand = Demand(needs.cpus, needs.memory, tuple(needs.named.items()))
+        hold = self._holds.open(run_id, jobs, need, demand, self._fleet.machines[worker_id], now)
+        self._holds.start(hold, started_at)
+        return hold.run
+
+    def restore_start(self, limit: Limit, started_at: float) -> None:
+        """An attempt that began and ended before a takeover, which still counts for its rate."""
+        self._limits.count_start(limit, started_at)
+
+    def observe(self, job: Job, sample: Sample, now: float) -> None:
+        self._estimates.observe(job.profile.type, sample, job.profile.user)
+        self._check_estimate(job.profile.type, now)
+
+    def finish(self, run_id: int, now: float) -> None:
+        hold = self._holds.all.get(run_id)
+        if hold and not hold.started:
+            self._recall([hold], now)
+        elif hold:
+            self._holds.close(hold)
+            self._check_estimate(hold.profile.type, now)
+            self._eventful = True
+
+    def is_largest(self, worker_id: str, profile: Profile) -> bool:
+        machine = self._fleet.machines.get(worker_id)
+        return machine is not None and machine.pool.memory >= self._fleet.most_memory(profile)
+
+    def outlook(self, now: float) -> Outlook:
+        for type in self._waiting_types():  # an operator may have reset one
+            self._check_estimate(type, now)
+        return survey(self._backlog, self._holds, now)
+
+    def _next_timer(self) -> float:
+        backlog = self._backlog
+        # A new weight changes nothing while no job could start or be stopped.
+        movable = self._holds.preemptible or any([p.free_slots for p in self._fleet.pools])
+        return min(
+            self._holds.wake_at(looking_ahead=bool(backlog.front)),
+            self._fleet.wake_at,
+            self._limits.wake_at,
+            self._pressed_at,
+            backlog.reweigh_at if backlog.stale or (movable and self._cpu_cap > 1) else inf,
+        )
+
+    def _waiting_types(self) -> list[str]:
+        return list({**self._backlog.by_type, **self._rejections.held})
+
+    def _admit(self, jobs: Iterable[Job], now: float, rejected: bool = False) -> list[Lane]:
+        passed = []
+        for _, alike in groupby(jobs, PROFILE):
+            passed += self._rejections.screen(list(alike), rejected)
+        return self._backlog.add(passed, now)
+
+    def _check_estimate(self, type: str, now: float) -> None:
+        version = self._estimates.version(type)
+        if self._versions.get(type) != version:
+            self._versions[type] = version
+            self._review(type, now)
+
+    def _review(self, type: str, now: float) -> None:
+        """The type's estimate or the fleet has changed."""
+        backlog = self._backlog
+        if held := self._rejections.held.pop(type, None):
+            self._admit(held.values(), now, rejected=True)
+        for lane in list(backlog.by_type.get(type, ())):
+            if self._rejections.threatens(lane.profile, lane.largest):
+                self._admit(backlog.take(lane, lane.count, now), now)
+        backlog.stale.update(backlog.by_type.get(type, ()))
+        self._eventful = True
+
+    def _remove(self, ids: set[int], now: float) -> list[Hold]:
+        """Forget these jobs, and return the offers that held any."""
+        self._declined -= ids
+        jobs = [self._jobs.pop(id) for id in sorted(ids)]
+        if not self._backlog.remove([j for j in jobs if not self._rejections.remove(j)], now):
+            return []
+        touched = []
+        for hold in self._holds.offers.values():
+            kept = [job for job in hold.run.jobs if job.id not in ids]
+            if len(kept) < len(hold.run.jobs):
+                hold.run.jobs = kept
+                touched.append(hold)
+        return touched
+
+    def _recall(self, offers: list[Hold], now: float) -> None:
+        for hold in offers:
+            self._holds.close(hold)
+            self._admit(hold.run.jobs, now)
+            self._eventful = True
+
+    def _recall_outweighed(self, arrivals: list[Lane], now: float) -> None:
+        """Take back look-ahead offers, the lightest first, that a new job should go before."""
+        ahead = self._holds.ahead
+        for lane in sorted((lane for lane in arrivals if lane.shelf), key=lambda a: a.entry):
+            lighter = [
+                self._holds.all[run_id]
+                for _, run_id in sorted((e, id) for id, e in ahead.items() if lane.entry < e)
+                if self._holds.all[run_id].machine.pool in lane.need.pools
+                and (ahead[run_id][-1].key != lane.key or lane.key[1])
+            ]
+            if not lighter:
+                return
+            # An urgent job is not offered ahead, so it must get whichever slot ends first.
+            self._recall(lighter if lane.profile.urgent else lighter[-lane.count :], now)
+
+    def _turn_down(self, hold: Hold, by: Machine | None, now: float, silent: bool) -> None:
+        ahead = hold.run.id in self._holds.ahead
+        self._declined.update([job.id for job in hold.run.jobs])
+        self._recall([hold], now)
+        if by and ahead and not silent:
+            self._holds.stop_looking_ahead(by)  # a run took longer than expected: not its fault
+        elif by:
+            self._fleet.strike(by, now, silent)
+
+    def _can_take_over(self, machine: Machine, hold: Hold, now: float) -> bool:
+        kept = self._reservations.get(machine)
+        return (
+            machine.worker.group == hold.machine.worker.group
+            and not machine.status.draining
+            and machine.pool in hold.need.pools
+            and machine.room.fits(hold.need.demand)
+            and (kept is None or allows(kept, hold.need, now))
+        )
