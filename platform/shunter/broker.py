@@ -41,6 +41,11 @@ def reply_queue(group: str, worker: str) -> Queue:
     )
 
 
+def group_user(group: str) -> str:
+    """The RabbitMQ user who, besides the dispatcher's own, may speak for a group's workers."""
+    return f"shunter-{group}"
+
+
 def _transport_options() -> dict[str, Any]:
     # py-amqp gives up on a connection after one second of unacknowledged data.
     patience = getattr(socket, "TCP_USER_TIMEOUT", None)

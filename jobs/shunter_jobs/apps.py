@@ -1,0 +1,15 @@
+from django.apps import AppConfig
+
+from shunter import backend
+
+
+class ShunterConfig(AppConfig):
+    name = "shunter_jobs"
+    label = "shunter"
+    verbose_name = "Shunter"
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from shunter_jobs.backend import DjangoBackend
+
+        backend.register(DjangoBackend())

@@ -1,0 +1,155 @@
+"""What people do to jobs and to the fleet. Pages, the admin, the API and Python all come here.
+
+Each action on jobs takes any selection, keeps to those that the user may see and that it applies
+to, and returns how many that was.
+"""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.db.models.functions import Now
+from msgspec import structs
+
+from shunter.errors import InvalidInput, NotFound
+from shunter.spec import Options
+from shunter.states import WAITING, State, sources
+from shunter_jobs import access, catalogue
+from shunter_jobs.access import User
+from shunter_jobs.models import AuditRecord, Change, Config, Job, JobType, Worker, WorkerGroup
+from shunter_jobs.store import by_hand, changes, sql
+
+
+def cancel(jobs: QuerySet[Job], user: User) -> int:
+    """A waiting job is cancelled at once, and a running one when it has stopped."""
+    reason = f"cancelled by {_name(user)}"
+    return _act(
+        jobs, sources(State.CANCELLED), user, "cancelled", lambda ids: by_hand.cancel(ids, reason)
+    )
+
+
+def retry(jobs: QuerySet[Job], user: User) -> int:
+    """Run failed or cancelled jobs again, with all their retries."""
+    return _act(jobs, [State.FAILED, State.CANCELLED], user, "retried", by_hand.retry)
+
+
+def try_anyway(jobs: QuerySet[Job], user: User) -> int:
+    """Run rejected jobs alone on the largest worker."""
+    access.require_operator(user)
+    return _act(jobs, [State.REJECTED], user, "overrode the rejection of", by_hand.force)
+
+
+def change(jobs: QuerySet[Job], options: Options, user: User) -> int:
+    """Give waiting jobs another priority, deadline or urgency. A duration counts from now."""
+    if structs.replace(options, priority=None, deadline=None, urgent=None) != Options():
+        raise InvalidInput("Only a job's priority, deadline and urgency can be changed.")
+    if options == Options():
+        raise InvalidInput("Nothing to change. Give a priority, a deadline or an urgency.")
+    access.check_options(user, options, Options())
+    values: dict[str, Any] = {"priority": options.priority, "urgent": options.urgent}
+    if isinstance(options.deadline, datetime):
+        values["deadline"] = access.localize(options.deadline, user)
+    elif options.deadline is not None:
+        values["deadline"] = Now() + timedelta(seconds=options.deadline)
+    values = {name: value for name, value in values.items() if value is not None}
+    return _act(
+        jobs,
+        WAITING,
+        user,
+        f"changed the {' and '.join(values)} of",
+        lambda ids: Job.objects.filter(id__in=ids).update(**values),
+    )
+
+
+def pause(user: User, *, type: str | None = None, group: str | None = None) -> None:
+    """Start no more jobs of a type, or on a group's workers. Running ones go on."""
+    _set_paused(user, type, group, paused=True)
+
+
+def resume(user: User, *, type: str | None = None, group: str | None = None) -> None:
+    _set_paused(user, type, group, paused=False)
+
+
+@transaction.atomic
+def drain(worker: str, user: User) -> list[Worker]:
+    """Ask the live workers with this name or id to finish their jobs and exit."""
+    access.require_operator(user)
+    live = Worker.objects.filter(ended_at=None)
+    chosen = [each for each in live if worker in (each.id, each.name)]
+    if not chosen:
+        raise NotFound(f"No live worker is called {worker!r}. `shunter workers` lists them.")
+    live.filter(id__in=[each.id for each in chosen]).update(drain_requested=True)
+    changes.note(Change.Kind.CONFIG)
+    _record(user, f"drained worker {chosen[0].name}")
+    return chosen
+
+
+@transaction.atomic
+def reset_estimates(type: str, user: User) -> None:
+    access.require_operator(user)
+    catalogue.find(type, user)
+    JobType.objects.filter(name=type).update(learned=None)
+    changes.note(Change.Kind.RESET, type=type)
+    _record(user, f"reset the estimates of {type}")
+
+
+@transaction.atomic
+def configure(config: Config, user: User) -> None:
+    """Save the configuration. A new policy applies to the waiting jobs at once."""
+    access.require_operator(user)
+    config.save()
+    changes.note(Change.Kind.CONFIG)
+    _record(user, f"saved the configuration, with the policy {config.policy}")
+
+
+@transaction.atomic
+def _set_paused(user: User, type: str | None, group: str | None, *, paused: bool) -> None:
+    access.require_operator(user)
+    if type and not group:
+        spec = catalogue.find(type, user)
+        JobType.objects.filter(name__in=[spec.name, *spec.aliases]).update(paused=paused)
+    elif group and not type:
+        if "\0" in group or not WorkerGroup.objects.filter(name=group).update(paused=paused):
+            raise NotFound(f"No worker has ever joined a group {group!r}. Check the name.")
+    else:
+        raise InvalidInput("Name either a type or a group.")
+    changes.note(Change.Kind.CONFIG)
+    subject = f"type {type}" if type else f"group {group}"
+    _record(user, f"{'paused' if paused else 'resumed'} {subject}")
+
+
+def _act(
+    jobs: QuerySet[Job],
+    states: Sequence[State],
+    user: User,
+    verb: str,
+    write: Callable[[list[int]], object],
+) -> int:
+    chosen = (jobs if access.is_operator(user) else jobs.filter(owner=user)).filter(
+        state__in=states
+    )
+    done: list[int] = []
+    for chunk in sql.chunks(list(chosen.order_by("id").values_list("id", flat=True))):
+        while chunk:
+            with transaction.atomic():
+                locked = by_hand.lock(chunk)
+                ids = [id for id, state in locked.items() if state in states]
+                write(ids)
+                changes.note_jobs(ids)
+            done += ids
+            chunk = [id for id in chunk[1:] if id not in locked]
+    if len(done) == 1:
+        _record(user, f"{verb} job {done[0]}")
+    elif done:
+        _record(user, f"{verb} {len(done):,} jobs, from {min(done)} to {max(done)}")
+    return len(done)
+
+
+def _name(user: User) -> str:
+    return "code" if user is None else str(user.get_username())
+
+
+def _record(user: User, what: str) -> None:
+    AuditRecord.objects.create(who=_name(user), what=what)

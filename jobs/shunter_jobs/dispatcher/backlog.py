@@ -1,0 +1,93 @@
+"""Keeps the scheduler's waiting jobs in step with Postgres."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from shunter.states import FINAL, Outcome, State
+from shunter_jobs import profiles
+from shunter_jobs.dispatcher.aftermath import Aftermath
+from shunter_jobs.dispatcher.grants import Grants
+from shunter_jobs.store import sql, waiting
+from shunter_scheduler.model import Job
+from shunter_scheduler.scheduler import Scheduler
+
+_LOAD_SLICE = 20_000
+
+
+class Backlog:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        grants: Grants,
+        aftermath: Aftermath,
+        stop: Callable[[int, Outcome, int], None],
+    ) -> None:
+        self._scheduler = scheduler
+        self._grants = grants
+        self._aftermath = aftermath
+        self._stop = stop
+        self._loaded_up_to = {State.QUEUED: 0, State.REJECTED: 0}
+        self._to_read_later: set[int] = set(grants.of_job)
+
+    @property
+    def loading(self) -> bool:
+        return bool(self._loaded_up_to)
+
+    def load_slice(self, now: float) -> None:
+        """Read on in what was already waiting when this dispatcher took over."""
+        for state, last_id in list(self._loaded_up_to.items()):
+            rows = waiting.read_after(state, last_id, _LOAD_SLICE)
+            self._apply(rows, now)
+            if len(rows) == _LOAD_SLICE:
+                self._loaded_up_to[state] = rows[-1][0]
+                return
+            del self._loaded_up_to[state]
+
+    def read(self, ids: Iterable[int], now: float) -> bool:
+        """Read jobs again that have changed. Says whether any of them is `new`."""
+        any_new = False
+        for chunk in sql.chunks(ids):
+            any_new |= self._apply(waiting.read(chunk), now)
+        return any_new
+
+    def read_later(self, ids: Iterable[int]) -> None:
+        self._to_read_later.update(ids)
+
+    def advance(self, now: float) -> bool:
+        """Make the moves that time alone brings. Says whether more may be due."""
+        moved = waiting.cancel_expired() + waiting.queue_due()
+        self.read(self._to_read_later.union(moved), now)
+        self._to_read_later.clear()
+        return len(moved) >= sql.CHUNK
+
+    def _apply(self, rows: list[tuple[Any, ...]], now: float) -> bool:
+        ready: dict[str, list[Job]] = {State.QUEUED: [], State.REJECTED: []}
+        gone = []
+        cancelled = []
+        any_new = False
+        granted = self._grants.of_job
+        for row in rows:
+            id, state, cancel_requested, batch = row[:4]
+            if id in granted:
+                if cancel_requested:
+                    self._stop(granted[id].run.id, Outcome.CANCELLED, id)
+            elif state in ready and not cancel_requested:
+                ready[state].append(Job(id, profiles.profile(*row[7:]), *row[4:7]))
+            else:
+                gone.append(id)
+                if state in FINAL or cancel_requested:
+                    self._aftermath.finished.append(id)
+                    if state not in FINAL:
+                        cancelled.append(id)
+                else:
+                    any_new = True
+                if batch is not None:
+                    self._aftermath.batches.add(batch)
+        if cancelled:
+            waiting.finish_cancel(cancelled)
+        if gone:
+            self._scheduler.withdraw(gone, now)
+        for state, jobs in ready.items():
+            if jobs:
+                self._scheduler.submit(jobs, now, rejected=state == State.REJECTED)
+        return any_new

@@ -1,0 +1,64 @@
+"""What the estimator is told, and where it is kept."""
+
+from statistics import fmean
+
+from shunter.states import Outcome
+from shunter.wire import End
+from shunter_jobs.dispatcher.outcomes import Closing
+from shunter_jobs.models import JobType
+from shunter_scheduler.estimates import Estimator, Sample
+from shunter_scheduler.scheduler import Scheduler
+
+
+def load() -> Estimator:
+    rows = JobType.objects.exclude(learned=None).values_list("name", "learned")
+    return Estimator({name: bytes(learned or b"") for name, learned in rows})
+
+
+def save(estimator: Estimator) -> None:
+    for name, learned in estimator.changed().items():
+        JobType.objects.filter(name=name).update(learned=learned)
+
+
+def outgrew(closing: Closing, scheduler: Scheduler) -> int | None:
+    """The memory of the largest worker, if a job that was stopped for memory had all of it."""
+    run = closing.held.run
+    capacity = run.worker.capacity.memory
+    for end in closing.ends:
+        had_all = max(run.needs.memory, end.peak_memory or 0) >= capacity
+        if end.outcome is Outcome.OUT_OF_MEMORY and had_all:
+            return capacity if scheduler.is_largest(run.worker.id, run.jobs[0].profile) else None
+    return None
+
+
+def learn(closing: Closing, scheduler: Scheduler, estimator: Estimator, now: float) -> None:
+    run = closing.held.run
+    jobs = {job.id: job for job in run.jobs}
+
+    def observe(ends: list[End], *, complete: bool) -> None:
+        first = jobs[ends[0].job]
+        cpu = [end.cpu_seconds for end in ends if end.cpu_seconds is not None]
+        sample = Sample(
+            size=fmean([jobs[end.job].size for end in ends]),
+            seconds=fmean([end.seconds for end in ends]),
+            memory=max([end.peak_memory or 0 for end in ends]) or None,
+            cpu_seconds=fmean(cpu) if cpu else None,
+            declared=first.profile.declared,
+            complete=complete,
+            cpu_wait=fmean([end.cpu_wait for end in ends]),
+            count=len(ends),
+        )
+        scheduler.observe(first, sample, now)
+
+    succeeded = [end for end in closing.ends if end.outcome is Outcome.SUCCEEDED]
+    if succeeded:
+        observe(succeeded, complete=True)
+    if len(succeeded) == len(closing.ends):
+        return
+    for end in closing.ends:
+        # How long a lost attempt ran is a guess.
+        if end.outcome not in (Outcome.SUCCEEDED, Outcome.LOST):
+            if end.outcome is Outcome.OUT_OF_MEMORY and closing.outgrew is not None:
+                job = jobs[end.job]
+                estimator.observe_failure_alone(job.profile.type, job.size, closing.outgrew)
+            observe([end], complete=False)

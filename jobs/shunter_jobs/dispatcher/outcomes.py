@@ -1,0 +1,153 @@
+"""Recording what workers report."""
+
+import logging
+from dataclasses import dataclass, field
+
+import msgspec
+from django.db import DataError, transaction
+from msgspec.structs import replace
+
+from shunter.errors import ShunterError
+from shunter.spec import Options
+from shunter.states import FINAL, Outcome
+from shunter.wire import End, Report
+from shunter_jobs import children
+from shunter_jobs.dispatcher import verdicts
+from shunter_jobs.dispatcher.grants import Held
+from shunter_jobs.models import Job, Setbacks
+from shunter_jobs.store import running, sql
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Closing:
+    """A report, cut down to the jobs that its grant still holds."""
+
+    held: Held
+    ends: list[End]
+    running: int | None = None
+    unfit: list[int] = field(default_factory=list)
+    outgrew: int | None = None  # see `verdicts.Circumstances`
+
+    @classmethod
+    def of(cls, report: Report, held: Held) -> "Closing":
+        ends = {end.job: end for end in report.ends if end.job in held.attempts}
+        unfit = [job for job in report.unfit if job in held.attempts and job not in ends]
+        still_running = report.running in held.attempts and report.running not in ends
+        return cls(held, list(ends.values()), report.running if still_running else None, unfit)
+
+    def unrun(self) -> set[int]:
+        return self.held.attempts.keys() - {end.job for end in self.ends} - {self.running or 0}
+
+
+@dataclass
+class Recorded:
+    finished: list[int] = field(default_factory=list)
+    batches: set[int] = field(default_factory=set)
+    waiting_again: list[int] = field(default_factory=list)
+
+
+def record(closings: list[Closing]) -> Recorded:
+    recorded = Recorded()
+    ends = [(closing, end) for closing in closings for end in closing.ends]
+    closed = [closing.held.run.id for closing in closings if closing.running is None]
+    _store_or_split(ends, closed, recorded)
+    for closing in closings:
+        if closing.running is not None:
+            running.narrow(closing.held.run.id, closing.running)
+        if len(closing.ends) < len(closing.held.attempts):
+            _give_back(closing, recorded)
+    return recorded
+
+
+def _store_or_split(ends: list[tuple[Closing, End]], closed: list[int], recorded: Recorded) -> None:
+    """Store the ends. If their data is refused, find the one at fault and fail only that job."""
+    try:
+        with transaction.atomic():
+            endings = _endings(ends)
+            batches = running.end(endings, closed)
+    except (DataError, ValueError, ShunterError) as error:
+        if len(ends) > 1:
+            half = len(ends) // 2
+            _store_or_split(ends[:half], [], recorded)
+            _store_or_split(ends[half:], closed, recorded)
+            return
+        [(closing, end)] = ends
+        cause = str(error).partition("\n")[0][:500].replace("\0", "")
+        what = "the jobs that it submitted" if end.children else "its outcome"
+        failure = End(end.job, Outcome.ABORTED, 0, 0, error=f"Could not store {what}: {cause}")
+        endings = _endings([(closing, failure)])
+        batches = running.end(endings, closed)
+    recorded.batches.update(batches)
+    for ending in endings:
+        is_final = ending.state is None or ending.state in FINAL
+        (recorded.finished if is_final else recorded.waiting_again).append(ending.job)
+
+
+def _endings(ends: list[tuple[Closing, End]]) -> list[running.Ending]:
+    pasts = _pasts([end.job for _, end in ends if end.outcome is not Outcome.SUCCEEDED])
+    endings = []
+    for closing, end in ends:
+        held = closing.held
+        ending = running.Ending(
+            end.job,
+            held.attempts[end.job],
+            held.run.id,
+            end.offset,
+            end.seconds,
+            end.cpu_seconds,
+            end.peak_memory,
+        )
+        if end.outcome is Outcome.SUCCEEDED:
+            ending.result = str(end.result, "utf-8")
+            if end.children:
+                children.submit(end.job, end.children)
+        else:
+            _add_verdict(ending, end, closing, *pasts[end.job])
+        endings.append(ending)
+    return endings
+
+
+def _add_verdict(
+    ending: running.Ending, end: End, closing: Closing, options: Options, past: Setbacks
+) -> None:
+    run = closing.held.run
+    facts = verdicts.Circumstances(len(run.jobs) > 1, run.needs.memory, closing.outgrew)
+    verdict = verdicts.judge(end, options, past, facts)
+    ending.outcome, ending.error, ending.traceback = end.outcome, end.error, end.traceback
+    ending.state, ending.reason, ending.job_error = verdict.state, verdict.reason, verdict.error
+    ending.setbacks, ending.retry_in = sql.as_json(verdict.setbacks), verdict.retry_in
+    log.info(
+        "Attempt %d ended as %s, so the job is %s.",
+        ending.number,
+        end.outcome,
+        verdict.state,
+        extra={"job": end.job},
+    )
+
+
+def _give_back(closing: Closing, recorded: Recorded) -> None:
+    run = closing.held.run
+    unrun = closing.unrun()
+    recorded.waiting_again += unrun
+    # The rows of a pack's members still say `queued`, so only these need a write.
+    to_write = list(unrun) if len(run.jobs) == 1 else closing.unfit
+    if not to_write:
+        return
+    version = (run.worker.types or {}).get(run.jobs[0].profile.type, "")
+    setbacks = {}
+    for job, (_, past) in _pasts(to_write).items():
+        unfit_for = past.unfit_for | {version} if job in closing.unfit else past.unfit_for
+        setbacks[job] = sql.as_json(replace(past, unfit_for=unfit_for))
+    running.give_back(setbacks)
+
+
+def _pasts(ids: list[int]) -> dict[int, tuple[Options, Setbacks]]:
+    rows = (
+        Job.objects.filter(id__in=ids).values_list("id", "other_options", "setbacks") if ids else []
+    )
+    return {
+        id: (msgspec.convert(options, Options), msgspec.convert(setbacks, Setbacks))
+        for id, options, setbacks in rows
+    }

@@ -1,0 +1,98 @@
+"""The leader's lines to RabbitMQ."""
+
+import logging
+from collections.abc import Callable
+from functools import lru_cache
+
+import msgspec
+from kombu import Queue
+
+from shunter import broker, wire
+from shunter.link import Receiver, Sender
+from shunter_scheduler.model import Offer
+
+log = logging.getLogger(__name__)
+
+_PROBE = b"probe "
+_decode_update = msgspec.json.Decoder(wire.Update).decode
+
+
+class Post:
+    def __init__(
+        self, url: str, epoch: int, deliver: Callable[[wire.Update | float], None]
+    ) -> None:
+        """`deliver` gets each worker's update, and the sending time of each returning probe."""
+        self._deliver = deliver
+        self._own_user = broker.connect(url).info()["userid"]
+        self._own_probe = b"%b%d " % (_PROBE, epoch)
+        self._tasks = broker.celery_app(url).amqp
+        self._sender = Sender(url, declare=[broker.UPDATES])
+        # The queue goes with the connection, so a deposed leader takes nothing from the next one.
+        inbox = Queue("", broker.UPDATES, durable=False, exclusive=True)
+        self._receiver = Receiver(url, inbox, self._receive)
+
+    def close(self) -> None:
+        self._receiver.close()
+        self._sender.close()
+
+    def offer(self, offer: Offer) -> None:
+        run = offer.run
+        first = run.jobs[0]
+        message = wire.Offer(run.id, first.profile.type, run.needs, len(run.jobs), offer.over_cpu)
+        task = self._tasks.as_task_v2(
+            f"offer-{run.id}",
+            broker.RUN_TASK,
+            args=[message],
+            shadow=message.type,
+            argsrepr=f"job {first.id}"
+            + (f" and {message.jobs - 1} more" if message.jobs > 1 else ""),
+            kwargsrepr="{}",
+        )
+        self._sender.send(
+            msgspec.json.encode(task.body),
+            routing_key=_offer_queue(run.worker.group, None if offer.shared else run.worker.id),
+            application_headers=task.headers,
+            content_type="application/json",
+            content_encoding="utf-8",
+            priority=int(offer.level),
+            expiration=str(int(1000 * offer.expires_in)),
+        )
+
+    def reply(self, group: str, worker: str, reply: wire.Reply) -> None:
+        self._sender.send(msgspec.json.encode(reply), routing_key=_reply_queue(group, worker))
+
+    def probe(self, sent_at: float) -> None:
+        self._sender.send(self._own_probe + repr(sent_at).encode(), broker.UPDATES.name)
+
+    def _receive(self, body: bytes, user: str | None) -> None:
+        if body.startswith(_PROBE):
+            if user == self._own_user and body.startswith(self._own_probe):
+                self._deliver(float(body.removeprefix(self._own_probe)))
+            return
+        update = _decode_update(body)
+        if len(_reply_queue(update.group, update.worker).encode()) > 255:
+            raise ValueError("its worker's name is too long for a queue")
+        if user in (self._own_user, broker.group_user(update.group)):
+            self._deliver(update)
+        else:
+            _warn_of_stranger(user, update.group)
+
+
+@lru_cache(maxsize=100)
+def _warn_of_stranger(user: str | None, group: str) -> None:
+    log.warning(
+        "Ignoring RabbitMQ user %r, who speaks for group %r. That group's workers log in as %r.",
+        user,
+        group,
+        broker.group_user(group),
+    )
+
+
+@lru_cache(maxsize=10_000)
+def _offer_queue(group: str, worker: str | None) -> str:
+    return (broker.worker_queue(group, worker) if worker else broker.group_queue(group)).name
+
+
+@lru_cache(maxsize=10_000)
+def _reply_queue(group: str, worker: str) -> str:
+    return broker.reply_queue(group, worker).name

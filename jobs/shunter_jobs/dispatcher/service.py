@@ -1,0 +1,98 @@
+"""The dispatcher's process: stand by, lead, and start over after any failure."""
+
+import logging
+import os
+import queue
+import signal
+import socket
+import time
+import uuid
+from contextlib import closing, suppress
+
+from django.db import InterfaceError, OperationalError, connection
+
+from shunter.wire import Update
+from shunter_jobs.dispatcher.leadership import Deposed, Lease
+from shunter_jobs.dispatcher.listener import Listener
+from shunter_jobs.dispatcher.post import Post
+from shunter_jobs.dispatcher.term import News, Term
+from shunter_jobs.dispatcher.timing import Timing
+
+log = logging.getLogger(__name__)
+
+_UPDATES_AT_ONCE = 200
+
+_Inbox = queue.SimpleQueue[Update | float | None]  # an update, a probe, or a hint from Postgres
+
+
+def run(broker_url: str) -> None:
+    """Dispatch until SIGTERM or Ctrl-C."""
+    service = _Service(broker_url)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, service.stop)
+    service.run()
+
+
+class _Service:
+    def __init__(self, broker_url: str) -> None:
+        self._broker_url = broker_url
+        self._timing = Timing.from_settings()
+        self._name = f"{socket.gethostname()}:{os.getpid()}:{uuid.uuid4().hex[:6]}"
+        self._stopping = False
+        self._last_said = ""
+
+    def stop(self, *_: object) -> None:
+        self._stopping = True
+
+    def run(self) -> None:
+        while not self._stopping:
+            try:
+                if lease := Lease.acquire(self._name, self._timing.lease):
+                    self._say(logging.INFO, "Leading.")
+                    self._lead(lease)
+                    return
+                self._say(logging.INFO, "Standing by while another dispatcher leads.")
+            except Deposed:
+                self._say(logging.WARNING, "Another dispatcher has taken over.")
+            except (OperationalError, InterfaceError) as error:
+                cause = str(error).partition("\n")[0]
+                self._say(logging.WARNING, f"Postgres failed ({cause}). Trying until it is back.")
+                connection.close()
+            except Exception:
+                log.exception("The dispatcher failed, and starts over from what Postgres holds.")
+                connection.close()
+            time.sleep(min(self._timing.heartbeat, 0.5))
+
+    def _lead(self, lease: Lease) -> None:
+        inbox: _Inbox = queue.SimpleQueue()
+        with (
+            closing(Post(self._broker_url, lease.epoch, inbox.put)) as post,
+            closing(Listener(lambda: inbox.put(None))),
+        ):
+            term = Term(lease, self._timing, post)
+            while not self._stopping:
+                term.step(_gather(inbox, term.idle_seconds()))
+            term.end()
+            lease.release()
+
+    def _say(self, level: int, message: str) -> None:
+        if message != self._last_said:
+            self._last_said = message
+            log.log(level, "%s", message)
+
+
+def _gather(inbox: _Inbox, patience: float) -> News:
+    news = News()
+    with suppress(queue.Empty):
+        item = inbox.get(timeout=patience)
+        while True:
+            if item is None:
+                news.changed = True
+            elif isinstance(item, Update):
+                news.updates.append(item)
+            else:
+                news.probes.append(item)
+            if len(news.updates) == _UPDATES_AT_ONCE:
+                break
+            item = inbox.get_nowait()
+    return news

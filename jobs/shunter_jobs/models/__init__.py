@@ -1,0 +1,26 @@
+from shunter_jobs.models.accounts import Account, AuditRecord, Token
+from shunter_jobs.models.alerts import Alert
+from shunter_jobs.models.attempts import Attempt, Grant, LogPiece
+from shunter_jobs.models.dispatching import Change, Config, Leader, Snapshot
+from shunter_jobs.models.fleet import JobType, Worker, WorkerGroup
+from shunter_jobs.models.jobs import Batch, Job, Setbacks
+
+__all__ = [
+    "Account",
+    "Alert",
+    "Attempt",
+    "AuditRecord",
+    "Batch",
+    "Change",
+    "Config",
+    "Grant",
+    "Job",
+    "JobType",
+    "Leader",
+    "LogPiece",
+    "Setbacks",
+    "Snapshot",
+    "Token",
+    "Worker",
+    "WorkerGroup",
+]

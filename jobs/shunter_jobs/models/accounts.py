@@ -1,0 +1,60 @@
+import hashlib
+import secrets
+from typing import Any
+
+from django.conf import settings
+from django.db import models
+from django.db.models.functions import Now
+
+
+class Account(models.Model):
+    """What Shunter keeps about a user, whatever the project's user model is."""
+
+    user = models.OneToOneField(
+        settings.AUTH_USER_MODEL, models.CASCADE, primary_key=True, related_name="shunter_account"
+    )
+    time_zone = models.CharField(max_length=64, blank=True, help_text="Empty: the site's.")
+    waiting_quota = models.PositiveIntegerField(
+        null=True, blank=True, help_text="Empty: the quota in the configuration."
+    )
+
+    def __str__(self) -> str:
+        return str(self.user)
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+class Token(models.Model):
+    """An API token. Only its hash is kept, and deleting the row revokes it."""
+
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    name = models.CharField(max_length=100)
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    created_at = models.DateTimeField(db_default=Now(), editable=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @classmethod
+    def issue(cls, user: Any, name: str) -> str:
+        secret = f"shunter_{secrets.token_urlsafe(32)}"
+        cls.objects.create(user=user, name=name, digest=_digest(secret))
+        return secret
+
+    @classmethod
+    def user_of(cls, secret: str) -> Any | None:
+        token = cls.objects.select_related("user").filter(digest=_digest(secret)).first()
+        return token.user if token and token.user.is_active else None
+
+
+class AuditRecord(models.Model):
+    """Who did what. It holds the user's name, so it outlives the user."""
+
+    at = models.DateTimeField(db_default=Now())
+    who = models.TextField()
+    what = models.TextField()
+
+    def __str__(self) -> str:
+        return f"{self.who} {self.what}"

@@ -1,0 +1,72 @@
+from django.contrib.postgres.fields import ArrayField
+from django.contrib.postgres.indexes import BrinIndex
+from django.db import models
+from django.db.models.functions import Now
+
+from shunter.states import Outcome
+from shunter_jobs.models.fields import UNCHECKED, JsonText
+from shunter_jobs.models.fleet import Worker
+from shunter_jobs.models.jobs import Job
+
+
+class Grant(models.Model):
+    """Leave for one worker to run a job or a pack. It stands for the attempts under way."""
+
+    id = models.BigIntegerField(primary_key=True)
+    worker = models.ForeignKey(Worker, models.DO_NOTHING, related_name="grants", **UNCHECKED)
+    job_ids = ArrayField(models.BigIntegerField())
+    cpus = models.FloatField()
+    memory = models.BigIntegerField()
+    resources = JsonText()
+    expected_seconds = models.FloatField(help_text="For each job.")
+    granted_at = models.DateTimeField(db_default=Now())
+    progress = models.FloatField(null=True, blank=True)
+    progress_note = models.TextField(db_default="", blank=True)
+
+    def __str__(self) -> str:
+        return f"Grant {self.pk}"
+
+
+class Attempt(models.Model):
+    """An attempt that has ended. It is written once, together with what it did to its job."""
+
+    job = models.ForeignKey(Job, models.DO_NOTHING, related_name="attempts", **UNCHECKED)
+    number = models.PositiveIntegerField()
+    worker = models.ForeignKey(Worker, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    outcome = models.TextField(choices=[(outcome.value, outcome.value) for outcome in Outcome])
+    started_at = models.DateTimeField()
+    finished_at = models.DateTimeField()
+    seconds = models.FloatField()
+    expected_seconds = models.FloatField()
+    cpus = models.FloatField(help_text="Reserved.")
+    cpu_seconds = models.FloatField(null=True, blank=True)
+    memory = models.BigIntegerField(help_text="Reserved.")
+    peak_memory = models.BigIntegerField(null=True, blank=True)
+    error = models.TextField(blank=True)
+    traceback = models.TextField(blank=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["job", "number"], name="shunter_attempt_once")
+        ]
+        indexes = [
+            BrinIndex(fields=["finished_at"], autosummarize=True, name="shunter_attempt_finished")
+        ]
+
+    def __str__(self) -> str:
+        return f"Attempt {self.number} of job {self.job_id}"
+
+
+class LogPiece(models.Model):
+    job = models.ForeignKey(Job, models.DO_NOTHING, related_name="log", **UNCHECKED)
+    attempt = models.PositiveIntegerField()
+    position = models.BigIntegerField()
+    text = models.TextField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["job", "attempt", "position"], name="shunter_log_once")
+        ]
+
+    def __str__(self) -> str:
+        return f"Log of job {self.job_id}"

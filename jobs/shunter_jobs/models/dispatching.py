@@ -1,0 +1,81 @@
+from typing import Self
+
+from django.contrib.postgres.fields import ArrayField
+from django.core.validators import MinValueValidator
+from django.db import models
+from django.db.models.functions import Now
+
+THE_ROW = 1  # the key in each table that has one row
+
+
+class Change(models.Model):
+    """A note to the dispatcher, committed with the write that it tells of and deleted when read.
+
+    Job ids commit out of order, so the dispatcher cannot find news by looking past the last id.
+    """
+
+    class Kind(models.TextChoices):
+        JOBS = "jobs"  # read `job_ids` again
+        BULK = "bulk"  # the same, for part of a large write; other changes go first
+        CONFIG = "config"  # read the policy, pauses and drains again
+        RESET = "reset"  # forget what was learned of `type`
+
+    kind = models.TextField(choices=Kind)
+    job_ids = ArrayField(models.BigIntegerField(), db_default=[])
+    type = models.TextField(db_default="", blank=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["kind", "id"], name="shunter_change_kind")]
+
+    def __str__(self) -> str:
+        return f"Change {self.pk}"
+
+
+class Leader(models.Model):
+    """The lease of the one dispatcher that may write."""
+
+    epoch = models.BigIntegerField()
+    holder = models.TextField()
+    expires_at = models.DateTimeField()
+    hears_broker = models.BooleanField(db_default=False)
+
+    def __str__(self) -> str:
+        return self.holder
+
+    @classmethod
+    def current(cls) -> Self | None:
+        return cls.objects.filter(expires_at__gt=Now()).first()
+
+
+class Snapshot(models.Model):
+    """The scheduler's latest outlook, from which pages give reasons and forecasts."""
+
+    outlook = models.BinaryField()
+    taken_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"Outlook at {self.taken_at}"
+
+
+class Config(models.Model):
+    """What an operator decides for the whole installation."""
+
+    policy = models.TextField(default="smart")
+    w1 = models.FloatField("weight of priority", default=1, validators=[MinValueValidator(0)])
+    w2 = models.FloatField("weight of run time", default=1, validators=[MinValueValidator(0)])
+    w3 = models.FloatField(
+        "weight of time to deadline", default=1, validators=[MinValueValidator(0)]
+    )
+    waiting_quota = models.PositiveIntegerField(
+        default=200_000, help_text="How many jobs one user may have waiting. Staff have no quota."
+    )
+
+    class Meta:
+        verbose_name = verbose_name_plural = "configuration"
+
+    def __str__(self) -> str:
+        return "Configuration"
+
+    @classmethod
+    def current(cls) -> Self:
+        return cls.objects.first() or cls(pk=THE_ROW)

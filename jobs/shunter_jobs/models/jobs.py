@@ -1,0 +1,175 @@
+from functools import cached_property
+
+import msgspec
+from django.conf import settings
+from django.contrib.postgres.indexes import BrinIndex
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Now
+
+from shunter.spec import DEFAULT_PRIORITY, Options
+from shunter.states import FINAL, UNFINISHED, WAITING, State
+from shunter_jobs.models.fields import UNCHECKED, JsonText
+
+
+def _in(*states: State) -> Q:
+    return Q(state__in=[state.value for state in states])
+
+
+class Setbacks(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What has counted against a job since it was submitted or last retried by hand."""
+
+    failures: int = 0
+    retries_asked: int = 0
+    crashes: int = 0
+    losses: int = 0
+    preemptions: int = 0
+    memory_stops: int = 0
+    least_memory: int = 0
+    solo: bool = False  # never packed again
+    unfit_for: frozenset[str] = frozenset()  # versions of its type that refused its arguments
+
+
+class Batch(models.Model):
+    """Jobs that were submitted together."""
+
+    owner = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.PROTECT, null=True, blank=True, related_name="+"
+    )
+    name = models.TextField(blank=True)
+    total = models.PositiveIntegerField(default=0)
+    idempotency_key = models.TextField(blank=True)
+    fingerprint = models.TextField(blank=True, help_text="Of its jobs' types and arguments.")
+    notify = models.BooleanField(default=False)
+    created_at = models.DateTimeField(db_default=Now())
+    finished_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        verbose_name_plural = "batches"
+        constraints = [
+            models.UniqueConstraint(
+                fields=["owner", "idempotency_key"],
+                condition=~Q(idempotency_key=""),
+                nulls_distinct=False,
+                name="shunter_batch_once",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"Batch {self.pk}"
+
+
+class Job(models.Model):
+    """Written by `submission`, `control` and the dispatcher, and by nothing else."""
+
+    type = models.TextField()
+    args = JsonText()
+    owner = models.ForeignKey(
+        settings.AUTH_USER_MODEL,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="+",
+        **UNCHECKED,
+    )
+    batch = models.ForeignKey(
+        Batch, models.DO_NOTHING, null=True, blank=True, related_name="jobs", **UNCHECKED
+    )
+    parent = models.ForeignKey(
+        "self", models.DO_NOTHING, null=True, blank=True, related_name="children", **UNCHECKED
+    )
+
+    priority = models.PositiveSmallIntegerField(db_default=DEFAULT_PRIORITY)
+    urgent = models.BooleanField(db_default=False)
+    group = models.TextField(db_default="", blank=True)
+    size = models.FloatField(db_default=0)
+    deadline = models.DateTimeField(null=True, blank=True)
+    expires_at = models.DateTimeField(null=True, blank=True)
+    idempotency_key = models.TextField(db_default="", blank=True)
+    other_options = JsonText(db_default={}, help_text="Those with no column of their own.")
+
+    state = models.TextField(choices=[(state.value, state.value) for state in State])
+    start_at = models.DateTimeField(null=True, blank=True, help_text="When `new` ends.")
+    cancel_requested = models.BooleanField(db_default=False)
+    forced = models.BooleanField(db_default=False, help_text="To be tried although rejected.")
+    attempts_ended = models.PositiveIntegerField(db_default=0)
+    setbacks = JsonText(db_default={})
+    reason = models.TextField(db_default="", blank=True, help_text="Why it is in this state.")
+    result = JsonText(null=True, blank=True)
+    error = models.TextField(db_default="", blank=True)
+
+    created_at = models.DateTimeField(db_default=Now())
+    ready_at = models.DateTimeField(null=True, blank=True, help_text="When it was first queued.")
+    started_at = models.DateTimeField(null=True, blank=True, help_text="Its first start.")
+    finished_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        permissions = [
+            ("submit_urgent", "Can submit urgent jobs"),
+            ("submit_dedicated", "Can dedicate jobs to a worker group"),
+        ]
+        # A full index costs two writes for each job, so most are partial.
+        indexes = [
+            # Lists, newest first, and a batch in order.
+            models.Index(
+                fields=["owner", "id"], condition=Q(owner__isnull=False), name="shunter_job_owner"
+            ),
+            models.Index(
+                fields=["batch", "id"], condition=Q(batch__isnull=False), name="shunter_job_batch"
+            ),
+            models.Index(
+                fields=["parent", "id"],
+                condition=Q(parent__isnull=False),
+                name="shunter_job_parent",
+            ),
+            models.Index(fields=["type", "id"], name="shunter_job_type"),
+            models.Index(
+                fields=["state", "id"],
+                condition=~Q(state=State.SUCCEEDED.value),
+                name="shunter_job_state",
+            ),
+            # Whether a batch is done, and a user's quota.
+            models.Index(
+                fields=["batch"],
+                condition=_in(*UNFINISHED) & Q(batch__isnull=False),
+                name="shunter_job_open_batch",
+            ),
+            models.Index(
+                fields=["owner"],
+                condition=_in(*WAITING) & Q(owner__isnull=False),
+                name="shunter_job_waiting_owner",
+            ),
+            # The dispatcher's timers.
+            models.Index(fields=["start_at"], condition=_in(State.NEW), name="shunter_job_due"),
+            models.Index(
+                fields=["expires_at"],
+                condition=_in(*WAITING) & Q(expires_at__isnull=False, started_at__isnull=True),
+                name="shunter_job_expiring",
+            ),
+            # Reports on a period.
+            BrinIndex(fields=["created_at"], autosummarize=True, name="shunter_job_created"),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["owner", "idempotency_key"],
+                condition=~Q(idempotency_key=""),
+                nulls_distinct=False,
+                name="shunter_job_once",
+            ),
+            models.CheckConstraint(
+                condition=(_in(*FINAL) & Q(finished_at__isnull=False))
+                | (_in(*UNFINISHED) & Q(finished_at__isnull=True)),
+                name="shunter_job_finished_when_final",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"Job {self.pk}"
+
+    @cached_property
+    def options(self) -> Options:
+        return msgspec.convert(self.other_options, Options)
+
+    @property
+    def is_final(self) -> bool:
+        return self.state in FINAL

@@ -1,0 +1,138 @@
+"""Checking a submission, and turning it into the rows that will be stored."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import structs
+
+from shunter import limits
+from shunter.errors import InvalidInput
+from shunter.schemas import check_arguments
+from shunter.spec import DEFAULT_PRIORITY, Options, Submission, TypeSpec, When
+from shunter_jobs import access, catalogue
+from shunter_jobs.store import sql
+from shunter_jobs.store.new_jobs import NewJob
+
+_ARGUMENT_IN_KEY = re.compile(r"\{(\w+)\}")
+
+
+class Preparation:
+    """Prepares one owner's submissions. `from_code` says that the type's own code checked them."""
+
+    def __init__(self, owner: access.User, *, from_code: bool = False) -> None:
+        self._owner = owner
+        self._from_code = from_code
+        self._specs: dict[str, TypeSpec] = {}
+
+    def rows(self, submission: Submission) -> Iterator[NewJob]:
+        spec = self._spec(submission)
+        if not self._from_code:
+            access.check_options(self._owner, submission.options, spec.defaults)
+        options = submission.options.over(spec.defaults)
+        if options.limit_key is None and (options.concurrency or options.rate):
+            options = structs.replace(options, limit_key=spec.name)
+        template = self._template(submission.type, options)
+        checked = self._from_code and submission.spec is not None
+        sized_by = spec.size_argument if options.size is None else None
+        keyed_by_argument = bool(_ARGUMENT_IN_KEY.search(options.limit_key or ""))
+        must_read = not checked or sized_by or keyed_by_argument
+
+        for raw in submission.arguments:
+            size = len(raw)
+            if size > limits.ARGUMENTS_BYTES:
+                raise InvalidInput(
+                    f"The arguments take {size:,} bytes, and the limit is "
+                    f"{limits.ARGUMENTS_BYTES:,}. Pass large input as a File."
+                )
+            row = structs.replace(
+                template,
+                args=str(raw, "utf-8"),
+                size=size if options.size is None else options.size,
+            )
+            if must_read:
+                arguments = _decode(raw)
+                if not checked:
+                    check_arguments(spec, arguments)
+                if sized_by:
+                    row.size = _size_of(_argument(spec, arguments, sized_by))
+                if keyed_by_argument:
+                    row.options = _other_options(_with_limit_key(options, spec, arguments))
+            yield row
+
+    def _spec(self, submission: Submission) -> TypeSpec:
+        if submission.spec and (self._from_code or access.is_operator(self._owner)):
+            return submission.spec
+        if submission.type not in self._specs:
+            user = None if self._from_code else self._owner
+            self._specs[submission.type] = catalogue.find(submission.type, user)
+        return self._specs[submission.type]
+
+    def _template(self, type: str, options: Options) -> NewJob:
+        if options.after or options.after_finished:
+            raise InvalidInput("`after` and `after_finished` are not supported.")
+        return NewJob(
+            type,
+            "",
+            0,
+            options.priority or DEFAULT_PRIORITY,
+            _other_options(options),
+            bool(options.urgent),
+            options.group or "",
+            options.idempotency_key or "",
+            *self._split(options.start_at),
+            *self._split(options.deadline),
+            *self._split(options.expires),
+        )
+
+    def _split(self, when: When | None) -> tuple[datetime | None, float | None]:
+        if isinstance(when, datetime):
+            return access.localize(when, self._owner), None
+        return None, when
+
+
+def _other_options(options: Options) -> str:
+    """What has no column. Durations stay, since they count anew when a job is retried by hand."""
+    return sql.as_json(
+        structs.replace(
+            options,
+            priority=None,
+            urgent=None,
+            group=None,
+            size=None,
+            start_at=None,
+            idempotency_key=None,
+            deadline=None if isinstance(options.deadline, datetime) else options.deadline,
+            expires=None if isinstance(options.expires, datetime) else options.expires,
+        )
+    )
+
+
+def _decode(raw: msgspec.Raw) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(raw, type=dict)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InvalidInput(f"The arguments must be a JSON object: {error}.") from None
+
+
+def _argument(spec: TypeSpec, arguments: dict[str, Any], name: str) -> Any:
+    if name in arguments:
+        return arguments[name]
+    if name not in spec.schema.get("properties", {}):
+        raise InvalidInput(f"{spec.name} has no argument {name!r} to take a size or a key from.")
+    return spec.schema["properties"][name].get("default")
+
+
+def _size_of(value: Any) -> float:
+    if isinstance(value, int | float):
+        return float(min(max(value, 0), 1e300))
+    return len(value or "")
+
+
+def _with_limit_key(options: Options, spec: TypeSpec, arguments: dict[str, Any]) -> Options:
+    key = _ARGUMENT_IN_KEY.sub(
+        lambda match: str(_argument(spec, arguments, match[1])), options.limit_key or ""
+    )
+    return structs.replace(options, limit_key=key[: limits.NAME_LENGTH].replace("\0", ""))

@@ -1,0 +1,20 @@
+from collections.abc import Iterable
+
+from shunter_jobs.store import sql
+
+
+def update_finished(ids: Iterable[int]) -> list[tuple[int, bool]]:
+    """Mark batches finished, or open again after a retry. Gives each that moved, and which way."""
+    return sql.run(
+        """
+        UPDATE shunter_batch batch
+        SET finished_at = CASE WHEN finished_at IS NULL THEN statement_timestamp() END
+        WHERE id = ANY(%(ids)s) AND (finished_at IS NOT NULL) = EXISTS (
+            SELECT FROM shunter_job
+            WHERE batch_id = batch.id AND state IN ('new', 'queued', 'rejected', 'running')
+            OFFSET 0  -- a probe for each batch, never a hash of the whole backlog
+        )
+        RETURNING id, finished_at IS NOT NULL
+        """,
+        ids=sql.as_array(ids),
+    )

@@ -1,0 +1,73 @@
+"""Storing accepted jobs."""
+
+from datetime import datetime
+from typing import Any
+
+from django.contrib.auth import get_user_model
+from django.db import connection
+from msgspec import Struct
+
+from shunter_jobs.store import changes, sql
+
+
+class NewJob(Struct, omit_defaults=True, gc=False):
+    """A job's row. Each time is either absolute, or seconds for the database's clock to add."""
+
+    type: str
+    args: str
+    size: float
+    priority: int
+    options: str = "{}"
+    urgent: bool = False
+    group: str = ""
+    key: str = ""
+    start_at: datetime | None = None
+    start_in: float | None = None
+    deadline: datetime | None = None
+    deadline_in: float | None = None
+    expires_at: datetime | None = None
+    expires_in: float | None = None
+
+
+def insert(jobs: list[NewJob], owner: Any, batch: int | None, parent: int | None) -> list[int]:
+    """Store jobs and tell the dispatcher, in one statement. One whose key is taken is left out."""
+    # Watching for conflicts slows every row down.
+    on_conflict = "ON CONFLICT DO NOTHING" if any(job.key for job in jobs) else ""
+    [(ids, _)] = sql.run(
+        f"""
+        WITH stored AS (
+            INSERT INTO shunter_job (
+                type, args, size, priority, other_options, urgent, "group", idempotency_key,
+                owner_id, batch_id, parent_id, state, start_at, ready_at, deadline, expires_at
+            )
+            SELECT type, args, size, priority, coalesce(options, '{{}}'), coalesce(urgent, false),
+                coalesce("group", ''), coalesce(key, ''), %(owner)s, %(batch)s, %(parent)s,
+                CASE WHEN starts > moment THEN 'new' ELSE 'queued' END,
+                CASE WHEN starts > moment THEN starts END,
+                CASE WHEN starts = moment THEN moment END,
+                coalesce(deadline, starts + make_interval(secs => deadline_in)),
+                coalesce(expires_at, starts + make_interval(secs => expires_in))
+            FROM statement_timestamp() moment,
+                json_to_recordset(%(jobs)s) AS job(
+                    type text, args text, size float, priority int, options text, urgent bool,
+                    "group" text, key text, start_at timestamptz, start_in float,
+                    deadline timestamptz, deadline_in float, expires_at timestamptz,
+                    expires_in float
+                ),
+                LATERAL (
+                    SELECT greatest(moment, start_at, moment + make_interval(secs => start_in))
+                ) earliest(starts)
+            {on_conflict}
+            RETURNING id
+        )
+        INSERT INTO shunter_change (kind, job_ids) SELECT %(kind)s, ARRAY(SELECT id FROM stored)
+        RETURNING job_ids, pg_notify(%(channel)s, '')
+        """,
+        jobs=sql.as_json(jobs),
+        owner=get_user_model()._meta.pk.get_db_prep_value(owner, connection),
+        batch=batch,
+        parent=parent,
+        kind=(changes.kind_for(len(jobs) if batch is None else sql.CHUNK)).value,
+        channel=changes.CHANNEL,
+    )
+    return list(ids)

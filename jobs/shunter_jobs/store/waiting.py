@@ -1,0 +1,100 @@
+"""The dispatcher's reads and moves of jobs that have not started."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from shunter.states import State
+from shunter_jobs.profiles import PACKABLE_ARGUMENT_BYTES
+from shunter_jobs.store import sql
+
+# A row is: id, state, cancel requested, batch, ready at, size, deadline, then what makes a profile.
+_SELECT = f"""
+    SELECT id, state, cancel_requested, batch_id, date_part('epoch', ready_at), size,
+        date_part('epoch', deadline),
+        type, owner_id::text, "group", urgent, priority, forced,
+        octet_length(args) <= {PACKABLE_ARGUMENT_BYTES}, other_options, setbacks
+    FROM shunter_job
+"""
+
+
+def read(ids: Iterable[int]) -> list[tuple[Any, ...]]:
+    return sql.run(f"{_SELECT} WHERE id = ANY(%(ids)s) ORDER BY id", ids=sql.as_array(ids))
+
+
+def read_after(state: State, last_id: int, count: int) -> list[tuple[Any, ...]]:
+    return sql.run(
+        f"{_SELECT} WHERE state = %(state)s AND id > %(last)s ORDER BY id LIMIT %(count)s",
+        state=state.value,
+        last=last_id,
+        count=count,
+    )
+
+
+def queue_due() -> list[int]:
+    """Queue the new jobs whose time has come. One that is being retried keeps its place."""
+    rows = sql.run(
+        """
+        UPDATE shunter_job SET
+            state = 'queued', reason = '', start_at = NULL,
+            ready_at = coalesce(ready_at, start_at),
+            deadline = coalesce(
+                deadline, start_at + (other_options::json ->> 'deadline')::float * interval '1s'
+            ),
+            expires_at = coalesce(
+                expires_at, start_at + (other_options::json ->> 'expires')::float * interval '1s'
+            )
+        WHERE id = ANY(ARRAY(
+            SELECT id FROM shunter_job WHERE state = 'new' AND start_at <= statement_timestamp()
+            ORDER BY start_at LIMIT %(count)s FOR UPDATE SKIP LOCKED
+        ))
+        RETURNING id
+        """,
+        count=sql.CHUNK,
+    )
+    return [id for (id,) in rows]
+
+
+def cancel_expired() -> list[int]:
+    rows = sql.run(
+        """
+        UPDATE shunter_job SET
+            state = 'cancelled', reason = 'it expired before it could start',
+            finished_at = statement_timestamp()
+        WHERE id = ANY(ARRAY(
+            SELECT id FROM shunter_job
+            WHERE state IN ('new', 'queued', 'rejected') AND started_at IS NULL
+                AND expires_at <= statement_timestamp()
+                AND id NOT IN (SELECT unnest(job_ids) FROM shunter_grant)
+            ORDER BY expires_at LIMIT %(count)s FOR UPDATE SKIP LOCKED
+        ))
+        RETURNING id
+        """,
+        count=sql.CHUNK,
+    )
+    return [id for (id,) in rows]
+
+
+def finish_cancel(ids: list[int]) -> None:
+    """For jobs whose cancel was asked for under a grant that has since ended."""
+    sql.run(
+        """
+        UPDATE shunter_job SET state = 'cancelled', finished_at = statement_timestamp()
+        WHERE id = ANY(%(ids)s) AND finished_at IS NULL
+        """,
+        ids=sql.as_array(ids),
+    )
+
+
+def move(ids: list[int], source: State, target: State, reason: str = "") -> None:
+    for chunk in sql.chunks(ids):
+        # The concatenation keeps the planner off the index of states, which may hold millions.
+        sql.run(
+            """
+            UPDATE shunter_job SET state = %(target)s, reason = %(reason)s
+            WHERE id = ANY(%(ids)s) AND state || '' = %(source)s
+            """,
+            ids=sql.as_array(chunk),
+            source=source.value,
+            target=target.value,
+            reason=reason,
+        )

@@ -1,0 +1,163 @@
+"""One-way lines to RabbitMQ, each on its own thread and connection, that reconnect for ever.
+
+They never block their caller and they may drop messages: the protocol repeats what matters.
+"""
+
+import logging
+import queue
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+import amqp
+from kombu import Connection, Exchange, Queue
+from kombu.exceptions import KombuError
+
+from shunter import broker, limits
+
+log = logging.getLogger(__name__)
+
+# Larger messages travel in parts, so that a broker's own size limit never matters.
+PART_BYTES = 512 * limits.KIB
+_TICK_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 2.0
+_BACKLOG = 20_000
+
+_Outgoing = tuple[float, bytes, str, str, dict[str, Any]]
+
+
+class _Line:
+    def __init__(self, url: str, name: str) -> None:
+        self.connected = False
+        self._url = url
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._keep_connected, name=name, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join(timeout=2)
+
+    def _serve(self, connection: Connection) -> None:
+        raise NotImplementedError
+
+    def _keep_connected(self) -> None:
+        failures = 0
+        while not self._closing.is_set():
+            connection = broker.connect(self._url)
+            try:
+                connection.ensure_connection(max_retries=0)
+                self._serve(connection)
+                connection.release()
+            except (OSError, amqp.AMQPError, KombuError) as error:
+                failures = 1 if self.connected else failures + 1
+                if failures == 1:
+                    log.warning("No connection to RabbitMQ (%s). Trying until it is back.", error)
+                self.connected = False
+                connection.collect(socket_timeout=1)
+                self._closing.wait(min(0.1 * failures, _LONGEST_PAUSE_SECONDS))
+
+
+class Sender(_Line):
+    def __init__(self, url: str, declare: Iterable[Exchange | Queue] = ()) -> None:
+        self._declare = list(declare)
+        self._outbox: queue.SimpleQueue[_Outgoing] = queue.SimpleQueue()
+        super().__init__(url, "sender")
+
+    def send(
+        self, body: bytes, exchange: str = "", routing_key: str = "", **properties: Any
+    ) -> None:
+        if self._outbox.qsize() < _BACKLOG:
+            self._outbox.put((time.monotonic(), body, exchange, routing_key, properties))
+
+    def _serve(self, connection: Connection) -> None:
+        channel: Any = connection.channel()
+        for entity in self._declare:
+            entity(channel).declare()
+        # RabbitMQ checks this against the login, which tells the receiver who sent a message.
+        stamp = {
+            "user_id": connection.info()["userid"],
+            "expiration": str(1000 * broker.MESSAGE_LIFE_SECONDS),
+        }
+        self.connected = True
+        while not (self._closing.is_set() and self._outbox.empty()):
+            try:
+                queued_at, body, exchange, key, properties = self._outbox.get(timeout=_TICK_SECONDS)
+            except queue.Empty:
+                with suppress(TimeoutError):
+                    connection.drain_events(timeout=0.001)
+            else:
+                if time.monotonic() - queued_at < broker.MESSAGE_LIFE_SECONDS:
+                    for message in _split(body, stamp | properties):
+                        channel.basic_publish(message, exchange, key)
+            connection.heartbeat_check()
+
+
+def _split(body: bytes, properties: dict[str, Any]) -> Iterable[amqp.Message]:
+    if len(body) <= PART_BYTES:
+        yield amqp.Message(body, **properties)
+        return
+    whole = uuid.uuid4().hex
+    for start in range(0, len(body), PART_BYTES):
+        headers = {"whole": whole, "start": start, "length": len(body)}
+        yield amqp.Message(
+            body[start : start + PART_BYTES], application_headers=headers, **properties
+        )
+
+
+class Receiver(_Line):
+    """Calls `on_message(body, broker user who sent it)` on its own thread."""
+
+    def __init__(
+        self,
+        url: str,
+        source: Queue,
+        on_message: Callable[[bytes, str | None], None],
+        on_connect: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._source = source
+        self._on_message = on_message
+        self._on_connect = on_connect
+        self._partial: dict[tuple[str | None, str], tuple[float, bytearray]] = {}
+        super().__init__(url, "receiver")
+
+    def _serve(self, connection: Connection) -> None:
+        channel: Any = connection.channel()
+        source = self._source(channel)
+        source.declare()
+        channel.basic_consume(source.name, callback=self._receive, no_ack=True)
+        self.connected = True
+        self._on_connect()
+        while not self._closing.is_set():
+            with suppress(TimeoutError):
+                connection.drain_events(timeout=_TICK_SECONDS)
+            connection.heartbeat_check()
+
+    def _receive(self, message: amqp.Message) -> None:
+        user = message.properties.get("user_id")
+        try:
+            body = self._join(message, user) if message.headers else message.body
+            if body is not None:
+                self._on_message(body, user)
+        except Exception:
+            log.exception("Dropped a message from %r that could not be read.", user)
+
+    def _join(self, part: amqp.Message, user: str | None) -> bytes | None:
+        now = time.monotonic()
+        self._partial = {
+            key: entry
+            for key, entry in self._partial.items()
+            if now - entry[0] < broker.MESSAGE_LIFE_SECONDS
+        }
+        key = (user, part.headers["whole"])
+        _, body = self._partial.pop(key, (now, bytearray()))
+        if part.headers["start"] != len(body):
+            return None  # an earlier part went missing
+        body += part.body
+        if len(body) == part.headers["length"]:
+            return bytes(body)
+        self._partial[key] = (now, body)
+        return None
