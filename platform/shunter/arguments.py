@@ -68,12 +68,12 @@ def check_value(value: object) -> None:
     raise _too_deep()
 
 
-def may_be_deep(data: bytes) -> bool:
+def may_be_deep(data: bytes | msgspec.Raw) -> bool:
     """A quick test that spares nearly all arguments the walk of `check_value`."""
-    return (
-        len(data) > 2 * limits.NESTING_DEPTH
-        and data.count(b"[") + data.count(b"{") > limits.NESTING_DEPTH
-    )
+    if len(data) <= 2 * limits.NESTING_DEPTH:
+        return False
+    text = bytes(data)
+    return text.count(b"[") + text.count(b"{") > limits.NESTING_DEPTH
 
 
 def _check_keys(mapping: dict[object, object]) -> None:

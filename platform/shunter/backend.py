@@ -1,6 +1,6 @@
 """Where submissions and questions about jobs go."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -12,7 +12,7 @@ from shunter.spec import Submission
 from shunter.wording import quote
 
 # A job or a batch, as the HTTP API shows it.
-Record = dict[str, Any]
+Record = Mapping[str, Any]
 
 
 class Backend(Protocol):

@@ -83,6 +83,8 @@ class Handle(_Submitted):
         return self._backend().cancel(self.id)
 
     def _ended(self, timeout: Timeout) -> Record:
+        if self.id == context.current.id:
+            raise InvalidInput("A job cannot wait for itself.")
         record = self._backend().wait(self.id, _seconds(timeout))
         if record["state"] not in FINAL:
             raise TimeoutError(f"Job {self.id} is still {record['state']}. {record['reason']}")

@@ -1,0 +1,15 @@
+"""The HTTP API. To add endpoints, write a module with a `router` and list it here."""
+
+from shunter_jobs.api import batches, failures, fleet, jobs
+from shunter_jobs.api.exchange import TokenAuth
+
+api = failures.Api(
+    title="Shunter",
+    version="1",
+    description="Submit and follow jobs. Send a token as `Authorization: Bearer ...`.",
+    urls_namespace="api",
+    auth=TokenAuth(),
+)
+failures.handle_in(api)
+for module in (jobs, batches, fleet):
+    api.add_router("", module.router)

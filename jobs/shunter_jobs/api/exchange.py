@@ -1,0 +1,117 @@
+"""What every endpoint shares: the caller, the request's body, the reply, and long polls.
+
+Bodies are read with msgspec, which passes a million arguments through without rebuilding them.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+from django.db import connection
+from django.http import HttpRequest, HttpResponse
+from ninja import P, QueryEx
+from ninja.errors import HttpError
+from ninja.security import HttpBearer
+from typing_extensions import TypedDict
+
+from shunter import limits
+from shunter.errors import InvalidInput
+from shunter.http import LONGEST_POLL
+from shunter.units import format_bytes
+from shunter.wording import shorten
+from shunter_jobs import access, waiting
+from shunter_jobs.models import Token
+
+T = TypeVar("T")
+
+BODY_BYTES = 4 * limits.MIB
+MOST_POLLS = 128  # in one process, well below its threads
+
+Limit = QueryEx[int, P(ge=1, le=1_000, description="The most items on one page.")]
+Cursor = QueryEx[str, P(description="The `next` of the page before.")]
+Timeout = QueryEx[float, P(ge=0, le=LONGEST_POLL, description="The most seconds to wait.")]
+
+_polls = threading.BoundedSemaphore(MOST_POLLS)
+
+
+class Request(HttpRequest):
+    auth: access.User
+
+
+class TokenAuth(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> access.User:
+        return Token.user_of(token.strip())
+
+
+class Problem(TypedDict):
+    code: str
+    message: str
+    fields: dict[str, str]
+
+
+class Failure(TypedDict):
+    error: Problem
+
+
+class Created(TypedDict):
+    id: int
+
+
+class Count(TypedDict):
+    """How many jobs the action applied to."""
+
+    count: int
+
+
+def documented(response: object, body: type | None = None, *, status: int = 200) -> dict[str, Any]:
+    """The arguments of a route that give its OpenAPI description."""
+    failures = frozenset({400, 401, 403, 404, 409, 411, 413, 503})
+    route: dict[str, Any] = {"response": {status: response, failures: Failure}}
+    if body:
+        _, schemas = msgspec.json.schema_components([body])
+        content = {"application/json": {"schema": schemas[body.__name__]}}
+        route["openapi_extra"] = {"requestBody": {"required": True, "content": content}}
+    return route
+
+
+def read(request: HttpRequest, shape: type[T], limit: int = BODY_BYTES) -> T:
+    length = request.headers.get("Content-Length") or ""
+    if not length.isdecimal():
+        raise HttpError(411, "Send a JSON body, with a Content-Length.")
+    if int(length) > limit:
+        raise HttpError(413, f"The body is over the limit of {format_bytes(limit)}.")
+    data = request.read()
+    try:
+        if not data.isascii():
+            data.decode()  # msgspec does not check the parts that it passes through.
+        return msgspec.json.decode(data, type=shape)
+    except RecursionError:
+        cause = f"it is nested deeper than the limit of {limits.NESTING_DEPTH} levels"
+    except (msgspec.DecodeError, UnicodeError) as error:
+        cause = shorten(str(error), 200)
+    raise InvalidInput(f"The body is not the JSON that this endpoint takes: {cause}.")
+
+
+def reply(value: object, status: int = 200, headers: dict[str, str] | None = None) -> HttpResponse:
+    return HttpResponse(msgspec.json.encode(value), "application/json", status, headers=headers)
+
+
+def poll(done: Callable[[], bool], timeout: float) -> dict[str, str]:
+    """Wait for `done`, and give the reply's headers. When too many wait, return at once."""
+    if not _polls.acquire(blocking=False):
+        return {"Retry-After": "1"}
+    try:
+        waiting.until(done, timeout, _pause)
+    finally:
+        _polls.release()
+    return {}
+
+
+def _pause(seconds: float) -> None:
+    # Without a pool, connecting anew costs more than a short pause.
+    pooled = connection.settings_dict["OPTIONS"].get("pool")
+    if (pooled or seconds > 0.05) and not connection.in_atomic_block:
+        connection.close()
+    time.sleep(seconds)

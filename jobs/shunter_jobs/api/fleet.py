@@ -1,0 +1,153 @@
+"""Job types, what was learned of them, and the workers that run them."""
+
+from collections import Counter
+from typing import Any
+
+import msgspec
+from django.http import HttpResponse
+from ninja import P, QueryEx, Router
+from typing_extensions import TypedDict
+
+from shunter.options import check_name
+from shunter_jobs import access, control
+from shunter_jobs.api.bodies import PauseTarget, TypeName, WorkerName
+from shunter_jobs.api.exchange import Request, documented, read, reply
+from shunter_jobs.models import Grant, Worker, WorkerGroup
+from shunter_jobs.records import timestamp
+from shunter_scheduler.estimates import Estimator
+
+router = Router(tags=["types and workers"])
+
+_MOST_ENDED_WORKERS = 200
+
+
+class TypeRecord(TypedDict):
+    name: str
+    doc: str
+    schema: dict[str, Any]
+    defaults: dict[str, Any]
+    aliases: list[str]
+    public: bool
+    paused: bool
+
+
+class WorkerRecord(TypedDict):
+    id: str
+    name: str
+    state: str
+    group: str
+    paused: bool
+    host: str
+    release: str
+    types: list[str]
+    slots: int
+    slots_used: int
+    cpus: float
+    cpus_used: float
+    memory: int
+    memory_used: int
+    resources: dict[str, int]
+    gpu_load: float | None
+    started_at: str | None
+    seen_at: str | None
+    ended_at: str | None
+
+
+@router.get("/types", **documented(list[TypeRecord]))
+def list_types(request: Request) -> HttpResponse:
+    """The types that the caller may submit, each with the JSON Schema of its arguments."""
+    return reply(
+        [
+            TypeRecord(
+                name=each.name,
+                doc=each.spec.doc,
+                schema=each.spec.schema,
+                defaults=msgspec.to_builtins(each.spec.defaults),
+                aliases=list(each.spec.aliases),
+                public=each.public,
+                paused=each.paused,
+            )
+            for each in access.types_of(request.auth).filter(is_alias=False)
+        ]
+    )
+
+
+@router.get("/estimates", **documented(list[dict[str, Any]]))
+def list_estimates(request: Request) -> HttpResponse:
+    """What has been learned of each type, and how accurate that has been."""
+    saved = dict(
+        access.types_of(request.auth).filter(is_alias=False).values_list("name", "learned")
+    )
+    estimator = Estimator({name: bytes(learned) for name, learned in saved.items() if learned})
+    return reply([estimator.summary(name) for name in saved])
+
+
+@router.post("/estimates/reset", **documented(None, TypeName, status=204))
+def reset_estimates(request: Request) -> HttpResponse:
+    """Forget what was learned of a type. For staff."""
+    control.reset_estimates(read(request, TypeName).type, request.auth)
+    return HttpResponse(status=204)
+
+
+@router.post("/pause", **documented(None, PauseTarget, status=204))
+def pause(request: Request) -> HttpResponse:
+    """Start no more jobs of a type, or on a group's workers. For staff."""
+    target = read(request, PauseTarget)
+    control.pause(request.auth, type=target.type, group=target.group)
+    return HttpResponse(status=204)
+
+
+@router.post("/resume", **documented(None, PauseTarget, status=204))
+def resume(request: Request) -> HttpResponse:
+    target = read(request, PauseTarget)
+    control.resume(request.auth, type=target.type, group=target.group)
+    return HttpResponse(status=204)
+
+
+@router.get("/workers", **documented(list[WorkerRecord]))
+def list_workers(
+    request: Request,
+    ended: QueryEx[bool, P(description="Add the latest that have stopped or been lost.")] = False,
+) -> HttpResponse:
+    """For staff."""
+    access.require_operator(request.auth)
+    workers = list(Worker.objects.filter(ended_at=None).order_by("group", "name"))
+    if ended:
+        workers += Worker.objects.exclude(ended_at=None).order_by("-ended_at")[:_MOST_ENDED_WORKERS]
+    return reply(_worker_records(workers))
+
+
+@router.post("/workers/drain", **documented(list[WorkerRecord], WorkerName))
+def drain_worker(request: Request) -> HttpResponse:
+    """Ask the workers of this name to finish their jobs and exit. For staff."""
+    chosen = control.drain(check_name(read(request, WorkerName).worker), request.auth)
+    return reply(_worker_records(list(Worker.objects.filter(id__in=[each.pk for each in chosen]))))
+
+
+def _worker_records(workers: list[Worker]) -> list[WorkerRecord]:
+    busy = Counter(Grant.objects.values_list("worker", flat=True))
+    paused = set(WorkerGroup.objects.filter(paused=True).values_list("name", flat=True))
+    return [
+        WorkerRecord(
+            id=worker.id,
+            name=worker.name,
+            state=worker.state,
+            group=worker.group,
+            paused=worker.group in paused,
+            host=worker.host,
+            release=worker.release,
+            types=sorted(worker.types),
+            slots=worker.slots,
+            slots_used=min(busy[worker.id], worker.slots),
+            cpus=worker.capacity.cpus,
+            cpus_used=worker.status.cpus_used,
+            memory=worker.capacity.memory,
+            memory_used=worker.status.memory_used,
+            resources=worker.capacity.named,
+            gpu_load=worker.status.gpu_load,
+            started_at=timestamp(worker.started_at),
+            seen_at=timestamp(worker.seen_at),
+            ended_at=timestamp(worker.ended_at),
+        )
+        for worker in workers
+    ]

@@ -1,0 +1,71 @@
+"""The backend of a Django process: straight to the database, in the caller's transaction."""
+
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from shunter.backend import Record
+from shunter.spec import Submission
+from shunter.states import State
+from shunter_jobs import access, control, records, waiting
+from shunter_jobs.models import Batch
+from shunter_jobs.submission import submit, submit_batch
+
+_RESULTS_AT_ONCE = 5_000
+
+
+class DjangoBackend:
+    """It acts as `user`. With none it is the project's own code, which may do anything."""
+
+    def __init__(self, user: access.User = None) -> None:
+        self._user = user
+
+    def submit(self, submission: Submission) -> int:
+        return submit(submission, self._user)
+
+    def submit_batch(self, submission: Submission, name: str = "") -> int:
+        options = submission.options
+        batch = Batch(
+            owner=self._user,
+            name=name,
+            idempotency_key=options.idempotency_key or "",
+            notify=bool(options.notify),
+        )
+        # The key and the one notification are the batch's, not each job's.
+        of_each = structs.replace(options, idempotency_key=None, notify=None)
+        return submit_batch([structs.replace(submission, options=of_each)], batch).pk
+
+    def job(self, job_id: int) -> Record:
+        return records.job(job_id, self._user)
+
+    def wait(self, job_id: int, timeout: float | None) -> Record:
+        jobs = records.one_job(job_id, self._user)
+        waiting.refuse_endless_wait(jobs)
+        waiting.until(lambda: waiting.have_ended(jobs), timeout)
+        return self.job(job_id)
+
+    def cancel(self, job_id: int) -> bool:
+        return bool(control.cancel(records.one_job(job_id, self._user), self._user))
+
+    def batch(self, batch_id: int) -> Record:
+        return records.batch_records([records.one_batch(batch_id, self._user)])[0]
+
+    def wait_batch(self, batch_id: int, timeout: float | None) -> Record:
+        jobs = records.one_batch(batch_id, self._user).jobs.all()
+        waiting.refuse_endless_wait(jobs)
+        waiting.until(lambda: waiting.have_ended(jobs), timeout)
+        return self.batch(batch_id)
+
+    def results(self, batch_id: int) -> Iterator[Record]:
+        batch = records.one_batch(batch_id, self._user)
+        cursor: str | None = ""
+        while cursor is not None:
+            found, cursor = records.result_page(batch, cursor, _RESULTS_AT_ONCE)
+            yield from found
+
+    def cancel_batch(self, batch_id: int) -> int:
+        return control.cancel(records.one_batch(batch_id, self._user).jobs.all(), self._user)
+
+    def retry_batch(self, batch_id: int) -> int:
+        failed = records.one_batch(batch_id, self._user).jobs.filter(state=State.FAILED)
+        return control.retry(failed, self._user)

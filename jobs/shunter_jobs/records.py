@@ -1,0 +1,280 @@
+"""Jobs and batches as JSON values: the one shape that the API and the Django backend give."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from django.db.models import Count, F, Func, IntegerField, QuerySet
+from django.db.models.functions import Coalesce
+from typing_extensions import TypedDict
+
+from shunter import limits
+from shunter.backend import parse_id
+from shunter.errors import NotFound
+from shunter.states import UNFINISHED, Outcome, State
+from shunter_jobs import access, filters
+from shunter_jobs.models import Attempt, Batch, Grant, Job
+
+PAGE_BYTES = 16 * limits.MIB
+
+
+class AttemptRecord(TypedDict):
+    number: int
+    outcome: Outcome
+    worker: str
+    release: str
+    started_at: str | None
+    finished_at: str | None
+    seconds: float
+    cpu_seconds: float | None
+    peak_memory: int | None
+    error: str | None
+    traceback: str | None
+
+
+class RunningRecord(TypedDict):
+    """The attempt under way."""
+
+    number: int
+    worker: str
+    started_at: str | None
+    progress: float | None
+    note: str
+
+
+class ResultRecord(TypedDict):
+    id: int
+    state: State
+    result: Any
+    error: str | None
+    traceback: str | None
+
+
+class WhyRecord(TypedDict):
+    id: int
+    state: State
+    reason: str
+    expected_start: str | None
+    expected_finish: str | None
+    at_risk: bool
+
+
+class JobRecord(ResultRecord, WhyRecord):
+    type: str
+    args: dict[str, Any]
+    owner: str | None
+    batch: int | None
+    parent: int | None
+    priority: int
+    urgent: bool
+    group: str | None
+    size: float
+    deadline: str | None
+    start_at: str | None
+    expires_at: str | None
+    idempotency_key: str | None
+    options: dict[str, Any]
+    cancel_requested: bool
+    created_at: str | None
+    started_at: str | None
+    finished_at: str | None
+    running: RunningRecord | None
+    attempts: list[AttemptRecord]
+
+
+class BatchRecord(TypedDict):
+    id: int
+    name: str
+    owner: str | None
+    total: int
+    counts: dict[str, int]
+    finished: bool
+    created_at: str | None
+    finished_at: str | None
+
+
+def one_job(job_id: object, user: access.User) -> QuerySet[Job]:
+    """A selection of just this job. Raises `NotFound`."""
+    jobs = access.jobs_of(user).filter(id=parse_id("job", job_id))
+    if not jobs.exists():
+        raise NotFound(f"There is no job {job_id}.")
+    return jobs
+
+
+def one_batch(batch_id: object, user: access.User) -> Batch:
+    batches = access.batches_of(user).select_related("owner")
+    if batch := batches.filter(id=parse_id("batch", batch_id)).first():
+        return batch
+    raise NotFound(f"There is no batch {batch_id}.")
+
+
+def job(job_id: object, user: access.User) -> JobRecord:
+    chosen = access.jobs_of(user).filter(id=parse_id("job", job_id))
+    if found := _job_records(chosen):
+        return found[0]
+    raise NotFound(f"There is no job {job_id}.")
+
+
+def job_page(
+    jobs: QuerySet[Job], cursor: str | None, limit: int
+) -> tuple[list[JobRecord], str | None]:
+    """Newest first."""
+    chosen, following = _page(filters.beyond(jobs, cursor), limit)
+    return _job_records(chosen.order_by("-id")), following
+
+
+def result_page(
+    batch: Batch, cursor: str | None, limit: int
+) -> tuple[list[ResultRecord], str | None]:
+    """In the order of submission."""
+    chosen, following = _page(filters.beyond(batch.jobs.all(), cursor, newest_first=False), limit)
+    rows = list(chosen.order_by("id").values_list("id", "state", "result", "error", "reason"))
+    failed = [row[0] for row in rows if row[1] == State.FAILED]
+    last_attempts = Attempt.objects.filter(job__in=failed, number=F("job__attempts_ended"))
+    tracebacks = dict(last_attempts.values_list("job", "traceback"))
+    return [
+        ResultRecord(
+            id=id,
+            state=State(state),
+            result=result,
+            error=(reason if state == State.CANCELLED else error) or None,
+            traceback=tracebacks.get(id) or None,
+        )
+        for id, state, result, error, reason in rows
+    ], following
+
+
+def batch_records(batches: Sequence[Batch]) -> list[BatchRecord]:
+    counts = {batch.pk: {state.value: 0 for state in State} for batch in batches}
+    rows = Job.objects.filter(batch__in=counts).values_list("batch", "state").annotate(n=Count("*"))
+    for batch_id, state, count in rows:
+        counts[batch_id][state] = count
+    return [
+        BatchRecord(
+            id=batch.pk,
+            name=batch.name,
+            owner=_username(batch.owner),
+            total=batch.total,
+            counts=counts[batch.pk],
+            finished=not any(counts[batch.pk][state] for state in UNFINISHED),
+            created_at=timestamp(batch.created_at),
+            finished_at=timestamp(batch.finished_at),
+        )
+        for batch in batches
+    ]
+
+
+def timestamp(moment: datetime | None) -> str | None:
+    return moment.astimezone(UTC).isoformat() if moment else None
+
+
+def _page(jobs: QuerySet[Job], limit: int) -> tuple[QuerySet[Job], str | None]:
+    """Fewer than `limit` if they are large, so that no page takes much memory."""
+    weight = _bytes("args") + _bytes("result")
+    candidates = list(jobs.values_list("id", weight)[: limit + 1])
+    ids: list[int] = []
+    total = 0
+    for id, size in candidates[:limit]:
+        ids.append(id)
+        if (total := total + size) > PAGE_BYTES:
+            break
+    return Job.objects.filter(id__in=ids), str(ids[-1]) if len(ids) < len(candidates) else None
+
+
+def _bytes(column: str) -> Coalesce:
+    return Coalesce(Func(F(column), function="octet_length", output_field=IntegerField()), 0)
+
+
+def _job_records(chosen: QuerySet[Job]) -> list[JobRecord]:
+    jobs = list(chosen.select_related("owner"))
+    attempts = defaultdict(list)
+    tried = [job.pk for job in jobs if job.attempts_ended]
+    for attempt in (
+        Attempt.objects.filter(job__in=tried).select_related("worker").order_by("number")
+    ):
+        attempts[attempt.job_id].append(attempt)
+    running = [job.pk for job in jobs if job.state == State.RUNNING]
+    grants = Grant.objects.filter(job_ids__overlap=running).select_related("worker")
+    grant_of = {id: grant for grant in (grants if running else ()) for id in grant.job_ids}
+    return [
+        # An attempt that ended after its job was read belongs to the next look.
+        _job_record(job, attempts[job.pk][: job.attempts_ended], grant_of.get(job.pk), why)
+        for job, why in zip(jobs, _whys(jobs), strict=True)
+    ]
+
+
+def _whys(jobs: list[Job]) -> list[WhyRecord]:
+    return [
+        WhyRecord(
+            id=job.pk,
+            state=State(job.state),
+            reason=job.reason,
+            expected_start=None,
+            expected_finish=None,
+            at_risk=False,
+        )
+        for job in jobs
+    ]
+
+
+def _job_record(
+    job: Job, attempts: list[Attempt], grant: Grant | None, why: WhyRecord
+) -> JobRecord:
+    failure = attempts[-1] if attempts and job.error else None
+    return {
+        **why,
+        "type": job.type,
+        "args": job.args,
+        "result": job.result,
+        "error": job.error or None,
+        "traceback": (failure.traceback or None) if failure else None,
+        "owner": _username(job.owner),
+        "batch": job.batch_id,
+        "parent": job.parent_id,
+        "priority": job.priority,
+        "urgent": job.urgent,
+        "group": job.group or None,
+        "size": job.size,
+        "deadline": timestamp(job.deadline),
+        "start_at": timestamp(job.start_at),
+        "expires_at": timestamp(job.expires_at),
+        "idempotency_key": job.idempotency_key or None,
+        "options": job.other_options,
+        "cancel_requested": job.cancel_requested,
+        "created_at": timestamp(job.created_at),
+        "started_at": timestamp(job.started_at),
+        "finished_at": timestamp(job.finished_at),
+        "running": _running_record(job, grant) if grant else None,
+        "attempts": [_attempt_record(attempt) for attempt in attempts],
+    }
+
+
+def _running_record(job: Job, grant: Grant) -> RunningRecord:
+    return RunningRecord(
+        number=job.attempts_ended + 1,
+        worker=grant.worker.name,
+        started_at=timestamp(grant.granted_at),
+        progress=grant.progress,
+        note=grant.progress_note,
+    )
+
+
+def _attempt_record(attempt: Attempt) -> AttemptRecord:
+    return AttemptRecord(
+        number=attempt.number,
+        outcome=Outcome(attempt.outcome),
+        worker=attempt.worker.name,
+        release=attempt.worker.release,
+        started_at=timestamp(attempt.started_at),
+        finished_at=timestamp(attempt.finished_at),
+        seconds=attempt.seconds,
+        cpu_seconds=attempt.cpu_seconds,
+        peak_memory=attempt.peak_memory,
+        error=attempt.error or None,
+        traceback=attempt.traceback or None,
+    )
+
+
+def _username(user: access.User) -> str | None:
+    return None if user is None else str(user.get_username())
