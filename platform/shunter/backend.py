@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, Protocol
 
 from shunter import instance
-from shunter.errors import NotFound
+from shunter.errors import JobFailed, NotFound
 from shunter.spec import Submission
 from shunter.wording import quote
 
@@ -56,6 +56,11 @@ def parse_id(kind: str, value: object) -> int:
     if isinstance(text, str) and text.isascii() and text.isdigit() and len(text) < 19:
         return int(text)
     raise NotFound(f"There is no {kind} {quote(value)}. Ids are whole numbers.")
+
+
+def failure(record: Record) -> JobFailed:
+    error = record["error"] or record.get("reason") or ""
+    return JobFailed(record["id"], record["state"], error, record["traceback"] or "")
 
 
 def register(backend: Backend) -> None:

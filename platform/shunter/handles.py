@@ -6,8 +6,8 @@ from datetime import timedelta
 from typing import Any, ClassVar, Literal
 
 from shunter import backend, context
-from shunter.backend import Backend, Record, parse_id
-from shunter.errors import InvalidInput, JobFailed
+from shunter.backend import Backend, Record, failure, parse_id
+from shunter.errors import InvalidInput
 from shunter.spec import Child, Ref, Submission
 from shunter.states import FINAL, State
 from shunter.values import parse_duration
@@ -75,7 +75,7 @@ class Handle(_Submitted):
         """What the job returned, as JSON values. Raises `JobFailed` if it did not succeed."""
         record = self._ended(timeout)
         if record["state"] != State.SUCCEEDED:
-            raise _failure(record)
+            raise failure(record)
         return record["result"]
 
     def cancel(self) -> bool:
@@ -131,9 +131,9 @@ class Batch(_Submitted):
             if record["state"] == State.SUCCEEDED:
                 yield record["result"]
             elif return_exceptions:
-                yield _failure(record)
+                yield failure(record)
             else:
-                raise _failure(record)
+                raise failure(record)
 
 
 def get(job_id: int | str) -> Handle:
@@ -167,11 +167,6 @@ def _adopt(children: list[Child], child: Child) -> int:
     with _adopting:
         children.append(child)
         return len(children) - 1
-
-
-def _failure(record: Record) -> JobFailed:
-    error = record["error"] or record.get("reason") or ""
-    return JobFailed(record["id"], record["state"], error, record["traceback"] or "")
 
 
 def _seconds(timeout: Timeout) -> float | None:

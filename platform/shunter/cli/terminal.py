@@ -56,7 +56,7 @@ def print_fields(fields: dict[str, object]) -> None:
 
 
 def local_time(moment: str | None) -> str | None:
-    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}" if moment else None
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S %Z}" if moment else None
 
 
 def _cell(value: object) -> str:

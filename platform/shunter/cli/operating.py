@@ -1,0 +1,136 @@
+"""Commands for whoever runs the workers."""
+
+import shlex
+import time
+
+import click
+
+from shunter import instance
+from shunter.backend import Record
+from shunter.cli.site import connect, together
+from shunter.cli.terminal import json_option, local_time, one_line, print_json, print_table
+from shunter.errors import InvalidInput, NotFound, ShunterError
+from shunter.units import format_bytes, format_duration
+from shunter.wording import nearest, quote
+
+target_options = together(
+    click.option("--type", metavar="TYPE"), click.option("--group", metavar="GROUP")
+)
+
+
+@click.command()
+@target_options
+def pause(type: str | None, group: str | None) -> None:
+    """Start no more jobs of a type, or on a group's workers."""
+    connect().post("pause", {"type": type, "group": group})
+    click.echo(one_line(f"Paused {type or group}. Running jobs go on."))
+
+
+@click.command()
+@target_options
+def resume(type: str | None, group: str | None) -> None:
+    """Undo a pause."""
+    connect().post("resume", {"type": type, "group": group})
+    click.echo(one_line(f"Resumed {type or group}."))
+
+
+@click.command()
+@click.argument("worker")
+@click.option("--wait", is_flag=True, help="Return once it has exited.")
+def drain(worker: str, wait: bool) -> None:
+    """Let a worker finish its jobs and exit."""
+    site = connect()
+    draining = {each["id"] for each in site.post("workers/drain", {"worker": worker})}
+    click.echo(one_line(f"Draining {worker}."))
+    if not wait:
+        return
+    while any(each["id"] in draining for each in site.get("workers")):
+        time.sleep(0.25)
+    for each in site.get("workers", ended=True):
+        if each["id"] in draining and each["state"] == "lost":
+            raise ShunterError(f"Worker {worker} was lost before it had finished draining.")
+    click.echo(one_line(f"{worker} has stopped."))
+
+
+@click.command()
+@click.option("--all", "ended", is_flag=True, help="Also those that lately stopped or were lost.")
+@json_option
+def workers(ended: bool, as_json: bool) -> None:
+    """List the workers and their load."""
+    found = connect().get("workers", ended=ended)
+    if as_json:
+        print_json(found)
+    elif found:
+        header = ["NAME", "STATE", "GROUP", "SLOTS", "CPUS", "MEMORY", "OTHER", "RELEASE", "SEEN"]
+        print_table(header, map(_worker_row, found))
+    else:
+        click.echo("No worker is running. Start one with `shunter worker MODULE`.", err=True)
+
+
+@click.command()
+@click.argument("job_type", metavar="[TYPE]", required=False)
+@click.option("--reset", is_flag=True, help="Forget what was learned of TYPE.")
+@json_option
+def estimates(job_type: str | None, reset: bool, as_json: bool) -> None:
+    """Show what each job type has been found to need."""
+    site = connect()
+    if reset:
+        if not job_type:
+            raise InvalidInput("Name the type to reset, as in `shunter estimates TYPE --reset`.")
+        site.post("estimates/reset", {"type": job_type})
+        click.echo(one_line(f"Forgot what was learned of {job_type}."), err=as_json)
+        return
+    known = {each["type"]: each for each in site.get("estimates")}
+    if job_type and job_type not in known:
+        raise NotFound(f"There is no job type {quote(job_type)}.{nearest(job_type, known)}")
+    found = [known[job_type]] if job_type else list(known.values())
+    if as_json:
+        print_json(found)
+        return
+    header = ["TYPE", "RUNS", "TIME", "UPPER", "GROWTH", "ERROR", "MEMORY", "CPUS", "NOTE"]
+    print_table(header, map(_estimate_row, found))
+
+
+@click.command()
+@json_option
+def env(as_json: bool) -> None:
+    """Print this installation's settings, secrets included."""
+    instance.require("SHUNTER_URL")
+    if as_json:
+        print_json(instance.settings())
+        return
+    for name, value in instance.settings().items():
+        click.echo(f"{name}={shlex.quote(value)}")
+
+
+def _worker_row(worker: Record) -> list[object]:
+    return [
+        worker["name"],
+        worker["state"],
+        worker["group"] + (" (paused)" if worker["paused"] else ""),
+        f"{worker['slots_used']}/{worker['slots']}",
+        f"{worker['cpus_used']:.1f}/{worker['cpus']:g}",
+        f"{format_bytes(worker['memory_used'])}/{format_bytes(worker['memory'])}",
+        " ".join(f"{name}={count}" for name, count in worker["resources"].items()),
+        worker["release"],
+        local_time(worker["seen_at"]),
+    ]
+
+
+def _estimate_row(summary: Record) -> list[object]:
+    if not summary["samples"]:
+        return [summary["type"], 0, *[None] * 6, "has not run yet"]
+    estimate, error = summary["estimate"], summary["median_error"]
+    declared, used = summary["memory_declared"], summary["memory_used"]
+    wasteful = declared and used and declared > 2 * used
+    return [
+        summary["type"],
+        f"{summary['samples']:,}",
+        format_duration(estimate["seconds"]),
+        format_duration(estimate["seconds_upper"]),
+        summary["time_growth"],
+        None if error is None else f"{error:.0%}",
+        format_bytes(estimate["memory_upper"]),
+        f"{estimate['cpus']:.2f}",
+        f"declares {format_bytes(declared)}, uses {format_bytes(used)}" if wasteful else None,
+    ]

@@ -1,0 +1,69 @@
+"""Commands that change jobs."""
+
+from typing import Any
+
+import click
+
+from shunter.backend import parse_id
+from shunter.cli.site import changeable_options, connect, filter_options, given, job_argument
+from shunter.cli.terminal import json_option, print_json
+from shunter.errors import NotFound
+
+all_option = click.option("--all", is_flag=True, default=None, help="Every job that you can see.")
+
+
+@click.command()
+@filter_options
+@all_option
+@json_option
+def cancel(as_json: bool, **selection: Any) -> None:
+    """Cancel jobs, by id or by filter. Running ones are stopped."""
+    _act("cancel", "Cancelled", "unfinished", selection, as_json)
+
+
+@click.command()
+@filter_options
+@all_option
+@click.option("--anyway", is_flag=True, help="Try rejected jobs, alone on the largest worker.")
+@json_option
+def retry(anyway: bool, as_json: bool, **selection: Any) -> None:
+    """Run failed or cancelled jobs again, by id or by filter."""
+    if anyway:
+        _act("try-anyway", "Queued", "rejected", selection, as_json)
+    else:
+        _act("retry", "Queued", "failed or cancelled", selection, as_json)
+
+
+@click.command("set")
+@job_argument
+@changeable_options
+@json_option
+def change(job_id: int, as_json: bool, **changes: Any) -> None:
+    """Change a waiting job's priority, deadline or urgency."""
+    job = connect().post(f"jobs/{job_id}", given(changes), method="PATCH")
+    if as_json:
+        print_json(job)
+    else:
+        click.echo(f"Changed job {job_id}.")
+
+
+def _act(action: str, verb: str, applies_to: str, selection: dict[str, Any], as_json: bool) -> None:
+    site = connect()
+    # A mistyped id stops the command before it changes anything.
+    ids = {parse_id("job", text) for text in selection["ids"]}
+    for some in _groups(sorted(ids)):
+        found = {job["id"] for job in site.pages("jobs", ids=",".join(map(str, some)), limit=1_000)}
+        if missing := set(some) - found:
+            raise NotFound(f"There is no job {min(missing)}.")
+    count = site.post(f"jobs/{action}", given(selection))["count"]
+    if as_json:
+        print_json({"count": count})
+    else:
+        click.echo(f"{verb} {count:,} {'job' if count == 1 else 'jobs'}.")
+    if count < len(ids):
+        click.echo(f"Left {len(ids) - count:,} alone: this is for {applies_to} jobs.", err=True)
+
+
+def _groups(ids: list[int]) -> list[list[int]]:
+    """Few enough to fit in a URL."""
+    return [ids[start : start + 300] for start in range(0, len(ids), 300)]
