@@ -17,6 +17,9 @@ from shunter_jobs.dispatcher.listener import Listener
 from shunter_jobs.dispatcher.post import Post
 from shunter_jobs.dispatcher.term import News, Term
 from shunter_jobs.dispatcher.timing import Timing
+from shunter_jobs.housekeeping import Housekeeping
+from shunter_jobs.monitoring import chores as monitoring
+from shunter_jobs.notifications import chores as notifications
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +71,7 @@ class _Service:
         with (
             closing(Post(self._broker_url, lease.epoch, inbox.put)) as post,
             closing(Listener(lambda: inbox.put(None))),
+            closing(Housekeeping([*monitoring.CHORES, *notifications.CHORES])),
         ):
             term = Term(lease, self._timing, post)
             while not self._stopping:

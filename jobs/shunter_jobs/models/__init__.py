@@ -1,3 +1,4 @@
+from shunter_jobs.models import history, notifications, uploads
 from shunter_jobs.models.accounts import Account, AuditRecord, Token
 from shunter_jobs.models.alerts import Alert
 from shunter_jobs.models.attempts import Attempt, Grant, LogPiece
@@ -23,4 +24,7 @@ __all__ = [
     "Token",
     "Worker",
     "WorkerGroup",
+    "history",
+    "notifications",
+    "uploads",
 ]

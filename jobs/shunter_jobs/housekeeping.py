@@ -1,0 +1,35 @@
+"""Slow chores of the leader. Each has its own thread, so that none delays a job or another."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from django.db import InterfaceError, OperationalError, connection
+
+log = logging.getLogger(__name__)
+
+# The seconds between runs, and a chore. Around a takeover two may run at once, so each chore must
+# be safe to repeat.
+Chore = tuple[float, Callable[[], object]]
+
+
+class Housekeeping:
+    def __init__(self, chores: list[Chore]) -> None:
+        self._closing = threading.Event()
+        for period, chore in chores:
+            threading.Thread(target=self._repeat, args=(period, chore), daemon=True).start()
+
+    def close(self) -> None:
+        self._closing.set()
+
+    def _repeat(self, period: float, chore: Callable[[], object]) -> None:
+        while not self._closing.is_set():
+            try:
+                chore()
+            except (OperationalError, InterfaceError):
+                connection.close()  # the dispatcher's own loop reports an outage
+            except Exception:
+                log.exception("The chore %s failed, and will be tried again.", chore.__name__)
+                connection.close()
+            self._closing.wait(period)
+        connection.close()

@@ -1,0 +1,3 @@
+from shunter_jobs.housekeeping import Chore
+
+CHORES: list[Chore] = []
