@@ -1,7 +1,7 @@
 from typing import Self
 
 from django.contrib.postgres.fields import ArrayField
-from django.core.validators import MinValueValidator
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models.functions import Now
 
@@ -68,6 +68,12 @@ class Config(models.Model):
     )
     waiting_quota = models.PositiveIntegerField(
         default=200_000, help_text="How many jobs one user may have waiting. Staff have no quota."
+    )
+    retention_days = models.FloatField(
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(0), MaxValueValidator(36_500)],
+        help_text="Finished jobs, with their logs and files, are deleted after this. Empty: never.",
     )
 
     class Meta:
