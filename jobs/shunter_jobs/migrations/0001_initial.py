@@ -98,6 +98,18 @@ class Migration(migrations.Migration):
                         help_text="How many jobs one user may have waiting. Staff have no quota.",
                     ),
                 ),
+                (
+                    "retention_days",
+                    models.FloatField(
+                        blank=True,
+                        help_text="Finished jobs, with their logs and files, are deleted after this. Empty: never.",
+                        null=True,
+                        validators=[
+                            django.core.validators.MinValueValidator(0),
+                            django.core.validators.MaxValueValidator(36500),
+                        ],
+                    ),
+                ),
             ],
             options={
                 "verbose_name": "configuration",
