@@ -1,84 +1,124 @@
 """Estimates for every job type."""
 
 from collections.abc import Mapping
-from math import exp, log
 
 import msgspec
 
+from shunter_scheduler.estimates.priors import FIRST_MEMORY, Priors
+from shunter_scheduler.estimates.profile import Profile
 from shunter_scheduler.estimates.values import Declared, Estimate, Sample, Summary
 
+# Bounds that keep the arithmetic finite and every result within a database's 64-bit integer.
+SMALLEST, LARGEST = 1e-9, 1e18
+LONGEST = 1e9
 
-class _Type(msgspec.Struct):
-    samples: int = 0
-    level: float = 0.0
-    spread: float = 0.5
-    peak: int = 0
-    announced: float = 0.0
-    failed: tuple[float, int] | None = None
+_UNKNOWN = Profile()
 
 
 class Estimator:
+    """Learns from attempts as they end. `saved` is what `changed()` returned in an earlier life."""
+
     def __init__(self, saved: Mapping[str, bytes] = {}) -> None:
-        self._types = {k: msgspec.json.decode(v, type=_Type) for k, v in saved.items()}
-        self._versions: dict[str, int] = {}
+        self._profiles = {
+            type: msgspec.json.decode(data, type=Profile) for type, data in saved.items()
+        }
         self._changed: set[str] = set()
-        self._level = 0.0
+        # Versions come from one counter, so a type's still rises as it leaves the priors.
+        self._latest_version = self._priors_version = 0
+        self._versions: dict[str, int] = {}
+        self._priors = Priors()
+        for _, profile in sorted(self._profiles.items()):
+            if profile.predictions:
+                peaks = profile.memory.recent.values
+                self._priors.add_type(profile.predictions[-1][2], peaks[0] if peaks else None)
 
     def observe(self, type: str, sample: Sample, user: str | int | None = None) -> None:
-        known = self._types.setdefault(type, _Type())
-        value = log(max(sample.seconds, 1e-6))
-        known.peak = max(known.peak, sample.memory or 0)
-        self._changed.add(type)
-        if not sample.complete:
-            return
-        if known.samples:
-            known.spread += 0.1 * (abs(value - known.level) - known.spread)
-        known.samples += 1
-        known.level += max(0.4, 1 / known.samples) * (value - known.level)
-        self._level += 0.05 * (value - self._level)
-        if known.samples == 1 or abs(known.level - known.announced) > 0.25:
-            known.announced = known.level
-            self._versions[type] = self.version(type) + 1
+        profile = self._edit(type)
+        sample = _cleaned(sample)
+        expected = self.estimate(type, sample.size, sample.declared, user)
+        if sample.complete:
+            moved = not profile.samples and self._priors.add_type(sample.seconds, sample.memory)
+            if (user is not None and self._priors.add_run(user, sample.seconds)) or moved:
+                self._priors_version = self._next_version()
+        if profile.add(sample, expected):
+            self._versions[type] = self._next_version()
 
     def estimate(
         self, type: str, size: float, declared: Declared, user: str | int | None = None
     ) -> Estimate:
-        known = self._types.get(type) or _Type()
-        seconds = exp(known.level if known.samples else self._level)
-        if not known.samples and declared.seconds is not None:
-            seconds = declared.seconds
+        profile = self._profiles.get(type, _UNKNOWN)
+        size = _bounded(size)
+        seconds, upper = profile.seconds(size, declared.seconds) or self._priors.seconds(user)
+        memory: float
+        memory_upper: float
+        if profile.memory.upper:
+            memory, memory_upper = profile.memory.predict(size)
+        elif declared.memory is not None:
+            memory = memory_upper = declared.memory
+        elif profile.samples:  # Its jobs end too soon to be measured.
+            memory = memory_upper = FIRST_MEMORY
+        else:
+            memory, memory_upper = self._priors.memory()
         return Estimate(
-            seconds,
-            seconds * exp(2 * known.spread),
-            known.peak,
-            max(int(known.peak * 1.1), declared.memory or 0),
-            1.0 if declared.cpus is None else declared.cpus,
-            known.samples,
+            min(seconds, LONGEST),
+            min(upper, LONGEST),
+            int(min(memory, LARGEST)),
+            max(int(min(memory_upper, LARGEST)), declared.memory or 0),
+            profile.cpu.predict(size) if declared.cpus is None else declared.cpus,
+            profile.samples,
         )
 
     def version(self, type: str) -> int:
-        return self._versions.get(type, 0)
+        """A number that rises when the type's estimates have moved enough to matter."""
+        own = self._versions.get(type, 0)
+        return own if self._profiles.get(type, _UNKNOWN).samples else max(own, self._priors_version)
 
     def reset(self, type: str) -> None:
-        self._types[type] = _Type()
-        self._versions[type] = self.version(type) + 1
+        self._profiles[type] = Profile()
         self._changed.add(type)
+        self._versions[type] = self._next_version()
 
     def changed(self) -> dict[str, bytes]:
+        """The JSON of each type that has changed since the last call."""
         changed, self._changed = self._changed, set()
-        return {type: msgspec.json.encode(self._types[type]) for type in changed}
+        return {type: msgspec.json.encode(self._profiles[type]) for type in sorted(changed)}
 
     def summary(self, type: str) -> Summary:
-        estimate = self.estimate(type, 0, Declared())
-        return Summary(
-            type, estimate.samples, "constant", "constant", 0, estimate, None, None, None, None, []
-        )
+        profile = self._profiles.get(type, _UNKNOWN)
+        return profile.summary(type, self.estimate(type, profile.typical_size(), profile.declared))
 
     def observe_failure_alone(self, type: str, size: float, worker_memory: int) -> None:
-        self._types.setdefault(type, _Type()).failed = (size, worker_memory)
-        self._versions[type] = self.version(type) + 1
-        self._changed.add(type)
+        """Records that a job ran out of memory with a worker to itself."""
+        self._edit(type).limits.add_failure(_bounded(size), worker_memory)
+        self._versions[type] = self._next_version()
 
     def too_large(self, type: str, size: float) -> int | None:
-        known = self._types.get(type)
-        return known.failed[1] if known and known.failed and size >= known.failed[0] else None
+        """The most worker memory with which a job of this type and no greater size has failed."""
+        return self._profiles.get(type, _UNKNOWN).limits.too_large(_bounded(size))
+
+    def _edit(self, type: str) -> Profile:
+        self._changed.add(type)
+        if type not in self._profiles:
+            self._profiles[type] = Profile()
+        return self._profiles[type]
+
+    def _next_version(self) -> int:
+        self._latest_version += 1
+        return self._latest_version
+
+
+def _bounded(number: float) -> float:
+    """Zero for anything too small to compute with, or not a number."""
+    return (number if number < LARGEST else LARGEST) if number >= SMALLEST else 0.0
+
+
+def _cleaned(sample: Sample) -> Sample:
+    """The sample within bounds, and as it would have been on an uncrowded worker."""
+    seconds = _bounded(sample.seconds) or SMALLEST
+    cpu = None if sample.cpu_seconds is None else _bounded(sample.cpu_seconds)
+    if wait := _bounded(sample.cpu_wait):
+        # The wait is summed over threads, which wait side by side.
+        threads = max(1.0, (wait + (cpu or 0.0)) / seconds)
+        seconds = max(seconds - wait / threads, seconds / 100)
+    size, memory = _bounded(sample.size), int(_bounded(sample.memory or 0)) or None
+    return Sample(size, seconds, memory, cpu, sample.declared, sample.complete, count=sample.count)

@@ -1,0 +1,82 @@
+"""All that is known about one job type. This is what is saved."""
+
+from statistics import median
+
+import msgspec
+
+from shunter_scheduler.estimates.curves import describe
+from shunter_scheduler.estimates.limits import Limits
+from shunter_scheduler.estimates.timing import Timing
+from shunter_scheduler.estimates.usage import Cpu, Memory
+from shunter_scheduler.estimates.values import Declared, Estimate, Sample, Summary
+
+PREDICTIONS = 50
+
+
+class Profile(msgspec.Struct):
+    samples: int = 0
+    declared: Declared = Declared()
+    """What the latest job declared."""
+    declared_time: Timing = msgspec.field(default_factory=Timing)
+    undeclared_time: Timing = msgspec.field(default_factory=Timing)
+    memory: Memory = msgspec.field(default_factory=Memory)
+    cpu: Cpu = msgspec.field(default_factory=Cpu)
+    limits: Limits = msgspec.field(default_factory=Limits)
+    predictions: list[tuple[float, float, float]] = []
+    """Typical, upper and actual seconds, oldest first."""
+
+    def timing(self, declared: float | None) -> Timing:
+        return self.declared_time if declared else self.undeclared_time
+
+    def seconds(self, size: float, declared: float | None) -> tuple[float, float] | None:
+        """Typical and upper seconds, or None if neither history nor declaration tells."""
+        timing = self.timing(declared)
+        if timing.growth.seen:
+            return timing.predict(size, declared)
+        if declared is not None:
+            return declared, declared
+        if self.declared_time.by_declared:
+            return self.declared_time.predict(size, next(reversed(self.declared_time.by_declared)))
+        return None
+
+    def add(self, sample: Sample, expected: Estimate) -> bool:
+        """Learns from an attempt, and says whether the estimates moved enough to matter."""
+        size, seconds, peak = sample.size, sample.seconds, sample.memory
+        declared = sample.declared.seconds
+        self.declared = sample.declared
+        moved = False
+        if sample.complete:
+            moved = self.limits.add_success(size, peak or 0) or not self.samples
+            self.samples += sample.count
+            self.predictions.append((expected.seconds, expected.seconds_upper, seconds))
+            del self.predictions[:-PREDICTIONS]
+            if sample.cpu_seconds is not None:
+                moved |= self.cpu.add(size, sample.cpu_seconds / seconds)
+        # An attempt that was cut short is news only where it used more than was expected.
+        if sample.complete or seconds > expected.seconds:
+            moved |= self.timing(declared).add(size, seconds, declared)
+        if peak and (sample.complete or peak > expected.memory):
+            moved |= self.memory.add(size, peak)
+        return moved
+
+    def typical_size(self) -> float:
+        return median(self.timing(self.declared.seconds).overall.sizes or [0.0])
+
+    def summary(self, type: str, estimate: Estimate) -> Summary:
+        errors = [abs(typical - actual) / actual for typical, _, actual in self.predictions]
+        within = [actual <= upper for _, upper, actual in self.predictions]
+        peaks = self.memory.recent.values
+        time_growth = describe(self.timing(self.declared.seconds).growth.curve)
+        return Summary(
+            type=type,
+            samples=self.samples,
+            time_growth=time_growth if self.samples else "unknown",
+            memory_growth=describe(self.memory.growth.curve) if peaks else "unknown",
+            typical_size=self.typical_size(),
+            estimate=estimate,
+            median_error=median(errors) if errors else None,
+            within_upper=sum(within) / len(within) if within else None,
+            memory_declared=self.declared.memory,
+            memory_used=int(max(peaks)) if peaks else None,
+            recent=[(typical, actual) for typical, _, actual in self.predictions],
+        )
