@@ -1,0 +1,110 @@
+"""`shunter worker`."""
+
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+
+from shunter import instance, logs
+from shunter.errors import InvalidInput
+from shunter.limits import MIB
+from shunter.options import check_group, check_name, parse_duration, parse_options, parse_resources
+from shunter.spec import DEFAULT_GROUP
+
+_LEAST_MEMORY = 32 * MIB
+
+
+def _parsed(parse: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
+    def callback(ctx: click.Context, parameter: click.Parameter, value: Any) -> Any:
+        try:
+            return None if value is None else parse(value)
+        except InvalidInput as error:
+            raise click.BadParameter(re.sub(r"^Option '\w+': ", "", str(error))) from None
+
+    return callback
+
+
+def _memory(value: str) -> int:
+    memory = parse_options({"memory": value}).memory or 0
+    if memory < _LEAST_MEMORY:
+        raise InvalidInput(f"no job fits in less than {_LEAST_MEMORY // MIB}MiB.")
+    return memory
+
+
+def _resources(values: tuple[str, ...]) -> dict[str, int]:
+    # gpu=0 is not the same as saying nothing, which takes every GPU.
+    says_gpu = re.search(r"(^|[,;])\s*gpu\s*=", ",".join(values))
+    return ({"gpu": 0} if says_gpu else {}) | parse_resources(",".join(values))
+
+
+def _broker_url() -> str:
+    url = instance.require("SHUNTER_BROKER_URL")
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("amqp", "amqps") and parts.port != 0:
+            return url
+    except ValueError:
+        pass
+    raise InvalidInput("SHUNTER_BROKER_URL must look like amqp://user:password@host:5672/vhost.")
+
+
+@click.command()
+@click.argument("modules", nargs=-1, required=True, metavar="MODULE...")
+@click.option(
+    "--group",
+    default=DEFAULT_GROUP,
+    show_default=True,
+    callback=_parsed(check_group),
+    help="It runs this group's jobs, and general ones.",
+)
+@click.option("--name", callback=_parsed(check_name), help="[default: the host's name]")
+@click.option(
+    "--slots",
+    type=click.IntRange(1, 1024),
+    help="The most jobs at once.  [default: 4 for each CPU]",
+)
+@click.option(
+    "--cpus",
+    metavar="NUMBER",
+    callback=_parsed(lambda value: parse_options({"cpus": value}).cpus),
+    help="CPUs for its jobs.  [default: all of the machine or container]",
+)
+@click.option(
+    "--memory",
+    metavar="SIZE",
+    callback=_parsed(_memory),
+    help="Memory for its jobs, as 8GiB.  [default: nearly all of the machine or container]",
+)
+@click.option(
+    "--resource",
+    "resources",
+    metavar="NAME=COUNT",
+    multiple=True,
+    callback=_parsed(_resources),
+    help="Something that jobs can ask for, as gpu=2. May be repeated.",
+)
+@click.option(
+    "--release",
+    default="",
+    callback=_parsed(lambda value: value and check_name(value)),
+    help="The version of the code, recorded with each attempt.",
+)
+@click.option(
+    "--grace",
+    metavar="DURATION",
+    callback=_parsed(parse_duration),
+    help="When draining, hand back jobs that still run after this long.  [default: wait]",
+)
+def worker(**settings: Any) -> None:
+    """Run the jobs that the modules define.
+
+    Ctrl-C or SIGTERM lets running jobs finish. A second one hands them back.
+    """
+    from shunter.worker.service import Worker
+    from shunter.worker.settings import Settings
+
+    logs.configure()
+    sys.exit(0 if Worker(_broker_url(), Settings(**settings)).run() else 1)

@@ -1,0 +1,138 @@
+"""Runs one attempt of a job in this process. Job processes and test helpers both come here."""
+
+import asyncio
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import CoroutineType
+from typing import Any
+
+import msgspec
+
+from shunter import context, limits
+from shunter.arguments import encode_result
+from shunter.definition import JobType
+from shunter.errors import Fail, InvalidInput, Retry
+from shunter.options import parse_duration
+from shunter.schemas import check_arguments
+from shunter.states import Outcome
+from shunter.wire import End, Work
+
+Call = Callable[[dict[str, Any]], Any]
+
+# Steps around every job's function, innermost first. Each takes the next call and the decoded
+# arguments, and returns the job's value. What it raises counts as raised by the job.
+around_call: list[Callable[[Call, dict[str, Any]], Any]] = []
+
+
+class Unfit(InvalidInput):
+    """The arguments were made for another version of the job's code."""
+
+
+class Stopped(SystemExit):
+    """Raised in a job that has to stop. `except Exception` and asyncio both let it through."""
+
+
+def run(
+    job_type: JobType[..., Any],
+    work: Work,
+    gpus: Sequence[context.Gpu] = (),
+    on_progress: context.OnProgress | None = None,
+) -> End:
+    """Whatever the job returns or raises becomes an `End`. Raises `Unfit` if it cannot start."""
+    attempt = context.Running(work, gpus, on_progress)
+    end = End(work.job, Outcome.SUCCEEDED, 0.0, 0.0)
+    started = time.monotonic()
+    outer = context.switch(attempt)
+    try:
+        _attempt(job_type, attempt, end)
+    finally:
+        context.switch(outer)
+    end.seconds = time.monotonic() - started
+    return end
+
+
+def _attempt(job_type: JobType[..., Any], attempt: context.Running, end: End) -> None:
+    try:
+        arguments = job_type.decode(attempt.work.arguments)
+    except Exception as error:
+        _check_fit(job_type, attempt.work)
+        _record(end, Outcome.ABORTED, error)
+        return
+    try:
+        call: Call = partial(_call, job_type.function)
+        for step in around_call:
+            call = partial(step, call)
+        value = call(arguments)
+    except (Stopped, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        _record_raised(end, job_type, error)
+        return
+    try:
+        result = encode_result(value)
+        if children := attempt.children:
+            _check_size(children)
+    except Exception as error:
+        _record(end, Outcome.ABORTED, error)
+        return
+    end.result, end.children = msgspec.Raw(result), children
+
+
+def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    value = function(**arguments)
+    return asyncio.run(value) if isinstance(value, CoroutineType) else value
+
+
+def _check_fit(job_type: JobType[..., Any], work: Work) -> None:
+    try:
+        check_arguments(job_type.spec, msgspec.json.decode(work.arguments))
+    except (InvalidInput, msgspec.DecodeError) as error:
+        raise Unfit(str(error)) from None
+
+
+def _check_size(children: object) -> None:
+    if len(msgspec.json.encode(children)) > limits.CHILDREN_BYTES:
+        raise InvalidInput(
+            f"The job submitted more than {limits.CHILDREN_BYTES // limits.MIB} MiB of jobs. "
+            "Spread them over several jobs."
+        )
+
+
+def _record_raised(end: End, job_type: JobType[..., Any], error: BaseException) -> None:
+    if isinstance(error, Retry):
+        try:
+            end.retry_after = None if error.after is None else parse_duration(error.after)
+        except InvalidInput as bad_delay:
+            _record(end, Outcome.ABORTED, bad_delay)
+        else:
+            _record(end, Outcome.RETRY, error)
+    elif isinstance(error, job_type.retry_on) and not isinstance(error, Fail):
+        _record(end, Outcome.FAILED, error)
+    else:
+        _record(end, Outcome.ABORTED, error)
+
+
+def _record(end: End, outcome: Outcome, error: BaseException) -> None:
+    described = traceback.TracebackException.from_exception(error)
+    while described.stack and described.stack[0].filename == __file__:
+        del described.stack[0]
+    if isinstance(error, SystemExit):
+        message = f"The job called sys.exit({error.code!r}). Return a value or raise instead."
+    elif isinstance(error, Fail | Retry | InvalidInput) and str(described):
+        message = str(described)
+    else:
+        message = f"{type(error).__name__}: {described}".removesuffix(": ")
+    end.outcome = outcome
+    end.error = storable(message, limits.ERROR_LENGTH)
+    end.traceback = storable("".join(described.format()), limits.TRACEBACK_LENGTH)
+
+
+def storable(text: str, length: int) -> str:
+    """Text that JSON and Postgres both take. If it is too long, its middle goes."""
+    if len(text) > length:
+        notice = f" [... cut to {length:,} characters ...] "
+        kept = (length - len(notice)) // 2
+        text = text[:kept] + notice + text[-kept:]
+    return text.encode(errors="replace").decode().replace("\0", "\N{REPLACEMENT CHARACTER}")

@@ -1,0 +1,245 @@
+"""One worker, from its start to its exit."""
+
+import logging
+import queue
+import secrets
+import signal
+import threading
+import time
+from collections import Counter
+
+from shunter import broker
+from shunter.errors import InvalidInput
+from shunter.limits import MIB
+from shunter.states import Outcome
+from shunter.wire import Offer, Output, Report, Status
+from shunter.worker import gpus, remote
+from shunter.worker.books import Books
+from shunter.worker.consumer import Intake, JobsFailed
+from shunter.worker.gate import Gate, Ticket
+from shunter.worker.journal import Order
+from shunter.worker.pool import Pool
+from shunter.worker.processes import Spawner
+from shunter.worker.protocol import Conversation, News
+from shunter.worker.settings import Settings, describe
+from shunter.worker.slot import PACK_SECONDS, STOP_GRACE_SECONDS, Slot
+from shunter.worker.uplink import Uplink
+from shunter.worker.watchdog import Watchdog
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.05
+_LAST_WORD_SECONDS = 5.0  # to wait for confirmations, once jobs have been handed back
+
+
+class Worker:
+    """The conversation, the gate and the books change only inside `uplink.talking()`."""
+
+    def __init__(self, url: str, settings: Settings) -> None:
+        self._grace = settings.grace
+        devices = gpus.find(settings.resources.get("gpu"))
+        self._spawner = Spawner(settings.modules)
+        self._hello = hello = describe(settings, self._spawner, len(devices))
+        self._books = Books(hello.slots, hello.capacity)
+        names = {name for spec in hello.types for name in (spec.name, *spec.aliases)}
+        self._gate = Gate(self._books, names)
+        self._pool = Pool(self._spawner, hello.slots, devices)
+        self._claimed: dict[int, tuple[Offer, queue.SimpleQueue[Slot | None]]] = {}
+        self._slots: dict[int, Slot] = {}
+        self._watchdog = Watchdog(
+            self._books, self._spawner, self._pool, devices, lambda: list(self._slots.values())
+        )
+        self._drain_asked = False
+        self._signals = 0
+        self._hand_back_at = float("inf")
+        self._failed = False
+        identity, group = secrets.token_hex(6), settings.group
+        remote.restrict(self.drain)
+        self._intake = Intake(
+            url,
+            node=f"{hello.name[:40]}@{identity}",
+            slots=hello.slots,
+            own_queue=broker.worker_queue(group, identity),
+            group_queue=broker.group_queue(group),
+            on_ticket=self._on_ticket,
+            on_listening=self._on_listening,
+            work=self._work,
+        )
+        self._group = group
+        conversation = Conversation(identity, group, hello)
+        self._uplink = Uplink(url, conversation, self._status, self._on_news)
+
+    def drain(self) -> None:
+        """Take no more work, and exit when the jobs are done. It takes no lock."""
+        self._drain_asked = True
+
+    def run(self) -> bool:
+        """Returns when the worker has drained: False if it had to because of a fault."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._on_signal)
+        watchdog = threading.Thread(target=self._watchdog.watch, name="watchdog", daemon=True)
+        keeper = threading.Thread(target=self._keep_nursery, name="keeper", daemon=True)
+        threads = (watchdog, keeper, self._intake.thread)
+        for thread in threads:
+            thread.start()
+        self._introduce()
+        try:
+            while self._tick(time.monotonic()):
+                if not self._failed and not all(thread.is_alive() for thread in threads):
+                    log.error("A part of the worker has failed, so it drains and exits.")
+                    self._failed = self._drain_asked = True
+                time.sleep(_TICK_SECONDS)
+        finally:
+            self._spawner.close()
+            self._uplink.leave()
+            for _, answer in list(self._claimed.values()):
+                answer.put(None)
+            self._intake.close()
+        log.info("Worker %s has stopped.", self._hello.name)
+        return not self._failed
+
+    def _introduce(self) -> None:
+        hello = self._hello
+        log.info(
+            "Worker %s of group %s has %d slots, %g CPUs and %s MiB%s. It runs %s.",
+            hello.name,
+            self._group,
+            hello.slots,
+            hello.capacity.cpus,
+            f"{hello.capacity.memory // MIB:,}",
+            "".join(f", {name}={count}" for name, count in hello.capacity.named.items()),
+            ", ".join(sorted(spec.name for spec in hello.types)),
+        )
+
+    def _on_signal(self, *_: object) -> None:
+        self._signals += 1
+        self.drain()
+
+    def _keep_nursery(self) -> None:
+        try:
+            self._spawner.keep_alive()
+        except InvalidInput as error:
+            log.error("%s", error)
+
+    def _tick(self, now: float) -> bool:
+        """False when it is time to exit."""
+        self._uplink.warn_of_silence(now)
+        with self._uplink.talking() as conversation:
+            if self._drain_asked and not self._gate.closed:
+                self._gate.closed = True
+                if self._grace is not None:
+                    self._hand_back_at = now + self._grace
+                if self._slots:
+                    log.info("Finishing the running jobs. A second signal hands them back.")
+            if self._signals > 1:
+                self._hand_back_at = min(self._hand_back_at, now)
+            if now >= self._hand_back_at:
+                for slot in self._slots.values():
+                    slot.stop(Outcome.HANDED_BACK)
+            self._sift(conversation)
+            if self._gate.closed and conversation.settled:
+                return False
+        patience = _LAST_WORD_SECONDS + (STOP_GRACE_SECONDS if self._slots else 0)
+        return now < self._hand_back_at + patience and self._signals < 3
+
+    def _status(self) -> Status | None:
+        if not self._intake.has_connected:
+            return None  # an offer to a queue that is not there yet would be lost
+        readings = self._books.readings
+        return Status(
+            listening=self._intake.listening and not self._gate.closed,
+            draining=self._gate.closed,
+            cpus_taken=readings.cpus_taken,
+            memory_taken=readings.memory_taken,
+            cpus_used=readings.cpus_used,
+            memory_used=readings.memory_used,
+            gpu_load=readings.gpu_load,
+        )
+
+    def _on_listening(self) -> None:
+        with self._uplink.talking():
+            pass  # the changed status goes out
+
+    def _on_ticket(self, ticket: Ticket) -> None:
+        with self._uplink.talking() as conversation:
+            if conversation.is_new(ticket.offer.id):
+                self._gate.hold(ticket)
+                self._sift(conversation)
+            else:
+                ticket.discard()
+
+    def _sift(self, conversation: Conversation) -> None:
+        now = time.monotonic()
+        admitted, declined = self._gate.sift(now)
+        for ticket in admitted:
+            self._claimed[ticket.offer.id] = ticket.offer, queue.SimpleQueue()
+            conversation.claim(ticket.offer.id)
+            ticket.start()
+        for ticket in declined:
+            conversation.decline(ticket.offer.id)
+            ticket.discard()
+        self._intake.listen(self._gate.wants_offers(now))
+
+    def _on_news(self, news: News) -> None:
+        slots = {}
+        for grant in news.grants:
+            reserved = self._claimed[grant.id][0].needs.memory
+            slots[grant.id] = Slot(grant, time.monotonic(), reserved, self._uplink)
+        self._slots.update(slots)
+        for stop in news.stops:
+            self._slots[stop.grant].stop(stop.outcome, stop.job)
+        for offer_id in (*slots, *news.refusals):
+            self._claimed[offer_id][1].put(slots.get(offer_id))
+        if news.drain:
+            self.drain()
+
+    def _work(self, offer_id: int) -> str:
+        """The body of the Celery task. Flower shows what it returns."""
+        offer, answer = self._claimed[offer_id]
+        slot = answer.get()
+        report, output = self._supervise(offer, slot) if slot else (None, [])
+        with self._uplink.talking() as conversation:
+            if report:
+                conversation.output(offer_id, output)
+                conversation.report(report)
+                del self._slots[offer_id]
+            del self._claimed[offer_id]
+            self._books.release(offer)
+            self._sift(conversation)
+        return _summary(offer, report)
+
+    def _supervise(self, offer: Offer, slot: Slot) -> tuple[Report, list[Output]]:
+        work = slot.grant.work
+        if not work:
+            return Report(offer.id, []), []
+        # A repeat must not run short because of what other jobs left in a warm process.
+        room = self._books.capacity.memory - offer.needs.memory if work[0].attempt > 1 else None
+        try:
+            process = self._pool.take(offer, most_retained=room)
+        except OSError as error:
+            log.error("Cannot start a job process, so its jobs go back: %s", error)
+            time.sleep(1)  # or they would return here at once
+            return Report(offer.id, []), []
+        devices = process.gpus if self._pool.has_gpus else None
+        order = Order(offer.type, work, devices, slot.granted_at, time.monotonic() + PACK_SECONDS)
+        try:
+            return slot.supervise(process, order)
+        except Exception:
+            log.exception("Lost track of a job process.")
+            process.kill()
+            return slot.write_off(), []
+        finally:
+            self._pool.give_back(process)
+
+
+def _summary(offer: Offer, report: Report | None) -> str:
+    if not report or not report.ends:
+        return "nothing ran: the work was withdrawn, or went back"
+    if len(report.ends) == 1:
+        summary = f"job {report.ends[0].job}: {report.ends[0].outcome}"
+    else:
+        counts = Counter(end.outcome for end in report.ends)
+        summary = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
+    if any(end.outcome is Outcome.SUCCEEDED for end in report.ends):
+        return summary
+    raise JobsFailed(summary)

@@ -1,0 +1,47 @@
+"""What a worker was told to be, and what it announces once the machine has filled in the rest."""
+
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from shunter.limits import MIB
+from shunter.wire import Hello, Resources
+from shunter.worker import footprint, machine
+from shunter.worker.processes import Spawner
+
+SLOTS_PER_CPU = 4  # jobs that mostly wait share a CPU
+_WORKER_BYTES = 96 * MIB  # for its own process
+
+
+@dataclass
+class Settings:
+    """What is None is taken from the machine."""
+
+    modules: Sequence[str]
+    group: str
+    name: str | None = None
+    slots: int | None = None
+    cpus: float | None = None
+    memory: int | None = None
+    resources: dict[str, int] = field(default_factory=dict)
+    release: str = ""
+    grace: float | None = None  # without one, a drain waits for as long as the jobs take
+
+
+def describe(settings: Settings, spawner: Spawner, devices: int) -> Hello:
+    cpus = settings.cpus or machine.usable_cpus()
+    memory = machine.Memory()
+    own = footprint.resident(spawner.pid).now + _WORKER_BYTES
+    named = settings.resources | {"gpu": devices}
+    return Hello(
+        name=settings.name or socket.gethostname(),
+        host=socket.gethostname(),
+        release=settings.release,
+        slots=settings.slots or max(SLOTS_PER_CPU, round(SLOTS_PER_CPU * cpus)),
+        capacity=Resources(
+            cpus,
+            settings.memory or max(memory.total - 2 * memory.floor - own, memory.total // 4),
+            {name: count for name, count in named.items() if count},
+        ),
+        types=spawner.types,
+    )

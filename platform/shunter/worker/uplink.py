@@ -1,0 +1,88 @@
+"""Carries a worker's conversation with the dispatcher over RabbitMQ."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from shunter import broker
+from shunter.link import Receiver, Sender
+from shunter.wire import Reply, Status, Update
+from shunter.worker.protocol import Conversation, News
+
+log = logging.getLogger(__name__)
+
+SILENCE_SECONDS = 15
+_REMINDER_SECONDS = 300
+_REPLIES = msgspec.json.Decoder(Reply)
+
+
+class Uplink:
+    """`status` returns None while the worker is not ready to announce itself."""
+
+    def __init__(
+        self,
+        url: str,
+        conversation: Conversation,
+        status: Callable[[], Status | None],
+        on_news: Callable[[News], None],
+    ) -> None:
+        self._conversation = conversation
+        self._status = status
+        self._on_news = on_news
+        self._lock = threading.Lock()
+        self._heard_at = time.monotonic()
+        self._warned_at: float | None = None
+        self._can_hear = False
+        self._sender = Sender(url, declare=[broker.UPDATES])
+        replies = broker.reply_queue(conversation.group, conversation.worker)
+        self._receiver = Receiver(url, replies, self._on_reply, self._on_connect)
+
+    @contextmanager
+    def talking(self) -> Iterator[Conversation]:
+        """Holds the worker's one lock. All that is said meanwhile leaves in a single update."""
+        with self._lock:
+            yield self._conversation
+            status = self._status() if self._can_hear else None
+            if status and (update := self._conversation.next_update(time.monotonic(), status)):
+                self._send(update)
+
+    def warn_of_silence(self, now: float) -> None:
+        reminded = self._warned_at is not None and now - self._warned_at < _REMINDER_SECONDS
+        if now - self._heard_at > SILENCE_SECONDS and not reminded:
+            self._warned_at = now
+            log.warning(
+                "No dispatcher has answered for %d seconds, so no job can start. %s",
+                now - self._heard_at,
+                "Check that `shunter dispatcher` runs, with the same SHUNTER_BROKER_URL."
+                if self._receiver.connected
+                else "RabbitMQ cannot be reached: check it, and SHUNTER_BROKER_URL.",
+            )
+
+    def leave(self) -> None:
+        with self._lock:
+            self._can_hear = False
+            if status := self._status():
+                self._send(self._conversation.farewell(status))
+        self._sender.close()
+        self._receiver.close()
+
+    def _send(self, update: Update) -> None:
+        self._sender.send(msgspec.json.encode(update), exchange=broker.UPDATES.name)
+
+    def _on_connect(self) -> None:
+        with self.talking() as conversation:
+            self._can_hear = True
+            conversation.repeat()
+
+    def _on_reply(self, body: bytes, user: str | None) -> None:
+        reply = _REPLIES.decode(body)
+        self._heard_at = time.monotonic()
+        if self._warned_at is not None:
+            self._warned_at = None
+            log.info("A dispatcher answers again.")
+        with self.talking() as conversation:
+            self._on_news(conversation.receive(reply))

@@ -1,0 +1,156 @@
+"""Takes the readings that the gate goes by, and stops a job when memory runs short."""
+
+import logging
+import math
+import os
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from shunter.context import Gpu
+from shunter.limits import MIB
+from shunter.states import Outcome
+from shunter.worker import footprint, gpus, machine
+from shunter.worker.books import Books
+from shunter.worker.pool import Pool
+from shunter.worker.processes import Spawner
+from shunter.worker.slot import Slot
+
+log = logging.getLogger(__name__)
+
+_LOAD_SECONDS = 1.0
+_SMOOTHING_SECONDS = 3.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.05
+_FASTEST_GROWTH = 4096 * MIB  # in a second
+_GROWTH_WHILE_STOPPING = 8 * MIB
+
+
+def cpus_taken(outside: float, cores: int, capacity: float) -> float:
+    """Outside load first uses the cores that the worker was not given.
+
+    The rest counts in whole CPUs, or a trace of load would cost a worker a whole job.
+    """
+    excess = outside - max(0.0, cores - capacity)
+    return min(float(max(0, math.floor(excess + 0.25))), capacity)
+
+
+def memory_taken(outside: int, usable: int, capacity: int) -> int:
+    return min(max(0, outside - max(0, usable - capacity)), capacity)
+
+
+class Watchdog:
+    def __init__(
+        self,
+        books: Books,
+        spawner: Spawner,
+        pool: Pool,
+        devices: list[Gpu],
+        slots: Callable[[], list[Slot]],
+    ) -> None:
+        self._books = books
+        self._spawner = spawner
+        self._pool = pool
+        self._devices = devices
+        self._slots = slots
+        self._memory = machine.Memory()
+        self._census = footprint.Census()
+        self._due: dict[Slot, float] = {}
+        self._victim: tuple[Slot, int] | None = None  # and what all jobs used when it was chosen
+        self._outside_cpus = 0.0
+        self._last_load = (time.monotonic(), *self._cpu_seconds({}))
+
+    def watch(self) -> None:
+        """Runs for ever, on a thread of its own: reading a large process can be slow."""
+        while True:
+            time.sleep(self._look())
+
+    def _look(self) -> float:
+        now, slots = time.monotonic(), self._slots()
+        load_is_due = now - self._last_load[0] >= _LOAD_SECONDS
+        if not (slots or load_is_due or self._books.readings.memory_over):
+            return _LONGEST_PAUSE
+        lasting = [slot for slot in slots if now - slot.granted_at > _SHORTEST_PAUSE]
+        trees = self._census.take(self._pool.pids()) if lasting else {}
+        self._due = {slot: self._measure(slot, trees, now) for slot in lasting}
+        if load_is_due:
+            self._read_load(now, trees)
+        headroom = self._guard_memory(slots)
+        return min(max(headroom / _FASTEST_GROWTH, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+
+    def _measure(self, slot: Slot, trees: dict[int, list[int]], now: float) -> float:
+        """Returns when to measure it next, so that a large tree takes a tenth of the time."""
+        process, due = slot.process, self._due.get(slot, now)
+        if not process or now < due or (index := process.journal.running()) is None:
+            return due
+        header, began = process.header, time.thread_time()
+        retained, cpu_before = header.retained, header.cpu_seconds
+        others = trees.get(header.pid, [])
+        memory = footprint.tree_memory(header.pid, header.inherited, others)
+        cpu_seconds = footprint.cpu_seconds([header.pid, *others]) - cpu_before
+        cpu_wait = max(map(footprint.cpu_wait, others), default=0.0)
+        slot.memory = footprint.PROCESS_BYTES + memory
+        if slot.process is process and process.journal.running() == index:
+            # A pack's process knows better what each of its short jobs added.
+            brief = index > 0 and now - header.started_at < _LONGEST_PAUSE
+            slot.observe(index, 0 if brief else memory - retained, cpu_seconds, cpu_wait)
+        return now + 10 * (time.thread_time() - began)
+
+    def _guard_memory(self, slots: list[Slot]) -> int:
+        """Returns how many more bytes jobs may take."""
+        capacity, memory = self._books.capacity.memory, self._memory
+        running = sum(slot.memory for slot in slots)
+        used, available = running + self._pool.idle_memory(), memory.available()
+        outside = memory.total - available - used
+        self._books.readings = replace(
+            self._books.readings,
+            memory_used=used,
+            memory_over=sum(max(0, slot.memory - slot.reserved) for slot in slots),
+            memory_taken=memory_taken(outside, memory.total - memory.floor, capacity),
+        )
+        headroom = min(capacity - used, available - memory.floor)
+        if self._victim and self._victim[0] not in slots:
+            self._victim = None
+        if headroom < 0 and self._pool.shed(-headroom) < -headroom:
+            self._stop_one(slots, running)
+        return headroom
+
+    def _stop_one(self, slots: list[Slot], running: int) -> None:
+        if self._victim:
+            victim, used_then = self._victim
+            if running > used_then + _GROWTH_WHILE_STOPPING:
+                victim.hurry()
+            return
+        over = [slot for slot in slots if slot.process and slot.memory > slot.reserved]
+        if not over:
+            return
+        victim = max(over, key=lambda slot: slot.memory - slot.reserved)
+        self._victim = victim, running
+        error = (
+            f"The worker ran short of memory, and stopped this job at {victim.memory // MIB:,} "
+            f"MiB. {victim.reserved // MIB:,} MiB were reserved for it, of the worker's "
+            f"{self._books.capacity.memory // MIB:,} MiB."
+        )
+        victim.stop(Outcome.OUT_OF_MEMORY, error=error)
+
+    def _cpu_seconds(self, trees: dict[int, list[int]]) -> tuple[float, float, float]:
+        """Used so far by the jobs, by the worker itself and by the whole machine."""
+        started = (pid for others in trees.values() for pid in others)
+        jobs = footprint.cpu_seconds([self._spawner.pid, *self._pool.pids(), *started])
+        return jobs, footprint.cpu_seconds([os.getpid()]), machine.busy_seconds()
+
+    def _read_load(self, now: float, trees: dict[int, list[int]]) -> None:
+        (then, *before), after = self._last_load, self._cpu_seconds(trees)
+        self._last_load = (now, *after)
+        seconds = now - then
+        jobs, worker, everyone = (
+            max(0.0, new - old) / seconds for old, new in zip(before, after, strict=True)
+        )
+        weight = 1 - math.exp(-seconds / _SMOOTHING_SECONDS)
+        self._outside_cpus += weight * (max(0.0, everyone - jobs - worker) - self._outside_cpus)
+        cores, capacity = len(machine.cores()), self._books.capacity.cpus
+        self._books.readings = replace(
+            self._books.readings,
+            cpus_used=round(jobs, 2),
+            cpus_taken=cpus_taken(self._outside_cpus, cores, capacity),
+            gpu_load=gpus.load(self._devices),
+        )
