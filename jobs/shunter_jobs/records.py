@@ -7,6 +7,7 @@ from typing import Any
 
 from django.db.models import Count, F, Func, IntegerField, QuerySet
 from django.db.models.functions import Coalesce
+from django.utils import timezone
 from typing_extensions import TypedDict
 
 from shunter import limits
@@ -14,6 +15,7 @@ from shunter.backend import parse_id
 from shunter.errors import NotFound
 from shunter.states import UNFINISHED, Outcome, State
 from shunter_jobs import access, filters
+from shunter_jobs.answers import Answer, answers
 from shunter_jobs.models import Attempt, Batch, Grant, Job
 
 PAGE_BYTES = 16 * limits.MIB
@@ -111,17 +113,17 @@ def one_batch(batch_id: object, user: access.User) -> Batch:
 
 def job(job_id: object, user: access.User) -> JobRecord:
     chosen = access.jobs_of(user).filter(id=parse_id("job", job_id))
-    if found := _job_records(chosen):
+    if found := _job_records(chosen, user):
         return found[0]
     raise NotFound(f"There is no job {job_id}.")
 
 
 def job_page(
-    jobs: QuerySet[Job], cursor: str | None, limit: int
+    jobs: QuerySet[Job], cursor: str | None, limit: int, user: access.User
 ) -> tuple[list[JobRecord], str | None]:
     """Newest first."""
     chosen, following = _page(filters.beyond(jobs, cursor), limit)
-    return _job_records(chosen.order_by("-id")), following
+    return _job_records(chosen.order_by("-id"), user), following
 
 
 def result_page(
@@ -186,45 +188,28 @@ def _bytes(column: str) -> Coalesce:
     return Coalesce(Func(F(column), function="octet_length", output_field=IntegerField()), 0)
 
 
-def _job_records(chosen: QuerySet[Job]) -> list[JobRecord]:
+def _job_records(chosen: QuerySet[Job], user: access.User) -> list[JobRecord]:
     jobs = list(chosen.select_related("owner"))
-    attempts = defaultdict(list)
     tried = [job.pk for job in jobs if job.attempts_ended]
-    for attempt in (
-        Attempt.objects.filter(job__in=tried).select_related("worker").order_by("number")
-    ):
+    ended = Attempt.objects.filter(job__in=tried).select_related("worker").order_by("number")
+    attempts = defaultdict(list)
+    for attempt in ended:
         attempts[attempt.job_id].append(attempt)
-    running = [job.pk for job in jobs if job.state == State.RUNNING]
-    grants = Grant.objects.filter(job_ids__overlap=running).select_related("worker")
-    grant_of = {id: grant for grant in (grants if running else ()) for id in grant.job_ids}
+    with timezone.override(access.zone_of(user)):
+        answer_for = answers(jobs)
+    # An attempt that ended after its job was read belongs to the next look.
     return [
-        # An attempt that ended after its job was read belongs to the next look.
-        _job_record(job, attempts[job.pk][: job.attempts_ended], grant_of.get(job.pk), why)
-        for job, why in zip(jobs, _whys(jobs), strict=True)
+        _job_record(job, attempts[job.pk][: job.attempts_ended], answer_for[job.pk]) for job in jobs
     ]
 
 
-def _whys(jobs: list[Job]) -> list[WhyRecord]:
-    return [
-        WhyRecord(
-            id=job.pk,
-            state=State(job.state),
-            reason=job.reason,
-            expected_start=None,
-            expected_finish=None,
-            at_risk=False,
-        )
-        for job in jobs
-    ]
-
-
-def _job_record(
-    job: Job, attempts: list[Attempt], grant: Grant | None, why: WhyRecord
-) -> JobRecord:
+def _job_record(job: Job, attempts: list[Attempt], answer: Answer) -> JobRecord:
     failure = attempts[-1] if attempts and job.error else None
     return {
-        **why,
+        "id": job.pk,
         "type": job.type,
+        "state": State(job.state),
+        "reason": answer.reason,
         "args": job.args,
         "result": job.result,
         "error": job.error or None,
@@ -245,7 +230,10 @@ def _job_record(
         "created_at": timestamp(job.created_at),
         "started_at": timestamp(job.started_at),
         "finished_at": timestamp(job.finished_at),
-        "running": _running_record(job, grant) if grant else None,
+        "expected_start": timestamp(answer.start),
+        "expected_finish": timestamp(answer.finish),
+        "at_risk": answer.at_risk,
+        "running": _running_record(job, answer.grant) if answer.grant else None,
         "attempts": [_attempt_record(attempt) for attempt in attempts],
     }
 

@@ -87,7 +87,7 @@ class Handle(_Submitted):
             raise InvalidInput("A job cannot wait for itself.")
         record = self._backend().wait(self.id, _seconds(timeout))
         if record["state"] not in FINAL:
-            raise TimeoutError(f"Job {self.id} is still {record['state']}. {record['reason']}")
+            raise TimeoutError(f"Job {self.id} is still {record['state']}: {record['reason']}")
         return record
 
 

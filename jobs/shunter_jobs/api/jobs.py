@@ -78,7 +78,7 @@ def list_jobs(
     if unknown := request.GET.keys() - {*filters.JobFilter.__struct_fields__, "cursor", "limit"}:
         raise InvalidInput(f"There is no filter {min(unknown)[:60]!r}.")
     jobs = filters.parse_filter(request.GET).jobs(request.auth)
-    items, following = records.job_page(jobs, cursor, limit)
+    items, following = records.job_page(jobs, cursor, limit, request.auth)
     return reply(JobPage(items=items, next=following))
 
 
