@@ -132,6 +132,16 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="RateStart",
+            fields=[
+                ("grant_id", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("limit", shunter_jobs.models.fields.JsonText()),
+                ("count", models.PositiveIntegerField()),
+                ("at", models.DateTimeField()),
+                ("until", models.DateTimeField(db_index=True)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Snapshot",
             fields=[
                 (
@@ -344,6 +354,25 @@ class Migration(migrations.Migration):
                     "start_at",
                     models.DateTimeField(blank=True, help_text="When `new` ends.", null=True),
                 ),
+                (
+                    "blocked",
+                    models.BooleanField(
+                        db_default=False,
+                        help_text="Its parents have not ended, or are yet to be looked at.",
+                    ),
+                ),
+                (
+                    "orphaned",
+                    models.BooleanField(
+                        db_default=False, help_text="Cancelled because of a parent."
+                    ),
+                ),
+                (
+                    "parents_bytes",
+                    models.BigIntegerField(blank=True, help_text="Of their results.", null=True),
+                ),
+                ("inherited_priority", models.PositiveSmallIntegerField(blank=True, null=True)),
+                ("inherited_deadline", models.DateTimeField(blank=True, null=True)),
                 ("cancel_requested", models.BooleanField(db_default=False)),
                 (
                     "forced",
@@ -421,6 +450,63 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Dependency",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("must_succeed", models.BooleanField()),
+                (
+                    "open",
+                    models.BooleanField(
+                        db_default=True, help_text="The job still waits for this parent."
+                    ),
+                ),
+                ("priority", models.PositiveSmallIntegerField(blank=True, null=True)),
+                ("needed_by", models.DateTimeField(blank=True, null=True)),
+                (
+                    "parent_batch",
+                    models.ForeignKey(
+                        blank=True,
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="dependants",
+                        to="shunter.batch",
+                    ),
+                ),
+                (
+                    "job",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="dependencies",
+                        to="shunter.job",
+                    ),
+                ),
+                (
+                    "parent",
+                    models.ForeignKey(
+                        blank=True,
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="dependants",
+                        to="shunter.job",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "dependencies",
+            },
+        ),
+        migrations.CreateModel(
             name="JobType",
             fields=[
                 ("name", models.TextField(primary_key=True, serialize=False)),
@@ -472,6 +558,72 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.DO_NOTHING,
                         related_name="log",
                         to="shunter.job",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Schedule",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=200, unique=True)),
+                (
+                    "cron",
+                    models.CharField(
+                        help_text='As in crontab: "30 6 * * MON-FRI".', max_length=200
+                    ),
+                ),
+                (
+                    "time_zone",
+                    models.CharField(blank=True, help_text="Empty: the site's.", max_length=64),
+                ),
+                ("type", models.TextField()),
+                ("args", shunter_jobs.models.fields.JsonText(default=dict)),
+                ("options", shunter_jobs.models.fields.JsonText(default=dict)),
+                ("paused", models.BooleanField(default=False)),
+                ("from_code", models.BooleanField(default=False, editable=False)),
+                (
+                    "next_at",
+                    models.DateTimeField(
+                        db_index=True, editable=False, null=True, verbose_name="next run"
+                    ),
+                ),
+                (
+                    "last_at",
+                    models.DateTimeField(editable=False, null=True, verbose_name="last run"),
+                ),
+                (
+                    "problem",
+                    models.TextField(
+                        blank=True, editable=False, help_text="Why its last run was refused."
+                    ),
+                ),
+                (
+                    "last_job",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        editable=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="shunter.job",
+                    ),
+                ),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        blank=True,
+                        help_text="Whose jobs its runs are.",
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
                     ),
                 ),
             ],
@@ -664,7 +816,7 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="job",
             index=models.Index(
-                condition=models.Q(("state__in", ["new"])),
+                condition=models.Q(("state__in", ["new"]), ("blocked", False)),
                 fields=["start_at"],
                 name="shunter_job_due",
             ),
@@ -711,6 +863,40 @@ class Migration(migrations.Migration):
                     _connector="OR",
                 ),
                 name="shunter_job_finished_when_final",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="dependency",
+            index=models.Index(fields=["job", "id"], name="shunter_dependency_job"),
+        ),
+        migrations.AddIndex(
+            model_name="dependency",
+            index=models.Index(
+                condition=models.Q(("open", True)), fields=["job"], name="shunter_dependency_open"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="dependency",
+            index=models.Index(
+                condition=models.Q(("parent__isnull", False)),
+                fields=["parent"],
+                name="shunter_dependency_parent",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="dependency",
+            index=models.Index(
+                condition=models.Q(("parent_batch__isnull", False)),
+                fields=["parent_batch"],
+                name="shunter_dependency_batch",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="dependency",
+            index=models.Index(
+                condition=models.Q(("needed_by__isnull", False), ("open", True)),
+                fields=["needed_by"],
+                name="shunter_dependency_needed",
             ),
         ),
         migrations.AddConstraint(
