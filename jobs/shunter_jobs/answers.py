@@ -10,7 +10,7 @@ from django.utils import timezone
 from shunter.states import State
 from shunter_jobs import profiles
 from shunter_jobs.models import Grant, Job, Leader, Snapshot
-from shunter_jobs.store import sql
+from shunter_jobs.store import dependencies, sql
 from shunter_scheduler.outlook import Outlook, explain
 
 NO_DISPATCHER = "no dispatcher is running; an operator must start one"
@@ -42,13 +42,15 @@ def answers(jobs: Iterable[Job]) -> dict[int, Answer]:
         else:
             unfinished.append(job)
     if unfinished:
-        situation = _Situation([job.pk for job in unfinished])
+        situation = _Situation(unfinished)
         found.update({job.pk: situation.answer(job) for job in unfinished})
     return found
 
 
 class _Situation:
-    def __init__(self, ids: list[int]) -> None:
+    def __init__(self, jobs: list[Job]) -> None:
+        ids = [job.pk for job in jobs]
+        self._awaited = dependencies.awaited([job.pk for job in jobs if job.blocked])
         self._now = sql.now()
         self._leader = Leader.current()
         self._outlook = latest_outlook()
@@ -63,7 +65,8 @@ class _Situation:
             or self._leader is None
             or job.state in (State.NEW, State.REJECTED)
         ):
-            return Answer(reason or "just submitted", grant=grant)
+            at_risk = self._outlook is not None and job.pk in self._outlook.at_risk
+            return Answer(reason or "just submitted", at_risk=at_risk, grant=grant)
         forecast = explain(
             self._outlook,
             profiles.scheduler_job(job),
@@ -87,6 +90,8 @@ class _Situation:
             return f"running on worker {grant.worker.name}"
         if job.state == State.REJECTED:
             return job.reason
+        if job.pk in self._awaited:
+            return f"waits for {self._awaited[job.pk]} to end"
         if job.state == State.NEW and job.start_at and job.start_at > self._now:
             return (job.reason or "set to start") + self._at(job.start_at)
         if self._leader is None:

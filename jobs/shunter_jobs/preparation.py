@@ -13,6 +13,7 @@ from shunter.errors import InvalidInput
 from shunter.schemas import check_arguments
 from shunter.spec import DEFAULT_PRIORITY, Options, Submission, TypeSpec, When
 from shunter_jobs import access, catalogue
+from shunter_jobs.parents import Parents
 from shunter_jobs.store import sql
 from shunter_jobs.store.new_jobs import NewJob
 
@@ -23,14 +24,15 @@ class Preparation:
     """Prepares one owner's submissions. `from_code` says that the type's own code checked them."""
 
     def __init__(self, owner: access.User, *, from_code: bool = False) -> None:
-        self._owner = owner
+        self.owner = owner
         self._from_code = from_code
+        self.parents = Parents(owner)
         self._specs: dict[str, TypeSpec] = {}
 
     def rows(self, submission: Submission) -> Iterator[NewJob]:
         spec = self._spec(submission)
         if not self._from_code:
-            access.check_options(self._owner, submission.options, spec.defaults)
+            access.check_options(self.owner, submission.options, spec.defaults)
         options = submission.options.over(spec.defaults)
         if options.limit_key is None and (options.concurrency or options.rate):
             options = structs.replace(options, limit_key=spec.name)
@@ -63,16 +65,14 @@ class Preparation:
             yield row
 
     def _spec(self, submission: Submission) -> TypeSpec:
-        if submission.spec and (self._from_code or access.is_operator(self._owner)):
+        if submission.spec and (self._from_code or access.is_operator(self.owner)):
             return submission.spec
         if submission.type not in self._specs:
-            user = None if self._from_code else self._owner
+            user = None if self._from_code else self.owner
             self._specs[submission.type] = catalogue.find(submission.type, user)
         return self._specs[submission.type]
 
     def _template(self, type: str, options: Options) -> NewJob:
-        if options.after or options.after_finished:
-            raise InvalidInput("`after` and `after_finished` are not supported.")
         return NewJob(
             type,
             "",
@@ -85,11 +85,12 @@ class Preparation:
             *self._split(options.start_at),
             *self._split(options.deadline),
             *self._split(options.expires),
+            self.parents.take(options),
         )
 
     def _split(self, when: When | None) -> tuple[datetime | None, float | None]:
         if isinstance(when, datetime):
-            return access.localize(when, self._owner), None
+            return access.localize(when, self.owner), None
         return None, when
 
 
@@ -104,6 +105,8 @@ def _other_options(options: Options) -> str:
             size=None,
             start_at=None,
             idempotency_key=None,
+            after=None,
+            after_finished=None,
             deadline=None if isinstance(options.deadline, datetime) else options.deadline,
             expires=None if isinstance(options.expires, datetime) else options.expires,
         )

@@ -13,7 +13,7 @@ from shunter_scheduler.estimates import Declared
 from shunter_scheduler.model import Job, Limit, Profile
 
 PREEMPTIONS = 3
-PACKABLE_ARGUMENT_BYTES = 4 * limits.KIB  # keeps the grant of a full pack to a few megabytes
+PACKABLE_INPUT_BYTES = 4 * limits.KIB  # keeps the grant of a full pack to a few megabytes
 
 
 @lru_cache(maxsize=20_000)
@@ -53,6 +53,7 @@ def profile(
 
 
 def scheduler_job(job: models.Job) -> Job:
+    deadline = min(filter(None, (job.deadline, job.inherited_deadline)), default=None)
     return Job(
         job.pk,
         profile(
@@ -60,13 +61,13 @@ def scheduler_job(job: models.Job) -> Job:
             None if job.owner_id is None else str(job.owner_id),
             job.group,
             job.urgent,
-            job.priority,
+            max(job.priority, job.inherited_priority or 0),
             job.forced,
-            len(sql.as_json(job.args)) <= PACKABLE_ARGUMENT_BYTES,
+            len(msgspec.json.encode(job.args)) + (job.parents_bytes or 0) <= PACKABLE_INPUT_BYTES,
             sql.as_json(job.other_options),
             sql.as_json(job.setbacks),
         ),
         (job.ready_at or job.created_at).timestamp(),
         job.size,
-        job.deadline.timestamp() if job.deadline else None,
+        deadline.timestamp() if deadline else None,
     )

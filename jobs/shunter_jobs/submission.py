@@ -1,4 +1,7 @@
-"""The one way in, for forms, uploads, the API, Python and jobs that submit jobs."""
+"""The one way in, for forms, uploads, the API, Python, schedules and jobs that submit jobs.
+
+Each function stores all its jobs or none. With `parent`, they are that job's children.
+"""
 
 import hashlib
 from collections.abc import Iterable
@@ -6,6 +9,7 @@ from contextlib import nullcontext
 
 import msgspec
 from django.db import IntegrityError, transaction
+from msgspec.structs import replace
 
 from shunter import limits
 from shunter.errors import Conflict, InvalidInput
@@ -17,38 +21,61 @@ from shunter_jobs.store import new_jobs, sql
 from shunter_jobs.store.new_jobs import NewJob
 
 
-def submit(submission: Submission, owner: access.User, *, parent: int | None = None) -> int:
+def submit(submission: Submission, owner: access.User) -> int:
     """Store one job and return its id, or that of the job that already has its idempotency key."""
-    [job] = Preparation(owner, from_code=owner is None or parent is not None).rows(submission)
-    has_quota = parent is None and not access.is_operator(owner)
-    with transaction.atomic() if has_quota else nullcontext():
-        ids = _store([job], owner, None, parent)
-        if ids and has_quota:
-            access.check_quota(owner)
-    return ids[0] if ids else Job.objects.get(owner=owner, idempotency_key=job.key).pk
+    [id] = submit_each([submission], owner)
+    return id
+
+
+def submit_each(
+    submissions: list[Submission], owner: access.User, *, parent: int | None = None
+) -> list[int]:
+    """Store jobs that form no batch, and return the id of each."""
+    intake = _Intake(owner, parent)
+    jobs = [job for submission in submissions for job in intake.preparation.rows(submission)]
+    # One plain job is one statement, which is a transaction by itself.
+    plain = len(jobs) == 1 and jobs[0].parents is None and not intake.has_quota
+    with nullcontext() if plain else transaction.atomic():
+        ids = [id for chunk in sql.chunks(jobs) for id in intake.store(chunk, None)]
+        intake.check_quota()
+    return ids
+
+
+def submit_many(
+    submission: Submission, owner: access.User, name: str = "", *, parent: int | None = None
+) -> Batch:
+    """Store a batch of one type. Its key and its one notification are the batch's own."""
+    options = submission.options
+    batch = Batch(
+        owner=owner,
+        name=name or submission.type,
+        idempotency_key=options.idempotency_key or "",
+        notify=bool(options.notify),
+    )
+    of_each = replace(options, idempotency_key=None, notify=None)
+    return submit_batch([replace(submission, options=of_each)], batch, parent=parent)
 
 
 def submit_batch(
     submissions: Iterable[Submission], batch: Batch, *, parent: int | None = None
 ) -> Batch:
-    """Store all the jobs or none, reading `submissions` as a stream.
+    """Store a batch, reading `submissions` as a stream.
 
     `batch` is unsaved, and gives the owner. If its idempotency key was used before, for the same
     jobs, that earlier batch is returned.
     """
-    owner = batch.owner
-    preparation = Preparation(owner, from_code=owner is None or parent is not None)
-    rows = (row for submission in submissions for row in preparation.rows(submission))
+    intake = _Intake(batch.owner, parent)
+    jobs = (job for submission in submissions for job in intake.preparation.rows(submission))
     fingerprint = hashlib.sha256()
     with transaction.atomic():
         earlier = _save_unless_repeated(batch)
-        for count, chunk in enumerate(sql.chunks(rows)):
+        for count, chunk in enumerate(sql.chunks(jobs)):
             if count * sql.CHUNK + len(chunk) > limits.BATCH_JOBS:
                 raise InvalidInput(f"A batch holds at most {limits.BATCH_JOBS:,} jobs. Split it.")
-            fingerprint.update("".join([row.type + row.args for row in chunk]).encode())
+            fingerprint.update("".join([job.type + job.args for job in chunk]).encode())
             if earlier is None:
-                batch.total += len(_store(chunk, owner, batch.pk, parent))
-        batch.fingerprint = fingerprint.hexdigest()
+                intake.store(chunk, batch.pk)
+        batch.total, batch.fingerprint = intake.stored, fingerprint.hexdigest()
         if earlier is not None:
             if earlier.fingerprint != batch.fingerprint:
                 raise _key_in_use(batch.idempotency_key, earlier)
@@ -56,9 +83,48 @@ def submit_batch(
         if batch.total == 0:
             batch.finished_at = batch.created_at
         batch.save(update_fields=["total", "fingerprint", "finished_at"])
-        if parent is None and not access.is_operator(owner):
-            access.check_quota(owner)
+        intake.check_quota()
     return batch
+
+
+class _Intake:
+    def __init__(self, owner: access.User, parent: int | None) -> None:
+        self.preparation = Preparation(owner, from_code=owner is None or parent is not None)
+        self.has_quota = parent is None and not access.is_operator(owner)
+        self.stored = 0
+        self._owner = owner
+        self._parent = parent
+
+    def store(self, jobs: list[NewJob], batch: int | None) -> list[int]:
+        """Gives an id for each job: its own, or that of the job that holds its key."""
+        ids = new_ids = new_jobs.insert(jobs, self._owner and self._owner.pk, batch, self._parent)
+        if len(new_ids) < len(jobs):
+            ids = self._with_key_holders(jobs, new_ids)
+            job_of = dict(zip(ids[::-1], jobs[::-1], strict=True))
+            jobs = [job_of[id] for id in new_ids]
+        self.preparation.parents.store(new_ids, jobs)
+        self.stored += len(new_ids)
+        return ids
+
+    def check_quota(self) -> None:
+        if self.has_quota and self.stored:
+            access.check_quota(self._owner)
+
+    def _with_key_holders(self, jobs: list[NewJob], new_ids: list[int]) -> list[int]:
+        keys = [job.key for job in jobs if job.key]
+        # Naming the index's own condition lets Postgres use it for a long list too.
+        keyed = Job.objects.exclude(idempotency_key="").only("type", "args", "idempotency_key")
+        holders = {
+            holder.idempotency_key: holder
+            for holder in keyed.filter(owner=self._owner, idempotency_key__in=keys)
+        }
+        for job in jobs:
+            holder = holders.get(job.key)
+            if holder and (holder.type, holder.args) != (job.type, msgspec.json.decode(job.args)):
+                raise _key_in_use(job.key, holder)
+        held = {holder.pk for holder in holders.values()}
+        unkeyed = (id for id in new_ids if id not in held)
+        return [holders[job.key].pk if job.key else next(unkeyed) for job in jobs]
 
 
 def _save_unless_repeated(batch: Batch) -> Batch | None:
@@ -68,23 +134,6 @@ def _save_unless_repeated(batch: Batch) -> Batch | None:
     except IntegrityError:
         return Batch.objects.get(owner=batch.owner, idempotency_key=batch.idempotency_key)
     return None
-
-
-def _store(
-    jobs: list[NewJob], owner: access.User, batch: int | None, parent: int | None
-) -> list[int]:
-    ids = new_jobs.insert(jobs, owner and owner.pk, batch, parent)
-    if len(ids) < len(jobs):
-        keyed = [job for job in jobs if job.key]
-        stored = Job.objects.filter(owner=owner, idempotency_key__in=[job.key for job in keyed])
-        by_key = {
-            job.idempotency_key: job for job in stored.only("type", "args", "idempotency_key")
-        }
-        for job in keyed:
-            twin = by_key[job.key]
-            if (twin.type, twin.args) != (job.type, msgspec.json.decode(job.args)):
-                raise _key_in_use(job.key, twin)
-    return ids
 
 
 def _key_in_use(key: str, holder: Job | Batch) -> Conflict:

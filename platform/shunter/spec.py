@@ -56,6 +56,16 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return structs.replace(defaults, **said)
 
 
+class ScheduleSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A schedule that is declared in code."""
+
+    name: str
+    cron: str
+    zone: str = ""  # empty: the site's
+    arguments: dict[str, Any] = {}
+    options: Options = Options()
+
+
 class TypeSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """All that the site needs to offer and check a job type without having its code."""
 
@@ -66,6 +76,7 @@ class TypeSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     size_argument: str | None = None
     public: bool = False
     aliases: tuple[str, ...] = ()
+    schedules: tuple[ScheduleSpec, ...] = ()
 
 
 class Submission(Struct, kw_only=True, omit_defaults=True):

@@ -9,10 +9,12 @@ dispatcher answers each with a `Reply`. Any message may be lost, late or repeate
 - The dispatcher repeats a stop for as long as the grant is listed as held.
 """
 
+from typing import Any
+
 from msgspec import Raw, Struct
 
 from shunter.spec import Child, TypeSpec
-from shunter.states import Outcome
+from shunter.states import Outcome, State
 
 
 class Resources(Struct, frozen=True, omit_defaults=True):
@@ -52,10 +54,20 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     gpu_load: float | None = None  # from 0 to 1, over all its GPUs
 
 
-class Work(Struct, array_like=True, gc=False):
+class Parent(Struct, array_like=True, gc=False):
+    """A job that another one waited for."""
+
+    id: int
+    state: State
+    result: Any
+    error: str
+
+
+class Work(Struct, array_like=True, omit_defaults=True, gc=False):
     job: int
     attempt: int  # from 1
     arguments: Raw
+    parents: Raw = Raw(b"[]")  # a list of `Parent`, or null if they are over the limit
 
 
 class Grant(Struct, omit_defaults=True):

@@ -43,12 +43,10 @@ class Backlog:
                 return
             del self._loaded_up_to[state]
 
-    def read(self, ids: Iterable[int], now: float) -> bool:
-        """Read jobs again that have changed. Says whether any of them is `new`."""
-        any_new = False
-        for chunk in sql.chunks(ids):
-            any_new |= self._apply(waiting.read(chunk), now)
-        return any_new
+    def read(self, ids: Iterable[int], now: float) -> None:
+        """Read jobs again that have changed."""
+        for chunk in sql.chunks(sorted(ids)):
+            self._apply(waiting.read(chunk), now)
 
     def read_later(self, ids: Iterable[int]) -> None:
         self._to_read_later.update(ids)
@@ -60,27 +58,26 @@ class Backlog:
         self._to_read_later.clear()
         return len(moved) >= sql.CHUNK
 
-    def _apply(self, rows: list[tuple[Any, ...]], now: float) -> bool:
+    def _apply(self, rows: list[tuple[Any, ...]], now: float) -> None:
         ready: dict[str, list[Job]] = {State.QUEUED: [], State.REJECTED: []}
         gone = []
         cancelled = []
-        any_new = False
         granted = self._grants.of_job
         for row in rows:
-            id, state, cancel_requested, batch = row[:4]
+            id, state, cancel_requested, blocked, batch = row[:5]
             if id in granted:
                 if cancel_requested:
                     self._stop(granted[id].run.id, Outcome.CANCELLED, id)
             elif state in ready and not cancel_requested:
-                ready[state].append(Job(id, profiles.profile(*row[7:]), *row[4:7]))
+                ready[state].append(Job(id, profiles.profile(*row[8:]), *row[5:8]))
             else:
                 gone.append(id)
                 if state in FINAL or cancel_requested:
                     self._aftermath.finished.append(id)
                     if state not in FINAL:
                         cancelled.append(id)
-                else:
-                    any_new = True
+                if blocked:
+                    self._aftermath.blocked.append(id)
                 if batch is not None:
                     self._aftermath.batches.add(batch)
         if cancelled:
@@ -90,4 +87,3 @@ class Backlog:
         for state, jobs in ready.items():
             if jobs:
                 self._scheduler.submit(jobs, now, rejected=state == State.REJECTED)
-        return any_new

@@ -9,7 +9,7 @@ import msgspec
 from django.db.models.functions import Now
 
 from shunter.wire import Hello, Status, Update
-from shunter_jobs import catalogue, models
+from shunter_jobs import catalogue, models, schedules
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.store import sql
 from shunter_scheduler.model import Worker
@@ -60,6 +60,7 @@ class Fleet:
         )
         if created:
             catalogue.announce(hello.types)
+            schedules.declare(hello.types)
             models.WorkerGroup.objects.get_or_create(name=update.group)
         elif row.lost and row.group == update.group:
             models.Worker.objects.filter(id=row.id).update(ended_at=None, lost=False)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from msgspec import Raw
 
-from shunter import wire
+from shunter import limits, wire
 from shunter.states import Outcome
 from shunter_jobs import models, profiles
-from shunter_jobs.store import running, sql
+from shunter_jobs.dispatcher import rates
+from shunter_jobs.store import dependencies, running, sql
 from shunter_scheduler.model import Run
 from shunter_scheduler.scheduler import Scheduler
 
@@ -32,6 +33,7 @@ class Grants:
     def restore(self, now: float) -> None:
         """Take over the grants that an earlier leader made."""
         grants = list(models.Grant.objects.all())
+        rates.restore(self._scheduler, besides=[grant.pk for grant in grants])
         stored = models.Job.objects.in_bulk([id for grant in grants for id in grant.job_ids])
         for grant in grants:
             jobs = [stored[id] for id in grant.job_ids]
@@ -63,20 +65,19 @@ class Grants:
         if not runs:
             return answers, []
 
-        work: defaultdict[int, dict[int, tuple[int, int, str]]] = defaultdict(dict)
-        for row in running.grant([_row(run) for run in runs]):
-            work[row[0]][row[1]] = row[1:]
+        rows = {row[0]: row for row in running.grant([_row(run) for run in runs])}
         left_out = []
         for run in runs:
-            granted = work[run.id]
-            if len(granted) < len(run.jobs):
-                left_out += [job.id for job in run.jobs if job.id not in granted]
-                if not granted:
+            work = [rows[job.id] for job in run.jobs if job.id in rows]
+            if len(work) < len(run.jobs):
+                left_out += [job.id for job in run.jobs if job.id not in rows]
+                if not work:
                     self._scheduler.finish(run.id, now)
                     continue
-                run.jobs = [job for job in run.jobs if job.id in granted]
-            self._enter(Held(run, now, {job: row[1] for job, row in granted.items()}))
-            answers[run.worker.id, run.id] = _message(run, [granted[job.id] for job in run.jobs])
+                run.jobs = [job for job in run.jobs if job.id in rows]
+            self._enter(Held(run, now, {row[0]: row[1] for row in work}))
+            rates.keep(run, now)
+            answers[run.worker.id, run.id] = _message(run, work)
         return answers, left_out
 
     def stop(self, grant: int, outcome: Outcome, job: int | None = None) -> str | None:
@@ -132,6 +133,13 @@ def _row(run: Run) -> running.NewGrant:
     )
 
 
-def _message(run: Run, rows: Iterable[tuple[int, int, str]]) -> wire.Grant:
-    work = [wire.Work(job, attempt, Raw(arguments)) for job, attempt, arguments in rows]
+def _message(run: Run, rows: list[running.WorkRow]) -> wire.Grant:
+    work = [wire.Work(job, attempt, Raw(arguments)) for job, attempt, arguments, _ in rows]
+    if sizes := {row[0]: row[3] for row in rows if row[3]}:
+        parents = dependencies.results(
+            [job for job, size in sizes.items() if size <= limits.PARENT_RESULTS_BYTES]
+        )
+        for each in work:
+            if each.job in sizes:
+                each.parents = Raw(parents.get(each.job, "null"))
     return wire.Grant(run.id, work, run.jobs[0].profile.timeout)

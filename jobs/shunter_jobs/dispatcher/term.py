@@ -4,15 +4,18 @@ import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Protocol
 
 import msgspec
+from cronsim import CronSimError
 from django.db import DataError, transaction
 from django.db.models import Max
 
 from shunter.states import Outcome, State
 from shunter.wire import End, Reply, Update
-from shunter_jobs.dispatcher import configuration, learning, live, outcomes
+from shunter_jobs import schedules
+from shunter_jobs.dispatcher import configuration, learning, live, outcomes, rates
 from shunter_jobs.dispatcher.aftermath import Aftermath
 from shunter_jobs.dispatcher.backlog import Backlog
 from shunter_jobs.dispatcher.fleet import Fleet, Member
@@ -29,6 +32,7 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
 SAVE_SECONDS = 1.0
+SCHEDULE_SECONDS = 1.0
 # How long a new leader reads a large backlog before it starts jobs from the part that it has.
 LOAD_FIRST_SECONDS = 2.0
 
@@ -51,7 +55,7 @@ class News:
 @dataclass
 class _Chore:
     period: float
-    do: Callable[[float], None]
+    do: Callable[[float], object]
     due: float = 0.0
 
 
@@ -67,6 +71,8 @@ class Term:
             _Chore(POLL_SECONDS, self._poll),
             _Chore(timing.heartbeat, self._keep_leading),
             _Chore(SAVE_SECONDS, self._save),
+            _Chore(SCHEDULE_SECONDS, lambda now: schedules.fire(datetime.fromtimestamp(now, UTC))),
+            _Chore(60, lambda _: rates.forget_past()),
         ]
         with lease.fenced():
             self._began_at = now = lease.now()
@@ -80,7 +86,7 @@ class Term:
             self._fleet = Fleet(self._scheduler, timing, now)
             self._grants = Grants(self._scheduler)
             self._grants.restore(now)
-            self._aftermath = Aftermath()
+            self._aftermath = Aftermath(self._estimator)
             self._backlog = Backlog(self._scheduler, self._grants, self._aftermath, self._stop)
             self._configure(now)
         for member in self._fleet.members.values():
@@ -110,7 +116,7 @@ class Term:
             for chore in chores:
                 chore.do(now)
                 chore.due = now + chore.period
-            self._aftermath.settle()
+            self._settle(now)
             self._take_claims(updates, now)
             if not self._backlog.loading or now - self._began_at > LOAD_FIRST_SECONDS:
                 self._decide()
@@ -126,7 +132,7 @@ class Term:
             try:
                 with transaction.atomic():
                     self._fleet.admit(update, update.hello, now)
-            except DataError as error:
+            except (DataError, ValueError, LookupError, CronSimError) as error:
                 log.error("Cannot take in worker %r: %s", update.hello.name, error)
         member = self._fleet.members.get(update.worker)
         if member is None or member.worker.group != update.group:
@@ -180,15 +186,19 @@ class Term:
         with self._lease.fenced():
             self._close(closings, now)
             self._fleet.dismiss(member, now, lost=lost)
-            self._aftermath.settle()
+            self._settle(now)
+
+    def _settle(self, now: float) -> None:
+        # A dependant is queued at once, to compete for the slot that its parent has just freed.
+        while self._aftermath.settle():
+            self._behind |= self._backlog.advance(now)
 
     def _take_changes(self, now: float) -> None:
         if self._backlog.loading:
             self._backlog.load_slice(now)
         notes = changes.take()
         self._behind = changes.may_have_more(notes)
-        if self._backlog.read({id for _, ids, _ in notes for id in ids}, now):
-            self._behind |= self._backlog.advance(now)
+        self._backlog.read({id for _, ids, _ in notes for id in ids}, now)
         for kind, _, type in notes:
             if kind == Change.Kind.RESET:
                 self._estimator.reset(type)
@@ -250,6 +260,8 @@ class Term:
         self._fleet.save()
         learning.save(self._estimator)
         outlook = self._scheduler.outlook(now)
+        at_risk = outlook.at_risk + self._aftermath.endangered(outlook)
+        outlook = msgspec.structs.replace(outlook, at_risk=at_risk)
         snapshots.save(msgspec.json.encode(outlook))
         if outlook.stalled != self._stall:
             self._stall = outlook.stalled

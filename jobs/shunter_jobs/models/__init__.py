@@ -1,10 +1,11 @@
 from shunter_jobs.models import history, notifications, uploads
 from shunter_jobs.models.accounts import Account, AuditRecord, Token
 from shunter_jobs.models.alerts import Alert
-from shunter_jobs.models.attempts import Attempt, Grant, LogPiece
+from shunter_jobs.models.attempts import Attempt, Grant, LogPiece, RateStart
 from shunter_jobs.models.dispatching import Change, Config, Leader, Snapshot
 from shunter_jobs.models.fleet import JobType, Worker, WorkerGroup
 from shunter_jobs.models.jobs import Batch, Job, Setbacks
+from shunter_jobs.models.pipelines import Dependency, Schedule
 
 __all__ = [
     "Account",
@@ -14,11 +15,14 @@ __all__ = [
     "Batch",
     "Change",
     "Config",
+    "Dependency",
     "Grant",
     "Job",
     "JobType",
     "Leader",
     "LogPiece",
+    "RateStart",
+    "Schedule",
     "Setbacks",
     "Snapshot",
     "Token",

@@ -27,6 +27,19 @@ class Grant(models.Model):
         return f"Grant {self.pk}"
 
 
+class RateStart(models.Model):
+    """Starts that still count against a rate, kept so that it holds across a takeover."""
+
+    grant_id = models.BigIntegerField(primary_key=True)
+    limit = JsonText()
+    count = models.PositiveIntegerField()
+    at = models.DateTimeField()
+    until = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return f"Starts of grant {self.pk}"
+
+
 class Attempt(models.Model):
     """An attempt that has ended. It is written once, together with what it did to its job."""
 

@@ -90,6 +90,14 @@ class Job(models.Model):
 
     state = models.TextField(choices=[(state.value, state.value) for state in State])
     start_at = models.DateTimeField(null=True, blank=True, help_text="When `new` ends.")
+    blocked = models.BooleanField(
+        db_default=False, help_text="Its parents have not ended, or are yet to be looked at."
+    )
+    orphaned = models.BooleanField(db_default=False, help_text="Cancelled because of a parent.")
+    parents_bytes = models.BigIntegerField(null=True, blank=True, help_text="Of their results.")
+    # The highest priority and the earliest need among the jobs that wait for it.
+    inherited_priority = models.PositiveSmallIntegerField(null=True, blank=True)
+    inherited_deadline = models.DateTimeField(null=True, blank=True)
     cancel_requested = models.BooleanField(db_default=False)
     forced = models.BooleanField(db_default=False, help_text="To be tried although rejected.")
     attempts_ended = models.PositiveIntegerField(db_default=0)
@@ -140,7 +148,11 @@ class Job(models.Model):
                 name="shunter_job_waiting_owner",
             ),
             # The dispatcher's timers.
-            models.Index(fields=["start_at"], condition=_in(State.NEW), name="shunter_job_due"),
+            models.Index(
+                fields=["start_at"],
+                condition=_in(State.NEW) & Q(blocked=False),
+                name="shunter_job_due",
+            ),
             models.Index(
                 fields=["expires_at"],
                 condition=_in(*WAITING) & Q(expires_at__isnull=False, started_at__isnull=True),

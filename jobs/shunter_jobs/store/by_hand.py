@@ -38,11 +38,14 @@ def cancel(ids: list[int], reason: str) -> None:
 
 
 def retry(ids: list[int]) -> None:
-    """Back to `new`, where a deadline or expiry that was given as a duration starts again."""
+    """Back to `new`, where a deadline or expiry that was given as a duration starts again.
+
+    It is blocked until the dispatcher has looked at its parents and revived its dependants.
+    """
     sql.run(
         """
         UPDATE shunter_job SET
-            state = 'new', start_at = statement_timestamp(), cancel_requested = false,
+            state = 'new', blocked = true, orphaned = false, cancel_requested = false,
             setbacks = '{}', reason = '', error = '', expires_at = NULL,
             deadline = CASE WHEN other_options::json -> 'deadline' IS NULL THEN deadline END,
             ready_at = NULL, started_at = NULL, finished_at = NULL

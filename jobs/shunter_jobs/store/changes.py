@@ -27,8 +27,8 @@ def note(kind: Change.Kind, job_ids: Sequence[int] = (), type: str = "") -> None
 
 
 def note_jobs(job_ids: Sequence[int]) -> None:
-    if job_ids:
-        note(kind_for(len(job_ids)), job_ids)
+    for chunk in sql.chunks(job_ids):
+        note(kind_for(len(job_ids)), chunk)
 
 
 def take() -> list[tuple[str, list[int], str]]:

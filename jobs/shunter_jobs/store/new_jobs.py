@@ -27,6 +27,7 @@ class NewJob(Struct, omit_defaults=True, gc=False):
     deadline_in: float | None = None
     expires_at: datetime | None = None
     expires_in: float | None = None
+    parents: int | None = None  # which of its submission's lists of parents it waits for
 
 
 def insert(jobs: list[NewJob], owner: Any, batch: int | None, parent: int | None) -> list[int]:
@@ -38,25 +39,28 @@ def insert(jobs: list[NewJob], owner: Any, batch: int | None, parent: int | None
         WITH stored AS (
             INSERT INTO shunter_job (
                 type, args, size, priority, other_options, urgent, "group", idempotency_key,
-                owner_id, batch_id, parent_id, state, start_at, ready_at, deadline, expires_at
+                owner_id, batch_id, parent_id, state, blocked, start_at, ready_at, deadline,
+                expires_at
             )
             SELECT type, args, size, priority, coalesce(options, '{{}}'), coalesce(urgent, false),
                 coalesce("group", ''), coalesce(key, ''), %(owner)s, %(batch)s, %(parent)s,
-                CASE WHEN starts > moment THEN 'new' ELSE 'queued' END,
-                CASE WHEN starts > moment THEN starts END,
-                CASE WHEN starts = moment THEN moment END,
-                coalesce(deadline, starts + make_interval(secs => deadline_in)),
-                coalesce(expires_at, starts + make_interval(secs => expires_in))
+                CASE WHEN eligible = moment THEN 'queued' ELSE 'new' END,
+                parents IS NOT NULL,
+                nullif(starts, moment),
+                CASE WHEN eligible = moment THEN moment END,
+                coalesce(deadline, eligible + make_interval(secs => deadline_in)),
+                coalesce(expires_at, eligible + make_interval(secs => expires_in))
             FROM statement_timestamp() moment,
                 json_to_recordset(%(jobs)s) AS job(
                     type text, args text, size float, priority int, options text, urgent bool,
                     "group" text, key text, start_at timestamptz, start_in float,
                     deadline timestamptz, deadline_in float, expires_at timestamptz,
-                    expires_in float
+                    expires_in float, parents int
                 ),
                 LATERAL (
                     SELECT greatest(moment, start_at, moment + make_interval(secs => start_in))
-                ) earliest(starts)
+                ) earliest(starts),
+                LATERAL (SELECT CASE WHEN parents IS NULL THEN starts END) known(eligible)
             {on_conflict}
             RETURNING id
         )

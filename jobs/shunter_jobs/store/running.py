@@ -39,8 +39,12 @@ class Ending(Struct, omit_defaults=True, gc=False):
     retry_in: float | None = None
 
 
-def grant(grants: list[NewGrant]) -> list[tuple[int, int, int, str]]:
-    """Grant those of the jobs that are still queued. Rows are: grant, job, attempt, arguments.
+# Job, attempt, arguments, and the bytes of its parents' results if it has parents.
+WorkRow = tuple[int, int, str, int | None]
+
+
+def grant(grants: list[NewGrant]) -> list[WorkRow]:
+    """Grant those of the jobs that are still queued, and give their rows.
 
     A job that runs alone becomes `running`. A pack's rows are only locked, against a cancel, which
     saves a write for each job.
@@ -54,7 +58,7 @@ def grant(grants: list[NewGrant]) -> list[tuple[int, int, int, str]]:
             )
         ), locked AS MATERIALIZED (
             SELECT claim.id AS grant_id, job.* FROM claim, LATERAL (
-                SELECT id, attempts_ended, args,
+                SELECT id, attempts_ended, args, parents_bytes,
                     state = 'queued' AND NOT cancel_requested AND (
                         expires_at IS NULL OR expires_at > statement_timestamp()
                         OR started_at IS NOT NULL
@@ -76,16 +80,18 @@ def grant(grants: list[NewGrant]) -> list[tuple[int, int, int, str]]:
                 started_at = coalesce(started_at, statement_timestamp())
             WHERE id = ANY(ARRAY(SELECT job_ids[1] FROM granted WHERE cardinality(job_ids) = 1))
         )
-        SELECT grant_id, id, attempts_ended + 1, args FROM locked WHERE free
+        SELECT id, attempts_ended + 1, args, parents_bytes FROM locked WHERE free
         """,
         grants=sql.as_json(grants),
     )
 
 
-def work(ids: Iterable[int]) -> list[tuple[int, int, str]]:
-    """Of granted jobs, as rows of: job, attempt, arguments."""
+def work(ids: Iterable[int]) -> list[WorkRow]:
     return sql.run(
-        "SELECT id, attempts_ended + 1, args FROM shunter_job WHERE id = ANY(%(ids)s) ORDER BY id",
+        """
+        SELECT id, attempts_ended + 1, args, parents_bytes FROM shunter_job
+        WHERE id = ANY(%(ids)s) ORDER BY id
+        """,
         ids=sql.as_array(ids),
     )
 

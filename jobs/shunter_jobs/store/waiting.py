@@ -4,15 +4,16 @@ from collections.abc import Iterable
 from typing import Any
 
 from shunter.states import State
-from shunter_jobs.profiles import PACKABLE_ARGUMENT_BYTES
+from shunter_jobs.profiles import PACKABLE_INPUT_BYTES
 from shunter_jobs.store import sql
 
-# A row is: id, state, cancel requested, batch, ready at, size, deadline, then what makes a profile.
+# A row is five facts for the dispatcher, three for the scheduler's job, and then its profile.
 _SELECT = f"""
-    SELECT id, state, cancel_requested, batch_id, date_part('epoch', ready_at), size,
-        date_part('epoch', deadline),
-        type, owner_id::text, "group", urgent, priority, forced,
-        octet_length(args) <= {PACKABLE_ARGUMENT_BYTES}, other_options, setbacks
+    SELECT id, state, cancel_requested, blocked, batch_id,
+        date_part('epoch', ready_at), size, date_part('epoch', least(deadline, inherited_deadline)),
+        type, owner_id::text, "group", urgent, greatest(priority, inherited_priority), forced,
+        octet_length(args) + coalesce(parents_bytes, 0) <= {PACKABLE_INPUT_BYTES},
+        other_options, setbacks
     FROM shunter_job
 """
 
@@ -44,7 +45,8 @@ def queue_due() -> list[int]:
                 expires_at, start_at + (other_options::json ->> 'expires')::float * interval '1s'
             )
         WHERE id = ANY(ARRAY(
-            SELECT id FROM shunter_job WHERE state = 'new' AND start_at <= statement_timestamp()
+            SELECT id FROM shunter_job
+            WHERE state = 'new' AND NOT blocked AND start_at <= statement_timestamp()
             ORDER BY start_at LIMIT %(count)s FOR UPDATE SKIP LOCKED
         ))
         RETURNING id

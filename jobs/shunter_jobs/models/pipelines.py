@@ -1,0 +1,78 @@
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+
+from shunter_jobs.models.fields import UNCHECKED, JsonText
+from shunter_jobs.models.jobs import Batch, Job
+
+
+class Dependency(models.Model):
+    """A job waits for one parent, which is a job or a batch. Ids keep the order of `after`."""
+
+    job = models.ForeignKey(Job, models.DO_NOTHING, related_name="dependencies", **UNCHECKED)
+    parent = models.ForeignKey(
+        Job, models.DO_NOTHING, null=True, blank=True, related_name="dependants", **UNCHECKED
+    )
+    parent_batch = models.ForeignKey(
+        Batch, models.DO_NOTHING, null=True, blank=True, related_name="dependants", **UNCHECKED
+    )
+    must_succeed = models.BooleanField()
+    open = models.BooleanField(db_default=True, help_text="The job still waits for this parent.")
+    # What the parent inherits while the dependency is open.
+    priority = models.PositiveSmallIntegerField(null=True, blank=True)
+    needed_by = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        verbose_name_plural = "dependencies"
+        indexes = [
+            models.Index(fields=["job", "id"], name="shunter_dependency_job"),
+            models.Index(fields=["job"], condition=Q(open=True), name="shunter_dependency_open"),
+            models.Index(
+                fields=["parent"],
+                condition=Q(parent__isnull=False),
+                name="shunter_dependency_parent",
+            ),
+            models.Index(
+                fields=["parent_batch"],
+                condition=Q(parent_batch__isnull=False),
+                name="shunter_dependency_batch",
+            ),
+            models.Index(
+                fields=["needed_by"],
+                condition=Q(open=True, needed_by__isnull=False),
+                name="shunter_dependency_needed",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"Dependency of job {self.job_id}"
+
+
+class Schedule(models.Model):
+    name = models.CharField(max_length=200, unique=True)
+    cron = models.CharField(max_length=200, help_text='As in crontab: "30 6 * * MON-FRI".')
+    time_zone = models.CharField(max_length=64, blank=True, help_text="Empty: the site's.")
+    type = models.TextField()
+    args = JsonText(default=dict)
+    options = JsonText(default=dict)
+    owner = models.ForeignKey(
+        settings.AUTH_USER_MODEL,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="+",
+        help_text="Whose jobs its runs are.",
+    )
+    paused = models.BooleanField(default=False)
+    from_code = models.BooleanField(default=False, editable=False)
+    next_at = models.DateTimeField("next run", null=True, editable=False, db_index=True)
+    last_at = models.DateTimeField("last run", null=True, editable=False)
+    last_job = models.ForeignKey(
+        Job, models.DO_NOTHING, null=True, editable=False, related_name="+", **UNCHECKED
+    )
+    problem = models.TextField(
+        blank=True, editable=False, help_text="Why its last run was refused."
+    )
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,73 @@
+"""Submitting jobs by the calendar.
+
+A run that is due is submitted as soon as it can be: when a dispatcher leads, and the run before it
+has ended. Several overdue runs become one.
+"""
+
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+import msgspec
+from cronsim import CronSim
+from django.db import transaction
+from django.db.models import Exists, OuterRef
+from django.utils import timezone
+from msgspec.structs import replace
+
+from shunter.errors import ShunterError
+from shunter.spec import Options, Submission, TypeSpec
+from shunter_jobs import submission
+from shunter_jobs.models import Alert, Job, Schedule
+from shunter_jobs.store import sql
+
+
+def next_run(schedule: Schedule, after: datetime) -> datetime | None:
+    """A fixed time that a clock change skips runs just after it, and one that it repeats once."""
+    zone = ZoneInfo(schedule.time_zone) if schedule.time_zone else timezone.get_default_timezone()
+    # In UTC, since two times of one zone compare by their wall clocks.
+    runs = (run.astimezone(UTC) for run in CronSim(schedule.cron, after.astimezone(zone)))
+    return next((run for run in runs if run > after), None)
+
+
+@transaction.atomic
+def fire(now: datetime) -> None:
+    still_going = Job.objects.filter(id=OuterRef("last_job_id"), finished_at=None)
+    due = Schedule.objects.filter(~Exists(still_going), paused=False, next_at__lte=now)
+    for schedule in due.select_for_update(skip_locked=True):
+        assert schedule.next_at
+        try:
+            with transaction.atomic():
+                key = f"schedule:{schedule.pk}:{schedule.next_at.astimezone(UTC).isoformat()}"
+                run(schedule, now, key)
+        except ShunterError as error:
+            schedule.problem = str(error)
+            message = f"Schedule {schedule.name} could not submit its job: {error}"
+            Alert.note(Alert.Kind.FAILURE, f"schedule {schedule.name}", message)
+        schedule.next_at = next_run(schedule, now)
+        schedule.save(update_fields=["next_at", "problem"])
+
+
+def run(schedule: Schedule, now: datetime, key: str | None = None) -> int:
+    options = replace(msgspec.convert(schedule.options, Options), idempotency_key=key)
+    arguments = [msgspec.Raw(msgspec.json.encode(schedule.args))]
+    job = submission.submit(
+        Submission(type=schedule.type, arguments=arguments, options=options), schedule.owner
+    )
+    schedule.last_job_id, schedule.last_at, schedule.problem = job, now, ""
+    schedule.save(update_fields=["last_job", "last_at", "problem"])
+    return job
+
+
+def declare(specs: list[TypeSpec]) -> None:
+    """Make the schedules that code declares for these types the ones that a new worker has."""
+    names = [name for spec in specs for name in (spec.name, *spec.aliases)]
+    declared = {each.name: (spec, each) for spec in specs for each in spec.schedules}
+    Schedule.objects.filter(from_code=True, type__in=names).exclude(name__in=declared).delete()
+    for name, (spec, each) in declared.items():
+        schedule = Schedule.objects.filter(name=name).first() or Schedule(name=name)
+        if (schedule.cron, schedule.time_zone) != (each.cron, each.zone):
+            schedule.cron, schedule.time_zone = each.cron, each.zone
+            schedule.next_at = next_run(schedule, sql.now())
+        schedule.type, schedule.args, schedule.options = spec.name, each.arguments, each.options
+        schedule.from_code = True
+        schedule.save()
