@@ -109,8 +109,10 @@ def microseconds_per_job(*, measured: bool, sized: bool, jobs: int = 50_000) -> 
     for _ in range(jobs):
         size = rng.uniform(10, 1000)
         need = (size if sized else 100) * rng.lognormvariate(0, 0.2)
-        usage = (size, need, int(need * 2**20), need) if measured else (0, need, None, None)
-        samples.append(Sample(*usage, Declared(), complete=True))
+        if measured:
+            samples.append(Sample(size, need, int(need * 2**20), need, Declared(), complete=True))
+        else:
+            samples.append(Sample(0, need, None, None, Declared(), complete=True))
     estimator = Estimator()
     began = time.process_time()
     for sample in samples:
@@ -127,7 +129,7 @@ def name(path: Path) -> str:
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 def command(data: Path) -> None:
     """Measure the estimator on the resources/, workloads/ and logs/ folders in DATA."""
-    workflows = defaultdict(list)
+    workflows: dict[str, list[float]] = defaultdict(list)
     for path in sorted(data.glob("resources/lotaru_*.csv.gz")):
         errors = full_size_errors(path)
         workflows[name(path).split("_")[1]] += errors

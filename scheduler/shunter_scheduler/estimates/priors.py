@@ -44,7 +44,8 @@ class Priors:
         return self._seconds.add(seconds) | bool(memory and self._memory.add(memory))
 
     def add_run(self, user: str | int, seconds: float) -> bool:
-        average = self._users[user] = self._users.pop(user, None) or Average(gain=0.4)
+        average = self._users.pop(user, None)
+        self._users[user] = average = average or Average(gain=0.4)  # Now the last to be dropped.
         if len(self._users) > USERS:
             del self._users[next(iter(self._users))]
         return average.add(seconds)

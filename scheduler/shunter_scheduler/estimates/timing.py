@@ -8,7 +8,7 @@ from shunter_scheduler.estimates.history import Growth, Recent
 RUNS = 24
 DECLARATIONS = 12
 # Runs come in streaks, so each counts for less than the one after it.
-WEIGHTS = [0.8**age for age in range(RUNS)]
+WEIGHTS = [0.75**age for age in range(RUNS)]
 # A little above the median: short runs end first, so the latest results lean short.
 TYPICAL = [0.6 * sum(WEIGHTS[:runs]) for runs in range(RUNS + 1)]
 

@@ -46,13 +46,19 @@ def test_one_slow_run_moves_the_upper_value_briefly_and_the_typical_not_at_all(l
     assert learner.ask().seconds_upper < 11
 
 
-def test_a_type_recovers_from_a_thousand_crashes_in_three_runs(learner):
+def test_a_type_recovers_from_a_thousand_crashes_in_two_runs(learner):
     for _ in range(1000):
         learner.ran(0.001, memory=10**6)
-    for _ in range(3):
+    for _ in range(2):
         learner.ran(600, memory=10**9)
     assert learner.ask().seconds == 600
     assert learner.ask().memory_upper > 10**9
+
+
+def test_the_typical_time_follows_a_speed_up_in_four_runs(learner):
+    for seconds in [100] * 30 + [10] * 4:
+        learner.ran(seconds)
+    assert learner.ask().seconds == 10
 
 
 def test_nine_in_ten_runs_end_within_the_upper_value(learner):
