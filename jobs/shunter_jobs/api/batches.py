@@ -7,8 +7,9 @@ from typing_extensions import TypedDict
 from shunter.backend import parse_id
 from shunter.http import BATCH_BODY_BYTES, RESULTS_AT_ONCE
 from shunter.options import check_name
+from shunter.schemas import InvalidArguments
 from shunter_jobs import access, filters, records, waiting
-from shunter_jobs.api.bodies import NewBatch
+from shunter_jobs.api.bodies import NewBatch, point_at_bad_item
 from shunter_jobs.api.exchange import (
     Count,
     Created,
@@ -42,7 +43,12 @@ def submit_batch(request: Request) -> HttpResponse:
     """Store one job for each item of `args`: all of them, or none."""
     body = read(request, NewBatch, BATCH_BODY_BYTES)
     name = check_name(body.name) if body.name else ""
-    batch_id = DjangoBackend(request.auth).submit_batch(body.submission(request.auth), name)
+    submission = body.submission(request.auth)
+    try:
+        batch_id = DjangoBackend(request.auth).submit_batch(submission, name)
+    except InvalidArguments:
+        point_at_bad_item(submission, request.auth)
+        raise
     return reply({"id": batch_id}, 201)
 
 

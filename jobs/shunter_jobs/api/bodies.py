@@ -92,6 +92,16 @@ class WorkerName(Body):
     worker: str
 
 
+def point_at_bad_item(submission: Submission, user: access.User) -> None:
+    """Check a refused batch again, to say which of its items is at fault."""
+    spec = submission.spec or catalogue.find(submission.type, user)
+    for index, raw in enumerate(submission.arguments):
+        try:
+            schemas.check_arguments(spec, _as_object(raw))
+        except InvalidInput as error:
+            raise InvalidInput(f"Item {index} of the batch: {error}") from None
+
+
 def _submission(body: NewJob | NewBatch, rows: list[Raw], user: access.User) -> Submission:
     for raw in rows:
         if arguments.may_be_deep(raw):

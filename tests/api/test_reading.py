@@ -1,0 +1,142 @@
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+from django.db.models.functions import Now
+from django.test.utils import CaptureQueriesContext
+
+from shunter_jobs import records
+from shunter_jobs.models import Job, LogPiece, Token
+
+
+def ids(caller, query=""):
+    return [job["id"] for job in caller("GET", f"jobs?{query}")["items"]]
+
+
+def test_pages_neither_skip_nor_repeat_while_jobs_arrive(user):
+    user.submit_many(7)
+    expected, seen, cursor = ids(user), [], ""
+    while cursor is not None:
+        page = user("GET", f"jobs?limit=3&cursor={cursor}")
+        seen += [job["id"] for job in page["items"]]
+        cursor = page["next"]
+        user.submit()
+    assert seen == expected == sorted(expected, reverse=True)
+
+
+def test_a_page_of_large_jobs_is_cut_short(user, monkeypatch):
+    monkeypatch.setattr(records, "PAGE_BYTES", 10)
+    first = user("GET", f"batches/{user.submit_many(3)}/results")
+    assert len(first["items"]) == 2
+    assert first["next"] == str(first["items"][-1]["id"])
+
+
+def test_each_filter_narrows_the_list(staff):
+    old, later, grouped = staff.submit(), staff.submit(start_at="1h"), staff.submit(group="gpu")
+    Job.objects.filter(id=old).update(created_at=Now() - timedelta(days=1))
+    echo = staff("POST", "jobs", {"type": "everyday.echo", "args": {"value": "100% Café"}})["id"]
+    batch = staff.submit_many(2)
+
+    assert ids(staff, f"ids={old},{later}&ids={echo}") == [echo, later, old]
+    assert ids(staff, "state=NEW,failed") == [later]
+    assert ids(staff, "type=everyday.echo") == ids(staff, "search=0%25 caf") == [echo]
+    assert ids(staff, "group=gpu") == [grouped]
+    assert len(ids(staff, f"batch={batch}")) == 2
+    assert set(ids(staff)) - set(ids(staff, "since=2h")) == {old}
+
+
+@pytest.mark.parametrize(
+    "query", ["state=done", "since=then", "limit=0", "cursor=x", "search=%00", "status=new"]
+)
+def test_a_bad_filter_is_refused_rather_than_ignored(user, query):
+    assert query.partition("=")[0] in user("GET", f"jobs?{query}", status=400)["message"]
+
+
+@pytest.mark.parametrize("path", ["jobs", "batches"])
+def test_a_list_takes_a_fixed_number_of_queries(user, path):
+    def queries():
+        user.submit_many(5)
+        with CaptureQueriesContext(connection) as captured:
+            user("GET", path)
+        return len(captured)
+
+    assert queries() == queries() == queries()
+
+
+def test_a_log_is_read_in_order_and_goes_on_from_its_cursor(user):
+    job_id = user.submit()
+    for position, text in [(1, "b"), (0, "a")]:
+        LogPiece.objects.create(job_id=job_id, attempt=1, position=position, text=text)
+    page = user("GET", f"jobs/{job_id}/logs")
+    assert ([piece["text"] for piece in page["items"]], page["finished"]) == (["a", "b"], False)
+
+    user("POST", f"jobs/{job_id}/cancel")
+    page = user("GET", f"jobs/{job_id}/logs?cursor={page['next']}&timeout=25")
+    assert (page["items"], page["finished"]) == ([], True)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(f"GET jobs/{{job}}{end}" for end in ("", "/wait?timeout=0", "/why", "/logs")),
+        *(f"GET batches/{{batch}}{end}" for end in ("", "/wait?timeout=0", "/results")),
+        "PATCH jobs/{job}",
+        "POST jobs/{job}/cancel",
+        "POST batches/{batch}/cancel",
+        "POST batches/{batch}/retry",
+    ],
+)
+def test_another_users_job_does_not_exist(user, other, staff, call):
+    method, path = call.format(job=user.submit(), batch=user.submit_many(1)).split()
+    assert other(method, path, {"priority": 1}, 404)["code"] == "not_found"
+    assert user(method, path, {"priority": 1})
+    assert staff(method, path, {"priority": 1})
+
+
+def test_lists_and_bulk_actions_keep_to_ones_own_jobs(user, other):
+    user.submit_many(2)
+    assert other("GET", "jobs")["items"] == other("GET", "batches")["items"] == []
+    assert other("POST", "jobs/cancel", {"all": True}) == {"count": 0}
+    assert user("POST", "jobs/cancel", {"all": True}) == {"count": 2}
+    assert user("POST", "jobs/retry", {"state": "cancelled"}) == {"count": 2}
+
+
+@pytest.mark.parametrize("selection", [{}, {"ids": []}, {"state": "queued", "type": " "}])
+def test_an_empty_filter_does_not_select_everything(user, selection):
+    job_id = user.submit()
+    user("POST", "jobs/cancel", selection, 400)
+    assert ids(user, "state=queued") == [job_id]
+
+
+def test_users_see_only_the_types_that_they_may_submit(user):
+    assert [each["name"] for each in user("GET", "types")] == ["everyday.add", "everyday.echo"]
+    assert [each["type"] for each in user("GET", "estimates")] == ["everyday.add", "everyday.echo"]
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body"),
+    [
+        ("GET", "workers", None),
+        ("POST", "workers/drain", {"worker": "any"}),
+        ("POST", "pause", {"type": "everyday.add"}),
+        ("POST", "resume", {"type": "everyday.add"}),
+        ("POST", "estimates/reset", {"type": "everyday.add"}),
+        ("POST", "jobs/try-anyway", {"all": True}),
+    ],
+)
+def test_operating_is_for_staff(user, method, path, body):
+    assert user(method, path, body, 403)["code"] == "forbidden"
+
+
+def test_every_kind_of_failure_has_the_same_shape(user):
+    user("POST", "nowhere", status=404)
+    user("DELETE", "jobs/1", status=405)
+    user("POST", f"jobs/{user.submit()}/retry", status=409)
+    Token.objects.all().delete()
+    user("GET", "jobs", status=401)
+
+
+def test_the_docs_page_loads_nothing_from_other_hosts(client):
+    page = client.get("/api/v1/docs").text
+    assert "swagger-ui-bundle.js" in page
+    assert "://" not in page

@@ -1,0 +1,152 @@
+import asyncio
+import json
+import pickle
+import socket
+import subprocess
+import sys
+
+import pytest
+
+import shunter
+from shunter import InvalidInput, context, job
+from shunter.definition import load_modules
+from shunter.spec import Options, Ref
+from shunter.wire import Work
+from tests.workloads.everyday import add
+
+JOB = "from shunter import job\n@job({})\ndef {}(): pass\n"
+
+
+@pytest.fixture
+def children():
+    """What is submitted while the test stands in for a running job."""
+    running = context.Running(Work(1, 1, b"{}"))
+    before = context.switch(running)
+    yield running.children
+    context.switch(before)
+
+
+@pytest.fixture
+def modules(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    written = []
+
+    def write(**sources):
+        for name, source in sources.items():
+            (tmp_path / f"{name}.py").write_text(source)
+        written.extend(sources)
+
+    yield write
+    for name in written:
+        sys.modules.pop(name, None)
+
+
+def test_a_job_is_still_a_function():
+    @job
+    async def double(number: int):
+        return 2 * number
+
+    assert add(2, b=3) == 5
+    assert asyncio.run(double(4)) == 8
+    assert add.__doc__ == "Add two numbers."
+    assert pickle.loads(pickle.dumps(add)) is add
+
+
+def test_the_spec_describes_the_type_without_its_code():
+    @job(estimate="10m", size="text", aliases="old.name", retry_on=OSError)
+    def analyse(text: str, depth: int = 2) -> "NotImportedAtRunTime":  # noqa: F821
+        """Analyse a text."""
+
+    spec = analyse.spec
+    assert spec.name == f"{__name__}.analyse"
+    assert (spec.doc, spec.size_argument, spec.aliases) == (
+        "Analyse a text.",
+        "text",
+        ("old.name",),
+    )
+    assert spec.defaults == Options(estimate=600)
+    assert spec.schema["required"] == ["text"]
+    assert spec.schema["properties"]["depth"]["default"] == 2
+    assert analyse.retry_on == (OSError,)
+
+
+def opaque(connection: socket.socket):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("define", "cause"),
+    [
+        (lambda: job(priority=11)(lambda: 0), "from 1 to 10"),
+        (lambda: job(size="txt")(lambda text: 0), "Did you mean 'text'"),
+        (lambda: job(retry_on="OSError")(lambda: 0), "exception classes"),
+        (lambda: job(idempotency_key="k")(lambda: 0), "belongs to one job"),
+        (lambda: job("reports"), "options by name"),
+        (lambda: job(lambda *rows: 0), "passable by name"),
+        (lambda: job(lambda: (yield)), "generator"),
+        (lambda: job(opaque).spec, "socket"),
+        (lambda: add.options(retry_on=OSError), "belongs to the type"),
+        (lambda: add.submit(1, 2, 3), "2 by position"),
+        (lambda: add.submit(1, a=2), "given twice"),
+        (lambda: add.submit_many([{"a": 1}, 2]), "Item 1 .* not a dict"),
+    ],
+)
+def test_a_mistake_in_a_definition_or_call_is_named(define, cause):
+    with pytest.raises(InvalidInput, match=cause):
+        define()
+
+
+def test_a_running_job_keeps_what_it_submits_for_its_outcome(children):
+    batch = add.submit_many({"a": a} for a in range(3))
+    add.options(priority=9).options(after=batch).submit(1, b=2)
+
+    assert [child.batch for child in children] == [True, False]
+    last = children[1].submission
+    assert last.options == Options(priority=9, after=(Ref("sibling", 0),))
+    assert json.loads(bytes(last.arguments[0])) == {"a": 1, "b": 2}
+
+
+def test_waiting_for_ones_own_child_raises_at_once(children):
+    with pytest.raises(InvalidInput, match="only once that job has succeeded"):
+        add.submit(1).result()
+
+
+def test_a_child_of_an_earlier_attempt_cannot_be_depended_on(children):
+    earlier = add.submit(1)
+    context.switch(context.Running(Work(2, 1, b"{}")))
+    with pytest.raises(InvalidInput, match="another attempt"):
+        add.options(after=earlier)
+
+
+def test_modules_load_from_the_working_directory_by_name_and_alias(modules):
+    modules(nightly=JOB.format("aliases=['old']", "run"))
+    types = load_modules(["nightly", "nightly.py"])
+    assert list(types) == ["nightly.run", "old"]
+    assert types["old"] is types["nightly.run"]
+
+
+@pytest.mark.parametrize(
+    ("source", "names", "cause"),
+    [
+        ("", ["absent"], "no module 'absent'"),
+        ("", ["nightly"], "defines no job"),
+        ("\nimport absent", ["nightly"], r"Cannot import nightly.*absent.*nightly.py, line 2"),
+        ("def (", ["nightly"], "SyntaxError.*line 1"),
+        (JOB.format("name='x'", "a") + JOB.format("name='x'", "b"), ["nightly"], "Both nightly.a"),
+    ],
+)
+def test_a_module_that_cannot_be_used_says_why(modules, source, names, cause):
+    modules(nightly=source)
+    with pytest.raises(InvalidInput, match=cause):
+        load_modules(names)
+
+
+def test_a_scripts_jobs_have_the_names_that_a_worker_gives_them(tmp_path):
+    script = tmp_path / "nightly.py"
+    script.write_text(JOB.format("", "run") + "print(run.name)")
+    assert subprocess.check_output([sys.executable, script], text=True) == "nightly.run\n"
+
+
+def test_every_exported_name_exists():
+    assert all(getattr(shunter, name) for name in shunter.__all__)

@@ -1,0 +1,76 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import urllib3
+
+import shunter
+from shunter import Forbidden, InvalidInput, Unavailable
+from shunter.backend import using
+from shunter.http import HttpBackend
+from shunter_jobs.api.exchange import MOST_POLLS
+from tests.harness import Proxy
+from tests.workloads.everyday import add
+
+
+@pytest.fixture
+def lossy(everyday):
+    """A client whose every other request is carried out, but never answered."""
+
+    class Relay(BaseHTTPRequestHandler):
+        relayed = 0
+
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            answer = urllib3.request(
+                "POST", everyday.url + self.path, body=body, headers=dict(self.headers)
+            )
+            Relay.relayed += 1
+            if Relay.relayed % 2 == 0:
+                self.send_response(answer.status)
+                self.end_headers()
+                self.wfile.write(answer.data)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield HttpBackend(f"http://127.0.0.1:{server.server_port}", everyday.token)
+        server.shutdown()
+    assert Relay.relayed == 4
+
+
+def test_a_lost_answer_does_not_double_a_submission(everyday, lossy, group):
+    with using(lossy):
+        add.options(group=group).submit(1)
+        add.options(group=group).submit_many([{"a": 2}, {"a": 3}])
+    assert everyday.sql('SELECT count(*) FROM shunter_job WHERE "group" = %s', [group]) == [(3,)]
+
+
+def test_a_wait_outlasts_a_cut_connection(everyday):
+    with Proxy(everyday.url) as proxy, using(HttpBackend(proxy.url, everyday.token)):
+        handle = add.submit(1)
+        proxy.cut()
+        threading.Timer(2, proxy.restore).start()  # Later than the resends of one request.
+        assert handle.result(30) == 2
+
+
+def test_a_wrong_address_or_token_is_named(everyday):
+    with pytest.raises(InvalidInput, match="SHUNTER_URL"):
+        HttpBackend("jobs.example.com", everyday.token)
+    with pytest.raises(Forbidden, match="SHUNTER_TOKEN"):
+        HttpBackend(everyday.url, "wrong").job(1)
+    with pytest.raises(Unavailable, match="not Shunter's API"):
+        HttpBackend(f"{everyday.url}/elsewhere", everyday.token).job(1)
+
+
+def test_a_crowd_of_long_polls_leaves_the_site_answering(everyday, group, eventually):
+    with using(everyday.client):
+        handle = add.options(group=group).submit(1)
+    path, beyond = f"jobs/{handle.id}/wait", 10
+    with ThreadPoolExecutor(MOST_POLLS + beyond) as pool:
+        polls = [pool.submit(everyday.client.send, "GET", path) for _ in range(MOST_POLLS + beyond)]
+        eventually(lambda: sum(poll.done() for poll in polls) >= beyond)
+        assert all(poll.result().headers["Retry-After"] for poll in polls if poll.done())
+        with using(everyday.client):
+            assert shunter.get(handle.id).cancel()
+    assert sum(poll.result().json()["state"] == "cancelled" for poll in polls) > MOST_POLLS / 2

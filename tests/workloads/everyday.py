@@ -1,0 +1,52 @@
+"""Jobs for the tests of the client, the command line and the API."""
+
+import time
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+from shunter import current, job
+
+
+@job(name="everyday.add", public=True)
+def add(a: int, b: int = 1) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+@job(name="everyday.echo", public=True)
+def echo(value=None):
+    return value
+
+
+@job(name="everyday.invoice")
+def invoice(code: str, day: date, amount: Decimal) -> str:
+    return f"{code} {day:%d %B} {amount * 2}"
+
+
+@job(name="everyday.invert")
+def invert(number: int) -> float:
+    return 1 / number
+
+
+@job(name="everyday.shout")
+def shout(text: str):
+    print(text)
+    raise RuntimeError(text)
+
+
+@job(name="everyday.hold")
+def hold(until: str):
+    print("holding", flush=True)
+    current.progress(0.5, "half way")
+    while not Path(until).exists():
+        time.sleep(0.01)
+    print("released")
+
+
+@job(name="everyday.count_groups")
+def count_groups(database_url: str, name: str) -> int:
+    import psycopg
+
+    with psycopg.connect(database_url) as connection:
+        return len(connection.execute("SELECT FROM auth_group WHERE name = %s", [name]).fetchall())
