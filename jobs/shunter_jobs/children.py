@@ -32,7 +32,8 @@ def _runs(children: list[Child]) -> Iterator[list[Child]]:
         return child.batch or any(parent.kind == "sibling" for parent in parents)
 
     for alone, neighbours in groupby(children, stands_alone):
-        yield from ([child] for child in neighbours) if alone else [list(neighbours)]
+        run = list(neighbours)
+        yield from ([child] for child in run) if alone else [run]
 
 
 def _with_siblings(child: Submission, stored: list[Ref]) -> Submission:

@@ -154,8 +154,9 @@ def unblock(ids: Iterable[int]) -> int:
             SELECT id, sum(bytes) AS bytes FROM (
                 SELECT id, NULL FROM free
                 UNION ALL
-                SELECT job_id,
-                    coalesce(batch.bytes, (SELECT {size} FROM shunter_job WHERE id = link.parent_id))
+                SELECT job_id, coalesce(
+                    batch.bytes, (SELECT {size} FROM shunter_job WHERE id = link.parent_id)
+                )
                 FROM link LEFT JOIN batch ON batch.id = parent_batch_id
             ) parts(id, bytes) GROUP BY id
         )
