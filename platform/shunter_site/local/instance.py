@@ -20,7 +20,14 @@ from shunter_site.local.service import Service
 from shunter_site.local.state import State
 from shunter_site.local.supervisor import Supervisor
 
-SITE_ONLY = ("SHUNTER_DATABASE_URL", "SHUNTER_SECRET_KEY", "SHUNTER_FLOWER_URL")
+SITE_ONLY = (
+    "SHUNTER_DATABASE_URL",
+    "SHUNTER_SECRET_KEY",
+    "SHUNTER_FLOWER_URL",
+    "SHUNTER_EMAIL_URL",
+    "SHUNTER_ALERT_URLS",
+)
+_DRAIN_SECONDS = 10
 
 
 class LocalInstance:
@@ -127,7 +134,8 @@ class LocalInstance:
             self._launch_part(["flower"], flower_port)
         if self._worker:
             env = {name: value for name, value in self.env.items() if name not in SITE_ONLY}
-            self._launch(Part(["worker", *self._worker], env, self._log("worker")))
+            command = ["worker", f"--grace={_DRAIN_SECONDS}s", *self._worker]
+            self._launch(Part(command, env, self._log("worker")))
         for service in self._services:
             service.wait_until_ready()
 

@@ -80,13 +80,18 @@ class Process:
     def wait(self, timeout: float | None = None) -> int:
         return self._child.wait(timeout)
 
-    def stop(self, grace: float = 10) -> int:
+    def stop(self, grace: float = 20) -> int:
         """Ask the process to end, and kill whatever is left of it after `grace` seconds."""
         family = self.family()
         try:
             self.send_signal(self._stop_signal)
             with suppress(subprocess.TimeoutExpired):
                 self.wait(grace)
+        except KeyboardInterrupt:
+            # Pass the hurry on: at a second signal, a worker hands its jobs back.
+            self.send_signal(self._stop_signal)
+            with suppress(subprocess.TimeoutExpired):
+                self.wait(3)
         finally:
             self.kill()
             signal_all(family, signal.SIGKILL)
