@@ -179,9 +179,11 @@ class Intake:
 
         def finish() -> None:
             consumer.send_events()
-            state.maybe_shutdown()
+            state.should_stop = 0
 
         consumer = self._controller.consumer
-        consumer.call_soon(finish)
-        state.should_stop = 0
+        if self.connected:
+            consumer.call_soon(finish)
+        else:
+            state.should_stop = 0
         self.thread.join(_EXIT_SECONDS)

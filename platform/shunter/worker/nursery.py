@@ -16,7 +16,6 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 import msgspec
-import psutil
 
 from shunter.definition import JobType, load_modules
 from shunter.errors import InvalidInput
@@ -40,7 +39,7 @@ class Nursery:
         self._control = control
         self._types = types
         self._channels: dict[int, int] = {}  # by the pid of a job process
-        self._started_by_imports = {child.pid for child in psutil.Process().children()}
+        self._started_by_imports = trees.children()
         self._woken, self._waker = socket.socketpair()
         self._waker.setblocking(False)
         signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)

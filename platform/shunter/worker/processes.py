@@ -35,6 +35,7 @@ class Spawner:
         self._modules = modules
         self._lock = threading.Lock()
         self._closed = False
+        self._not_ours = trees.children()  # as of a script that ended in `exec shunter worker`
         trees.adopt_orphans()
         self.types = self._start()
 
@@ -56,7 +57,7 @@ class Spawner:
                     return
                 log.warning("The parent of the job processes died. Starting another.")
                 self._control.close()
-                trees.end_strays()
+                trees.end_strays(self._not_ours)
                 if self._start() != self.types:
                     self.close()
                     raise InvalidInput("The jobs' code has changed. Start the worker again.")
@@ -67,7 +68,7 @@ class Spawner:
         self._control.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_DEATH_SECONDS)
-        trees.end_strays()
+        trees.end_strays(self._not_ours)
 
     def _start(self) -> list[TypeSpec]:
         self._control, theirs = socket.socketpair()
