@@ -1,0 +1,124 @@
+"""A dispatcher under the test's control. It talks to a real worker through a real RabbitMQ."""
+
+import itertools
+
+import msgspec
+import psutil
+
+from shunter import broker
+from shunter.link import Receiver, Sender
+from shunter.wire import Grant, Offer, Reply, Resources, Update, Work
+from tests.harness import eventually
+
+MIB = 1024 * 1024
+JOBS = "tests.workloads.supervised"
+
+_ids = itertools.count(1)
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def pid_in(path):
+    """Wait for a job to write a pid there."""
+    return int(eventually(lambda: path.exists() and path.read_text().split())[0])
+
+
+class Desk:
+    """It grants every claim of its own offers, and confirms every update, while `answering`."""
+
+    def __init__(self, installation, *arguments, **options):
+        self.group = f"group-{next(_ids)}"
+        self.updates = []
+        self.grants = {}
+        self.answering = True
+        self._tasks = broker.celery_app(installation.broker_url).amqp
+        self._sender = Sender(installation.broker_url)
+        inbox = broker.reply_queue(self.group, "desk")
+        inbox.exchange = broker.UPDATES
+        self._receiver = Receiver(installation.broker_url, inbox, self._receive)
+        options = {"group": self.group, "slots": 2, "cpus": 8} | options
+        self.worker = installation.worker(JOBS, *arguments, wait=False, **options)
+        self.worker.wait_for(lambda: self.updates and self.status.listening)
+        self.hello = self.updates[0].hello
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.worker.kill()
+        self._receiver.close()
+        self._sender.close()
+
+    @property
+    def status(self):
+        return self.updates[-1].status
+
+    def said(self, field):
+        return [item for update in self.updates for item in getattr(update, field)]
+
+    def offer(self, job_type, *arguments, timeout=None, memory=MIB, named=None, **sending):
+        """One job for each dict of arguments. Returns the grant that a claim will get."""
+        work = [Work(next(_ids), 1, msgspec.Raw(msgspec.json.encode(each))) for each in arguments]
+        grant = Grant(next(_ids), work, timeout)
+        self.grants[grant.id] = grant
+        needs = Resources(0.1, memory, named or {})
+        self.publish(Offer(grant.id, f"{JOBS}.{job_type}", needs, len(work)), **sending)
+        return grant
+
+    def publish(self, offer, *, shared=False, priority=0):
+        task = self._tasks.as_task_v2(f"offer-{next(_ids)}", broker.RUN_TASK, args=[offer])
+        own = broker.worker_queue(self.group, self.updates[0].worker)
+        self._sender.send(
+            msgspec.json.encode(task.body),
+            routing_key=(broker.group_queue(self.group) if shared else own).name,
+            application_headers=task.headers,
+            content_type="application/json",
+            content_encoding="utf-8",
+            priority=priority,
+        )
+
+    def reply(self, **fields):
+        self._sender.send(
+            msgspec.json.encode(Reply(epoch=1, heartbeat=0.2, **fields)),
+            routing_key=broker.reply_queue(self.group, self.updates[0].worker).name,
+        )
+
+    def report(self, grant, *, final=True):
+        def matching():
+            reports = (report for report in self.said("reports") if report.grant == grant.id)
+            return next((each for each in reports if (each.running is None) == final), None)
+
+        return self.worker.wait_for(matching, 30)
+
+    def end(self, grant):
+        [end] = self.report(grant).ends
+        return end
+
+    def run(self, job_type, **arguments):
+        return self.end(self.offer(job_type, arguments))
+
+    def log(self, job):
+        pieces = {piece.position: piece.text for piece in self.said("output") if piece.job == job}
+        return "".join(text for _, text in sorted(pieces.items()))
+
+    def _receive(self, body, user):
+        update = msgspec.json.decode(body, type=Update)
+        if update.group != self.group:
+            return
+        self.updates.append(update)
+        if self.answering:
+            self.reply(
+                confirmed=[update.number],
+                grants=[self.grants[claim] for claim in update.claims if claim in self.grants],
+                refusals=[claim for claim in update.claims if claim not in self.grants],
+            )
+
+
+def result(end):
+    assert end.outcome == "succeeded", end.traceback or end.error
+    return msgspec.json.decode(end.result)

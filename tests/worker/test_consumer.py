@@ -1,0 +1,112 @@
+"""The gate's place inside Celery, which Celery does not promise, and its remote control."""
+
+import pytest
+
+from shunter import broker
+from shunter.wire import Offer, Resources
+from tests.harness import eventually
+from tests.worker.desk import JOBS, Desk, pid_in, result
+
+
+@pytest.fixture
+def control(undispatched):
+    with broker.celery_app(undispatched.broker_url) as app:
+        yield app.control
+
+
+def node(desk):
+    return f"{desk.hello.name}@{desk.updates[0].worker}"
+
+
+def ask(control, desk, command, **arguments):
+    [answer] = control.broadcast(command, arguments, [node(desk)], reply=True, timeout=20)
+    return answer[node(desk)]
+
+
+def fill_slots(desk, folder):
+    grants = [desk.offer("hold", {"folder": str(folder), "name": name}) for name in "ab"]
+    pid_in(folder / "a.started"), pid_in(folder / "b.started")
+    return grants
+
+
+def test_a_full_worker_declines_before_the_pool_and_leaves_the_group_queue(desk, control, tmp_path):
+    fill_slots(desk, tmp_path)
+    extra = desk.offer("echo", {})
+    eventually(lambda: extra.id in desk.said("declines") and not desk.status.listening)
+    assert extra.id not in desk.said("claims")
+    assert len(ask(control, desk, "active")) == 2
+    assert ask(control, desk, "reserved") == []
+    assert len(ask(control, desk, "active_queues")) == 1
+
+    waiting = desk.offer("echo", {"value": "later"}, shared=True)
+    (tmp_path / "go").touch()
+    assert result(desk.end(waiting)) == "later"
+    eventually(lambda: desk.status.listening)
+
+
+def test_it_uses_no_queue_or_exchange_of_celerys_own(desk, control):
+    eventually(lambda: desk.status.listening)
+    queues = ask(control, desk, "active_queues")
+    assert {queue["name"].split(".")[0] for queue in queues} == {"shunter"}
+    assert not any(queue["exchange"] and queue["exchange"]["name"] for queue in queues)
+
+
+def test_repeated_offers_and_grants_start_nothing_twice(desk, tmp_path):
+    grant = desk.offer("hold", {"folder": str(tmp_path)})
+    for _ in range(2):  # while it runs, and after it has ended
+        pid_in(tmp_path / "job.started")
+        desk.publish(Offer(grant.id, f"{JOBS}.hold", Resources(0.1, 1)))
+        desk.reply(grants=[grant])
+        desk.run("echo")
+        (tmp_path / "go").touch()
+        desk.report(grant)
+    assert len((tmp_path / "job.started").read_text().split()) == 1
+
+
+def test_a_refused_claim_frees_its_slot(desk):
+    for offer in range(-3, 0):
+        desk.publish(Offer(offer, f"{JOBS}.echo", Resources(0.1, 1)))
+        eventually(lambda offer=offer: offer in desk.said("claims"))
+
+
+def test_unknown_types_and_foreign_tasks_do_no_harm(desk):
+    desk.publish("not an offer")
+    unknown = desk.offer("no_such_job", {})
+    eventually(lambda: unknown.id in desk.said("declines"))
+    assert desk.run("echo").outcome == "succeeded"
+
+
+def test_remote_control_cannot_go_behind_the_dispatchers_back(desk, control, tmp_path):
+    grants = fill_slots(desk, tmp_path)
+    task = ask(control, desk, "active")[0]["id"]
+    commands = {
+        "revoke": {"task_id": task, "terminate": True},
+        "terminate": {"task_id": task, "signal": "KILL"},
+        "pool_restart": {},
+        "pool_shrink": {},
+        "add_consumer": {"queue": broker.group_queue("other").name},
+        "cancel_consumer": {"queue": broker.group_queue(desk.group).name},
+        "rate_limit": {"task_name": broker.RUN_TASK, "rate_limit": "1/h"},
+    }
+    for command, arguments in commands.items():
+        assert "dispatcher manages" in ask(control, desk, command, **arguments)["error"]
+    (tmp_path / "go").touch()
+    assert [desk.end(grant).outcome for grant in grants] == ["succeeded"] * 2
+
+
+def test_inspection_shows_no_argument_and_no_password(desk, control, undispatched, tmp_path):
+    fill_slots(desk, tmp_path)
+    shown = repr([ask(control, desk, what) for what in ("active", "conf", "stats", "report")])
+    assert str(tmp_path) not in shown
+    assert broker.connect(undispatched.broker_url).password not in shown
+
+
+def test_remote_shutdown_drains(undispatched, control, tmp_path):
+    with Desk(undispatched) as desk:
+        grant = desk.offer("hold", {"folder": str(tmp_path)})
+        pid_in(tmp_path / "job.started")
+        assert "ok" in ask(control, desk, "shutdown")
+        eventually(lambda: desk.status.draining)
+        (tmp_path / "go").touch()
+        assert desk.worker.wait() == 0
+        assert desk.end(grant).outcome == "succeeded"

@@ -1,0 +1,148 @@
+"""Whatever a job does, it harms only itself, and its attempt says what happened."""
+
+import signal
+
+import psutil
+import pytest
+
+from shunter import limits
+from shunter.wire import Progress
+from tests.harness import eventually
+from tests.worker.desk import MIB, is_gone, pid_in, result
+
+
+@pytest.mark.parametrize(
+    ("what", "outcome", "error"),
+    [
+        ("raise", "failed", "ValueError: because"),
+        ("memory_error", "failed", "MemoryError"),
+        ("exit", "aborted", "sys.exit(3)"),
+        ("hard_exit", "crashed", "exited with status 4"),
+        ("segfault", "crashed", "killed by SIGSEGV"),
+        ("kill", "crashed", "killed by SIGKILL"),
+        ("unstorable", "aborted", "object"),
+        ("close", "succeeded", ""),
+        ("fork", "succeeded", ""),
+    ],
+)
+def test_a_misbehaving_job_harms_only_itself(desk, what, outcome, error):
+    end = desk.run("act", what=what, text="because")
+    assert end.outcome == outcome
+    assert error in end.error
+    after = desk.run("act", what="print", text="fine")
+    assert (after.outcome, desk.log(after.job)) == ("succeeded", "fine")
+
+
+def test_a_crash_leaves_the_python_stack_in_the_log(desk):
+    assert 'supervised.py", line' in desk.log(desk.run("act", what="segfault").job)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_process_pools_work(desk, method):
+    assert result(desk.run("use_pool", method=method)) == 10
+
+
+def test_asyncio_and_threads_see_the_current_job(desk):
+    end = desk.run("use_asyncio")
+    assert result(end) == end.job
+
+
+def test_what_a_finished_job_left_running_is_ended(desk, tmp_path):
+    assert desk.run("leave_a_daemon", folder=str(tmp_path)).outcome == "succeeded"
+    assert is_gone(pid_in(tmp_path / "daemon"))
+
+
+def test_a_killed_job_process_takes_its_daemons_along(desk, tmp_path):
+    grant = desk.offer("sprawl", {"folder": str(tmp_path)})
+    psutil.Process(pid_in(tmp_path / "job.started")).kill()
+    assert desk.end(grant).outcome == "crashed"
+    assert is_gone(pid_in(tmp_path / "daemon"))
+
+
+def test_each_type_returns_to_its_warm_process(desk):
+    first = [result(desk.run("act")), result(desk.run("look_around"))["pid"]]
+    assert first == [result(desk.run("act")), result(desk.run("look_around"))["pid"]]
+
+
+def test_a_warm_process_that_died_costs_no_attempt(desk):
+    pid = result(desk.run("act"))
+    psutil.Process(pid).kill()
+    eventually(lambda: not psutil.pid_exists(pid))
+    report = desk.report(desk.offer("act", {}))
+    assert [end.outcome for end in report.ends] in ([], ["succeeded"])
+    assert result(desk.run("act")) != pid
+
+
+def test_the_worker_replaces_a_killed_nursery(desk, tmp_path):
+    grant = desk.offer("sprawl", {"folder": str(tmp_path)})
+    psutil.Process(pid_in(tmp_path / "job.started")).parent().send_signal(signal.SIGKILL)
+    assert desk.end(grant).outcome == "crashed"
+    eventually(lambda: is_gone(pid_in(tmp_path / "daemon")))
+    assert eventually(lambda: desk.report(desk.offer("echo", {})).ends)[0].outcome == "succeeded"
+
+
+def test_jobs_get_no_django_no_celery_and_no_server_address(desk):
+    seen = result(desk.run("look_around"))
+    assert not {"django", "psycopg", "celery"} & set(seen["modules"])
+    assert not {"SHUNTER_BROKER_URL", "SHUNTER_DATABASE_URL"} & set(seen["environment"])
+
+
+def test_output_and_progress_arrive_while_the_job_runs(desk, tmp_path):
+    grant = desk.offer("act", {"what": "hold", "text": "so far", "folder": str(tmp_path)})
+    eventually(lambda: desk.log(grant.work[0].job) == "so far\n")
+    eventually(lambda: Progress(grant.id, 0.5, "half way") in desk.said("progress"))
+    assert grant.id in desk.updates[-1].held
+
+
+def test_an_endless_log_keeps_its_head_and_tail(desk):
+    log = desk.log(desk.run("act", what="flood").job)
+    assert len(log.encode()) <= limits.LOG_BYTES
+    assert log.split()[0] == "0"
+    assert log.split()[-1] == str(100 * 1024 - 1)
+    assert "bytes are left out" in log
+
+
+@pytest.mark.parametrize("how", ["here", "subprocess", "forks"])
+def test_peak_memory_covers_the_tree_and_counts_shared_pages_once(desk, how):
+    seconds = 0 if how == "here" else 0.5
+    end = desk.run("allocate", mebibytes=100, seconds=seconds, how=how)
+    assert 100 * MIB <= end.peak_memory < 150 * MIB
+
+
+def test_a_leak_is_not_laid_on_the_next_job(desk):
+    leaky = desk.run("allocate", mebibytes=40, how="leak")
+    following = desk.run("allocate", mebibytes=1, seconds=0.1)
+    assert result(following)["pid"] == result(leaky)["pid"]
+    assert following.peak_memory < 16 * MIB < 40 * MIB <= leaky.peak_memory
+
+
+def test_a_bloated_process_is_replaced(desk):
+    pids = [result(desk.run("allocate", mebibytes=40, how="leak"))["pid"] for _ in range(6)]
+    assert len(set(pids)) > 1
+    assert is_gone(pids[0])
+
+
+def test_cpu_time_includes_subprocesses(desk):
+    assert 0.2 <= desk.run("burn", seconds=0.2).cpu_seconds < 0.4
+
+
+def test_gpus_are_assigned_and_a_third_job_is_declined(desk, tmp_path):
+    grants = []
+    for name in "ab":
+        grants.append(desk.offer("hold", {"folder": str(tmp_path), "name": name}, named={"gpu": 1}))
+        pid_in(tmp_path / f"{name}.started")
+        if name == "a":
+            too_many = desk.offer("echo", {}, named={"gpu": 2})
+            eventually(lambda grant=too_many: grant.id in desk.said("declines"))
+    (tmp_path / "go").touch()
+    seen = [result(desk.end(grant)) for grant in grants]
+    assert sorted((each["gpus"], each["visible"]) for each in seen) == [([4], "4"), ([7], "7")]
+
+    plain = result(desk.run("hold", folder=str(tmp_path)))
+    assert (plain["gpus"], plain["visible"]) == ([], "")
+    again = result(desk.end(desk.offer("hold", {"folder": str(tmp_path)}, named={"gpu": 1})))
+    assert again in seen
+
+    both = result(desk.end(desk.offer("hold", {"folder": str(tmp_path)}, named={"gpu": 2})))
+    assert sorted(both["gpus"]) == [4, 7]
+    assert all(is_gone(each["pid"]) for each in seen)

@@ -1,0 +1,89 @@
+"""Each member of a pack keeps its own outcome, output and time limit."""
+
+from shunter.states import Outcome
+from shunter.wire import Stop
+from tests.worker.desk import pid_in
+
+
+def run_all(desk, job_type, *arguments):
+    """Like the dispatcher, offer again what goes back: a busy machine can cut any pack short."""
+    ends = []
+    while len(ends) < len(arguments):
+        ends += desk.report(desk.offer(job_type, *arguments[len(ends) :])).ends
+    return ends
+
+
+def pack_around(desk, middle, **options):
+    """A pack of three whose second member has started."""
+    desk.run("act")  # a cold start could use up the pack's time
+    return desk.offer("act", {"what": "print", "text": "first"}, middle, {}, **options)
+
+
+def outcomes(report):
+    return [end.outcome for end in report.ends]
+
+
+def test_members_succeed_and_fail_singly(desk):
+    ends = run_all(desk, "act", *[{}, {"what": "raise"}, {"what": "fail"}, {"what": "retry"}] * 50)
+    assert [end.outcome for end in ends] == ["succeeded", "failed", "aborted", "retry"] * 50
+    assert all(end.offset > 0 and end.seconds > 0 and end.cpu_seconds > 0 for end in ends)
+
+
+def test_output_goes_to_the_member_that_wrote_it(desk):
+    written = {
+        "print": "{}",
+        "": "",
+        "c": "{}",
+        "log": "INFO shop: {}\n",
+        "subprocess": "{}\n",
+        "binary": "a\N{REPLACEMENT CHARACTER}b\N{REPLACEMENT CHARACTER}",
+    }
+    members = [{"what": what, "text": f"é{n}"} for n, what in enumerate([*written] * 20)]
+    logs = [desk.log(end.job) for end in run_all(desk, "act", *members)]
+    assert logs == [written[each["what"]].format(each["text"]) for each in members]
+
+
+def test_a_long_member_lets_the_finished_report_and_the_unstarted_go(desk, tmp_path):
+    grant = pack_around(desk, {"what": "hold", "folder": str(tmp_path)})
+    first, second, _ = (work.job for work in grant.work)
+    early = desk.report(grant, final=False)
+    assert ([end.job for end in early.ends], early.running) == ([first], second)
+    assert desk.log(first) == "first"
+    (tmp_path / "go").touch()
+    assert [end.job for end in desk.report(grant).ends] == [first, second]
+
+
+def test_a_crash_keeps_the_results_before_it(desk):
+    assert outcomes(desk.report(pack_around(desk, {"what": "kill"}))) == ["succeeded", "crashed"]
+
+
+def test_a_timeout_hits_only_its_member(desk, tmp_path):
+    grant = pack_around(desk, {"what": "hold", "folder": str(tmp_path)}, timeout=0.2)
+    assert outcomes(desk.report(grant)) == ["succeeded", "timed_out"]
+
+
+def test_cancelling_one_member_stops_only_that_one(desk, tmp_path):
+    grant = pack_around(desk, {"what": "hold", "folder": str(tmp_path)})
+    pid_in(tmp_path / "job.started")
+    desk.reply(stops=[Stop(grant.id, Outcome.CANCELLED, grant.work[1].job)])
+    assert outcomes(desk.report(grant)) == ["succeeded", "cancelled"]
+
+
+def test_cancelling_a_finished_member_stops_no_other(desk, tmp_path, eventually):
+    grant = pack_around(desk, {"what": "hold", "folder": str(tmp_path)})
+    pid_in(tmp_path / "job.started")
+    desk.reply(stops=[Stop(grant.id, Outcome.CANCELLED, grant.work[0].job)])
+    desk.run("echo")  # its grant comes after the stop
+    (tmp_path / "go").touch()
+    assert outcomes(desk.report(grant)) == ["succeeded", "succeeded"]
+
+
+def test_a_pack_ends_early_when_its_results_are_large(desk):
+    report = desk.report(desk.offer("act", *[{"what": "large", "text": "1000000"}] * 20))
+    assert 1 <= len(report.ends) <= 5
+
+
+def test_arguments_for_other_code_are_unfit(desk):
+    grant = desk.offer("echo", {"colour": "red"})
+    report = desk.report(grant)
+    assert (report.ends, report.unfit) == ([], [grant.work[0].job])
