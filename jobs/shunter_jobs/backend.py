@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator
 
-from msgspec import structs
-
 from shunter.backend import Record
 from shunter.spec import Submission
 from shunter.states import State
 from shunter_jobs import access, control, records, waiting
-from shunter_jobs.models import Batch
-from shunter_jobs.submission import submit, submit_batch
+from shunter_jobs.submission import submit, submit_many
 
 _RESULTS_AT_ONCE = 5_000
 
@@ -23,17 +20,8 @@ class DjangoBackend:
     def submit(self, submission: Submission) -> int:
         return submit(submission, self._user)
 
-    def submit_batch(self, submission: Submission, name: str = "") -> int:
-        options = submission.options
-        batch = Batch(
-            owner=self._user,
-            name=name,
-            idempotency_key=options.idempotency_key or "",
-            notify=bool(options.notify),
-        )
-        # The key and the one notification are the batch's, not each job's.
-        of_each = structs.replace(options, idempotency_key=None, notify=None)
-        return submit_batch([structs.replace(submission, options=of_each)], batch).pk
+    def submit_batch(self, submission: Submission) -> int:
+        return submit_many(submission, self._user).pk
 
     def job(self, job_id: int) -> Record:
         return records.job(job_id, self._user)

@@ -4,18 +4,20 @@ import importlib
 import inspect
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
 from functools import cached_property, update_wrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
-from msgspec import Raw
+from msgspec import Raw, json, structs
 
 from shunter import handles, limits
 from shunter.errors import InvalidInput
 from shunter.handles import Batch, Handle
 from shunter.options import check_name, parse_options
-from shunter.spec import Options, Submission, TypeSpec
+from shunter.spec import Options, ScheduleSpec, Submission, TypeSpec
 from shunter.wording import nearest, quote
 
 if TYPE_CHECKING:
@@ -63,6 +65,32 @@ class Submitter(Generic[P]):
             except InvalidInput as error:
                 raise InvalidInput(f"Item {index} of the batch: {error}") from None
         return handles.submit_batch(self._submission(encoded))
+
+    def schedule(
+        self,
+        cron: str,
+        *,
+        zone: str = "",
+        name: str | None = None,
+        arguments: Mapping[str, object] | None = None,
+    ) -> None:
+        """Declare a recurring job, at module level. A worker that loads the module announces it."""
+        from shunter.cron import check_cron, check_zone
+
+        spec = self._type.spec
+        for option, value in structs.asdict(self._options).items():
+            if isinstance(value, datetime) or (option in _OF_ONE_JOB and value is not None):
+                raise InvalidInput(f"Option {option!r} as given suits one job, not a schedule.")
+        schedule = ScheduleSpec(
+            name=check_name(spec.name if name is None else name),
+            cron=check_cron(cron),
+            zone=check_zone(zone),
+            arguments=json.decode(self._type.signature.encode(dict(arguments or {}))),
+            options=self._options,
+        )
+        schedules = (*spec.schedules, schedule)
+        _check_distinct(schedules)
+        self._type.spec = structs.replace(spec, schedules=schedules)
 
     def _submission(self, arguments: list[Raw]) -> Submission:
         spec = self._type.spec
@@ -154,6 +182,12 @@ def job(function: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
     return JobType(function, **settings)
 
 
+def _check_distinct(schedules: Iterable[ScheduleSpec]) -> None:
+    for name, count in Counter(each.name for each in schedules).items():
+        if count > 1:
+            raise InvalidInput(f"Two schedules are named {name!r}. Give one another name=.")
+
+
 def _default_name(function: Callable[..., object]) -> str:
     module = function.__module__
     if module in ("__main__", "__mp_main__"):
@@ -212,6 +246,7 @@ def load_modules(names: Iterable[str]) -> dict[str, JobType[..., Any]]:
                         f"Both {_default_name(other.function)} and "
                         f"{_default_name(job_type.function)} are named {known_as!r}. Rename one."
                     )
+    _check_distinct(each for job_type in set(types.values()) for each in job_type.spec.schedules)
     return types
 
 

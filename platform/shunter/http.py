@@ -137,6 +137,7 @@ class HttpBackend:
         query: Mapping[str, object] = {},
         headers: Mapping[str, str] = {"Content-Type": "application/json"},
         resend: bool = True,
+        stream: bool = False,
     ) -> urllib3.BaseHTTPResponse:
         """A successful response, or else the error that the site named."""
         given = {name: value for name, value in query.items() if value is not None}
@@ -150,6 +151,7 @@ class HttpBackend:
                 body=body,
                 headers={**headers, "Authorization": self._authorization},
                 redirect=False,
+                preload_content=not stream,
                 retries=_RESEND if resend else _RESEND_IF_UNSENT,
                 # A write may be a million jobs.
                 timeout=urllib3.Timeout(connect=3, read=60 if method == "GET" else 600),

@@ -71,6 +71,16 @@ def test_the_spec_describes_the_type_without_its_code():
     assert analyse.retry_on == (OSError,)
 
 
+def test_a_schedule_is_announced_with_its_type_under_a_name_of_its_own():
+    report = job(name="report")(lambda region: 0)
+    report.options(deadline="3h").schedule("0 6 * * *", zone="UTC", arguments={"region": "eu"})
+    [daily] = report.spec.schedules
+    assert (daily.name, daily.arguments) == ("report", {"region": "eu"})
+    assert daily.options == Options(deadline=3 * 3600)
+    with pytest.raises(InvalidInput, match="Two schedules"):
+        report.schedule("0 7 * * *", arguments={"region": "us"})
+
+
 def opaque(connection: socket.socket):
     pass
 
@@ -87,6 +97,10 @@ def opaque(connection: socket.socket):
         (lambda: job(lambda: (yield)), "generator"),
         (lambda: job(opaque).spec, "socket"),
         (lambda: add.options(retry_on=OSError), "belongs to the type"),
+        (lambda: add.schedule("daily", arguments={"a": 1}), "not a cron expression"),
+        (lambda: add.schedule("0 6 * * *", zone="Europe/Pariss"), "Did you mean 'Europe/Paris'"),
+        (lambda: add.schedule("0 6 * * *"), "'a' of everyday.add: it is required"),
+        (lambda: add.options(deadline="2027-01-31").schedule("0 6 * * *"), "suits one job"),
         (lambda: add.submit(1, 2, 3), "2 by position"),
         (lambda: add.submit(1, a=2), "given twice"),
         (lambda: add.submit_many([{"a": 1}, 2]), "Item 1 .* not a dict"),

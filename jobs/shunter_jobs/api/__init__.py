@@ -7,7 +7,7 @@ api = failures.Api(
     title="Shunter",
     version="1",
     description="Submit and follow jobs. Send a token as `Authorization: Bearer ...`.",
-    urls_namespace="api",
+    urls_namespace="shunter:api",
     auth=TokenAuth(),
 )
 failures.handle_in(api)

@@ -24,6 +24,7 @@ from shunter_jobs.api.exchange import (
 )
 from shunter_jobs.backend import DjangoBackend
 from shunter_jobs.records import BatchRecord, ResultRecord
+from shunter_jobs.submission import submit_many
 
 router = Router(tags=["batches"])
 
@@ -45,7 +46,7 @@ def submit_batch(request: Request) -> HttpResponse:
     name = check_name(body.name) if body.name else ""
     submission = body.submission(request.auth)
     try:
-        batch_id = DjangoBackend(request.auth).submit_batch(submission, name)
+        batch_id = submit_many(submission, request.auth, name).pk
     except InvalidArguments:
         point_at_bad_item(submission, request.auth)
         raise

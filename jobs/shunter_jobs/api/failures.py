@@ -48,7 +48,8 @@ class Api(NinjaAPI):
         for pattern in patterns:
             if isinstance(pattern, URLPattern) and pattern.name != "api-root":
                 pattern.callback = _shaped(pattern.callback)
-        return [*patterns, re_path(r"", _no_such_path)], app_name, namespace
+        # Mounted inside the app's namespace, where ninja must reverse by the full name.
+        return [*patterns, re_path(r"", _no_such_path)], app_name, namespace.rpartition(":")[2]
 
 
 def handle_in(api: NinjaAPI) -> None:
