@@ -1,0 +1,165 @@
+"""Dependencies, children and limits, through real workers."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from shunter.errors import Conflict, Forbidden, InvalidInput
+from shunter.http import HttpBackend
+from tests.dispatcher.yard import Yard, finish
+from tests.harness import eventually
+
+
+@pytest.fixture(scope="module")
+def busy_yard(shared_installation, tmp_path_factory):
+    yard = Yard(shared_installation, tmp_path_factory.mktemp("pipelines"))
+    worker = yard.worker(slots=4, cpus=8)
+    yield yard
+    worker.stop()
+
+
+def test_a_dependant_waits_for_its_parents_and_reads_their_results_in_order(busy_yard):
+    yard = busy_yard
+    slow, quick = yard.occupy("slow"), yard.submit("quick")
+    many = yard.submit_many(["many1", "many2"])
+    last = yard.submit("last", after=[slow, many, quick])
+    finish(quick)
+    assert yard.await_reason(last, f"waits for job {slow.id} to end")["state"] == "new"
+    yard.release("slow")
+    assert last.result(60)["parents"] == ["slow", "many1", "many2", "quick"]
+
+
+def test_a_failure_cancels_down_the_line_and_a_retry_revives_it(busy_yard):
+    yard = busy_yard
+    first = yard.submit("flaky", acts="raise")
+    second = yard.submit("second", after=first)
+    third = yard.submit("third", after=second)
+    cleanup = yard.submit("cleanup", after_finished=third)
+    assert finish(first, second, third) == ["failed", "cancelled", "cancelled"]
+    assert f"job {first.id}" in yard.record(second)["reason"]
+    assert cleanup.result(60)["parents"] == ["cancelled"]
+    yard.installation.cli("retry", first.id)
+    eventually(lambda: third.state == "succeeded")
+    assert yard.started().count("cleanup") == 1
+
+
+def test_a_dependant_cancelled_by_hand_stays_cancelled(busy_yard):
+    yard = busy_yard
+    parent = yard.submit("parent", acts="raise", start_at="1s")
+    dropped, kept = (yard.submit(name, after=parent) for name in ("dropped", "kept"))
+    dropped.cancel()
+    assert finish(parent, kept) == ["failed", "cancelled"]
+    yard.installation.cli("retry", parent.id)
+    eventually(lambda: kept.state == "succeeded")
+    assert dropped.state == "cancelled"
+
+
+def test_a_batch_with_mixed_ends_finishes_and_its_callback_runs_once(busy_yard):
+    yard, folder = busy_yard, str(busy_yard.folder)
+    rows = [{"name": "fine"}, {"name": "dies", "acts": "die"}, {"name": "stays", "hold": True}]
+    with yard.submitting():
+        batch = yard.type.options(rerun_if_lost=False).submit_many(
+            {"folder": folder, **row} for row in rows
+        )
+    callback = yard.submit("callback", after_finished=batch)
+    strict = yard.submit("strict", after=batch)
+    eventually(lambda: batch.counts["failed"] and batch.counts["succeeded"])
+    batch.cancel()
+    assert callback.result(60)["parents"] == ["fine", "failed", "cancelled"]
+    assert finish(strict) == ["cancelled"]
+    assert yard.started().count("callback") == 1
+
+
+def test_retrying_a_batch_revives_what_waited_for_it(busy_yard):
+    batch = busy_yard.submit_many(["one", "two"], {"acts": "raise"})
+    summary = busy_yard.submit("summary", after=batch)
+    assert finish(summary) == ["cancelled"]
+    batch.retry_failed()
+    eventually(lambda: summary.state == "succeeded")
+
+
+def test_children_exist_once_and_only_if_their_parent_succeeds(busy_yard):
+    yard = busy_yard
+    parent = yard.submit("root", acts="spawn-and-raise spawn", retries=1)
+    finish(parent)
+    rows = yard.installation.sql(
+        "SELECT id FROM shunter_job WHERE parent_id = %s ORDER BY id", [parent.id]
+    )
+    assert len(rows) == 4
+    last = yard.installation.client.wait(rows[-1][0], 60)
+    assert last["result"]["parents"] == ["root.1", "root.2", "root.3"]
+
+
+def test_nobody_waits_for_a_job_that_they_may_not_see(busy_yard):
+    site = busy_yard.installation
+    stranger = HttpBackend(site.url, site.token_for("stranger"))
+    with pytest.raises(InvalidInput, match="no job"):
+        busy_yard.submit("peek", after=busy_yard.submit("private"), by=stranger)
+    with pytest.raises(Forbidden, match="rate"):
+        busy_yard.submit("greedy", rate="1000/s", by=stranger)
+
+
+def test_priority_and_deadline_flow_up_to_the_job_that_feeds_a_report(yard):
+    yard.worker()
+    yard.occupy(estimate="2h")
+    others = [yard.submit(f"other{n}", estimate="1m") for n in range(3)]
+    extract = yard.submit("extract", priority=1, estimate="1m")
+    load = yard.submit("load", priority=1, estimate="1m", after=extract)
+    [(soon,)] = yard.installation.sql("SELECT now() + interval '10 minutes'")
+    report = yard.submit("report", priority=10, estimate="1m", deadline=soon, after=load)
+    assert eventually(lambda: (job := yard.record(report))["at_risk"] and job)["state"] == "new"
+    yard.await_intake()
+    yard.release()
+    finish(report, *others)
+    assert yard.started()[:4] == ["blocker", "extract", "load", "report"]
+
+
+def test_a_rate_holds_across_workers_and_blocks_nothing_else(yard):
+    for _ in range(3):
+        yard.worker()
+    limited = yard.submit_many([f"limited{n}" for n in range(60)], rate="4/s", limit_key="shop")
+    yard.await_start("limited0")
+    finish(yard.submit("free"))
+    assert len(yard.started()) < 30
+    yard.await_start("limited11")
+    limited.cancel()
+    limited.wait(60)
+    starts = yard.installation.sql(
+        "SELECT date_part('epoch', started_at) FROM shunter_job "
+        "WHERE batch_id = %s AND started_at IS NOT NULL ORDER BY 1",
+        [limited.id],
+    )
+    assert all(late - early > 0.9 for (early,), (late,) in zip(starts, starts[4:], strict=False))
+
+
+def test_a_rate_holds_across_a_takeover(own_yard):
+    yard, site = own_yard, own_yard.installation
+    first = site.dispatcher()
+    yard.worker()
+    finish(yard.submit("first", rate="1/h"))
+    first.stop()
+    second = yard.submit("second", rate="1/h")
+    site.dispatcher()
+    finish(yard.submit("free"))
+    assert yard.await_reason(second, "rate")["state"] == "queued"
+
+
+def test_each_argument_has_its_own_limit_and_a_job_not_yet_due_does_not_hold_it(busy_yard):
+    yard = busy_yard
+    limit = {"limit_key": "shop:{name}", "concurrency": 1}
+    yard.await_reason(yard.submit("north", acts="retry", seconds=3600, **limit), "run again")
+    first = yard.submit("north", hold=True, **limit)
+    yard.await_start("north", times=2)
+    second = yard.submit("north", **limit)
+    finish(yard.submit("south", **limit))
+    assert yard.await_reason(second, "shop:north")["state"] == "queued"
+    yard.release("north")
+    assert finish(first, second) == ["succeeded"] * 2
+
+
+def test_concurrent_submits_with_one_key_give_one_job(busy_yard):
+    with ThreadPoolExecutor(8) as pool:
+        ids = set(pool.map(lambda _: busy_yard.submit("keyed", idempotency_key="k").id, range(16)))
+    assert len(ids) == 1
+    with pytest.raises(Conflict, match="other arguments"):
+        busy_yard.submit("different", idempotency_key="k")

@@ -1,0 +1,165 @@
+"""Breaking each part while jobs run."""
+
+from datetime import timedelta
+
+import pytest
+
+from tests.dispatcher.yard import Yard, finish
+from tests.harness import Proxy, eventually
+
+
+def leader(site):
+    rows = site.sql("SELECT holder FROM shunter_leader WHERE expires_at > now()")
+    return int(rows[0][0].split(":")[1]) if rows else None
+
+
+def outlast_the_grace(site):
+    """Until a worker that had been silent since now would have been given up."""
+    [(since,)] = site.sql("SELECT now()")
+    grace = timedelta(seconds=float(site.env["SHUNTER_LOST_AFTER"]) * 1.25)
+    eventually(lambda: site.sql("SELECT now() > %s", [since + grace])[0][0])
+
+
+def test_a_dead_workers_job_runs_elsewhere_unless_it_may_not_run_twice(own_yard):
+    yard = own_yard
+    yard.installation.dispatcher()
+    doomed = yard.worker(slots=2, cpus=4)
+    again, once = yard.occupy("again"), yard.occupy("once", rerun_if_lost=False)
+    yard.worker()
+    doomed.kill()
+    yard.release("again", "once")
+    assert finish(again, once) == ["succeeded", "failed"]
+    assert yard.outcomes(again) == ["lost", "succeeded"]
+    assert yard.started().count("once") == 1
+    assert yard.installation.sql("SELECT FROM shunter_alert WHERE kind = 'lost_worker'")
+
+
+def test_a_worker_back_from_a_freeze_stops_its_stale_attempt_and_works_on(own_yard):
+    yard = own_yard
+    yard.installation.dispatcher()
+    frozen = yard.worker()
+    handle = yard.occupy()
+    spare = yard.worker()
+    frozen.freeze()
+    yard.await_start("blocker", times=2)
+    frozen.resume()
+    # Its one slot is free again only once the stale attempt is gone.
+    after = yard.submit("after")
+    finish(after)
+    assert yard.record(after)["attempts"][0]["worker"] == frozen.name
+    yard.release()
+    assert handle.result(60)["attempt"] == 2
+    assert yard.record(handle)["attempts"][1]["worker"] == spare.name
+    assert [name for word, name, _ in yard.marks() if word == "end"] == ["after", "blocker"]
+
+
+def test_a_standby_takes_over_a_running_job_and_the_old_leader_steps_down(own_yard):
+    yard, site = own_yard, own_yard.installation
+    first = site.dispatcher()
+    yard.worker()
+    second = site.dispatcher()
+    second.wait_for(lambda: "Standing by" in second.log)
+    running = yard.occupy()
+    waiting = yard.submit("waiting")
+    first.freeze()
+    eventually(lambda: leader(site) == second.pid)
+    first.resume()
+    first.wait_for(lambda: "Standing by" in first.log)
+    yard.release()
+    assert finish(running, waiting) == ["succeeded"] * 2
+    assert yard.started() == ["blocker", "waiting"]
+    assert leader(site) == second.pid
+
+
+def test_nothing_stays_held_when_the_dispatcher_dies_during_a_recovery(own_yard):
+    yard, site = own_yard, own_yard.installation
+    dispatcher, worker = site.dispatcher(), yard.worker()
+    limit = {"limit_key": "one", "concurrency": 1}
+    handles = [yard.occupy("first", **limit), yard.submit("second", **limit)]
+    worker.kill()
+    dispatcher.kill()
+    yard.release("first")
+    site.dispatcher()
+    yard.worker()
+    assert finish(*handles) == ["succeeded"] * 2
+    assert not site.sql("SELECT FROM shunter_grant")
+
+
+def test_workers_with_wrong_clocks_change_no_time_of_record(yard):
+    for shift, zone in ((600, "Asia/Tokyo"), (-600, "America/Denver")):
+        yard.worker(env={"CLOCK_SHIFT": shift, "TZ": zone})
+    delayed = [yard.submit(name, seconds=0.3, start_at="0.5s", timeout="1m") for name in "ab"]
+    limited = [yard.submit(name, hold=True, timeout="0.5s") for name in "cd"]
+    assert finish(*delayed, *limited) == ["succeeded"] * 2 + ["failed"] * 2
+    rows = yard.installation.sql(
+        """
+        SELECT worker_id, job.ready_at <= attempt.started_at AND seconds BETWEEN 0.3 AND 60
+            AND attempt.started_at < attempt.finished_at AND attempt.finished_at <= now()
+        FROM shunter_attempt attempt JOIN shunter_job job ON job.id = job_id WHERE type = %s
+        """,
+        [yard.type.name],
+    )
+    assert [sound for _, sound in rows] == [True] * 4
+    assert len({worker for worker, _ in rows}) == 2
+
+
+@pytest.fixture
+def breakable(own_servers, tmp_path):
+    own_servers.env["SHUNTER_LOST_AFTER"] = "6"
+    own_servers.dispatcher()
+    own_servers.web()
+    return Yard(own_servers, tmp_path)
+
+
+@pytest.mark.timeout(400)
+def test_a_running_job_and_new_ones_survive_whatever_happens_to_the_servers(breakable):
+    yard, site = breakable, breakable.installation
+    rabbitmq, postgres = site.rabbitmq, site.postgres
+    yard.worker(slots=3, cpus=8)
+    long = yard.occupy("long")
+
+    def submit_twenty(prefix):
+        return [yard.submit(f"{prefix}{n}") for n in range(20)]
+
+    rabbitmq.stop()
+    handles = submit_twenty("down")
+    yard.await_reason(handles[0], "cannot reach RabbitMQ")
+    assert "RabbitMQ" in site.cli("doctor").stdout
+    for _ in range(2):
+        rabbitmq.start()
+        rabbitmq.kill()
+    rabbitmq.wipe_and_restart()
+    assert set(finish(*handles)) == {"succeeded"}
+
+    rabbitmq.memory_alarm()
+    handles = submit_twenty("alarm")
+    outlast_the_grace(site)
+    rabbitmq.memory_alarm(on=False)
+    assert set(finish(*handles)) == {"succeeded"}
+
+    rabbitmq.freeze()
+    handles = submit_twenty("frozen")
+    yard.await_reason(handles[0], "cannot reach RabbitMQ")
+    rabbitmq.resume()
+    assert set(finish(*handles)) == {"succeeded"}
+
+    finishing = yard.occupy("finishing")
+    postgres.stop()
+    yard.release("finishing")
+    eventually(lambda: yard.marks()[-1][:2] == ("end", "finishing"))
+    postgres.start()
+    yard.release("long")
+    assert finish(finishing, long) == ["succeeded"] * 2
+    assert len(yard.started()) == len(set(yard.started())) == 62
+    assert not site.sql("SELECT FROM shunter_worker WHERE lost")
+
+
+def test_a_cancel_reaches_a_worker_once_its_cut_connection_is_back(yard):
+    with Proxy(yard.installation.broker_url) as line:
+        yard.worker(env={"SHUNTER_BROKER_URL": line.url})
+        handle = yard.occupy()
+        line.cut()
+        handle.cancel()
+        assert yard.await_reason(handle, "being stopped")["state"] == "running"
+        line.restore()
+        assert finish(handle, yard.submit("next")) == ["cancelled", "succeeded"]

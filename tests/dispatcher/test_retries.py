@@ -1,0 +1,89 @@
+"""When a job runs again, and when it does not."""
+
+import pytest
+
+from shunter import JobFailed
+from tests.dispatcher.yard import Yard, finish
+from tests.harness import eventually
+
+
+@pytest.fixture(scope="module")
+def yard(shared_installation, tmp_path_factory):
+    yard = Yard(shared_installation, tmp_path_factory.mktemp("retries"))
+    worker = yard.worker(slots=4, cpus=8)
+    yield yard
+    worker.stop()
+
+
+@pytest.mark.parametrize(
+    ("acts", "options", "outcomes"),
+    [
+        ("raise", {}, ["failed"]),
+        ("raise", {"retries": 1}, ["failed", "succeeded"]),
+        ("raise raise", {"retries": 1}, ["failed", "failed"]),
+        ("miss", {"retries": 1}, ["aborted"]),
+        ("fail", {"retries": 1}, ["aborted"]),
+        ("retry retry", {}, ["retry", "retry", "succeeded"]),
+        ("retry " * 99, {}, ["retry"] * 26),
+        ("die", {}, ["crashed", "succeeded"]),
+        ("die " * 9, {}, ["crashed"] * 3),
+        ("die", {"rerun_if_lost": False, "retries": 3}, ["crashed"]),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_every_attempt_is_kept_and_their_number_is_bounded(yard, acts, options, outcomes):
+    handle = yard.submit("job", acts=acts, **options)
+    assert finish(handle) == ["succeeded" if outcomes[-1] == "succeeded" else "failed"]
+    assert yard.outcomes(handle) == outcomes
+
+
+def test_a_failure_keeps_its_traceback_and_can_be_retried_by_hand(yard):
+    handle = yard.submit("by-hand", acts="raise")
+    with pytest.raises(JobFailed, match="ValueError: by-hand") as failure:
+        handle.result(60)
+    assert "raise ValueError(name)" in failure.value.traceback
+    assert yard.installation.cli("retry", handle.id).returncode == 0
+    assert handle.result(60)["attempt"] == 2
+
+
+def test_a_job_that_waits_to_retry_says_so_and_can_be_cancelled(yard):
+    handle = yard.submit("later", acts="retry", seconds=3600)
+    assert yard.await_reason(handle, "asked to run again")["state"] == "new"
+    handle.cancel()
+    assert handle.state == "cancelled"
+
+
+def test_a_job_does_not_start_before_its_time(yard):
+    record = yard.installation.client.wait(yard.submit("timed", start_at="1s").id, 60)
+    [(waited,)] = yard.installation.sql(
+        "SELECT started_at - created_at FROM shunter_job WHERE id = %s", [record["id"]]
+    )
+    assert waited.total_seconds() >= 1
+
+
+def test_a_job_that_cannot_start_in_time_expires(yard, group):
+    handle = yard.submit("expiring", expires="0.3s", group=group)
+    assert finish(handle) == ["cancelled"]
+    assert "expired" in yard.record(handle)["reason"]
+
+
+def test_a_cancel_stops_a_running_job_and_spends_no_retry(yard):
+    handle = yard.occupy("cancelled", retries=3)
+    handle.cancel()
+    assert finish(handle) == ["cancelled"]
+    assert yard.outcomes(handle) == ["cancelled"]
+    assert "cancelled by operator" in yard.record(handle)["reason"]
+
+
+def test_a_batch_cancelled_in_full_flow_runs_nothing_that_it_calls_unstarted(yard):
+    names = [f"tiny{n}" for n in range(20_000)]
+    batch = yard.submit_many(names)
+    eventually(lambda: batch.counts["succeeded"] > 1_000)
+    batch.cancel()
+    batch.wait(60)
+    never_started = yard.installation.sql(
+        "SELECT args::json ->> 'name' FROM shunter_job WHERE batch_id = %s AND attempts_ended = 0",
+        [batch.id],
+    )
+    started = [name for name in yard.started() if name.startswith("tiny")]
+    assert sorted(started + [name for (name,) in never_started]) == sorted(names)
