@@ -1,5 +1,6 @@
 """The parts of an installation, one command each. `shunter up` runs these same commands."""
 
+import logging
 import signal
 from importlib import import_module
 from urllib.parse import unquote, urlsplit
@@ -78,6 +79,7 @@ def flower(host: str) -> None:
         )
     require_free(address.port, host)
     logs.configure()
+    logging.getLogger("flower.inspector").setLevel(logging.ERROR)  # It warns if no worker runs.
     options.address, options.port = host, address.port
     options.basic_auth = [unquote(f"{address.username}:{address.password}")]
     options.url_prefix = "flower"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -124,7 +125,9 @@ class LocalInstance:
             "SHUNTER_SECRET_KEY": state.secret_key,
             "SHUNTER_FLOWER_URL": f"http://flower:{state.flower_password}@{LOOPBACK}:{flower_port}",
         }
-        self._start_servers()
+        # Held meanwhile, or an instance that starts beside this one would choose the same port.
+        with socket.create_server((LOOPBACK, web_port)):
+            self._start_servers()
         write_private(self.home / SETTINGS_FILE, json.dumps(self.settings, indent=2))
 
         # They stop in the reverse order, so the worker can still report and upload as it ends.

@@ -47,6 +47,7 @@ class Postgres(Service):
     def launch(self) -> None:
         if not (self.folder / "data").exists():
             self._create_data()
+        _take_from_root(self.folder)  # It may be a copy that root has made.
         self._wait_for_predecessor()
         options = [f"--{name}={value}" for name, value in self.config.items()]
         self.process = self._run("postgres", "-D", "data", f"--port={self.port}", *options)
@@ -75,10 +76,8 @@ class Postgres(Service):
         shutil.rmtree(self.folder / "draft", ignore_errors=True)
         password_file = self.folder / "password"
         write_private(password_file, self._password)
-        if os.geteuid() == 0:
-            account = _unprivileged_account()
-            for path in (password_file, self.folder):
-                os.chown(path, account.pw_uid, account.pw_gid)
+        _take_from_root(self.folder)
+        _take_from_root(password_file)
         initdb = self._run(
             "initdb",
             *("-D", "draft", "--pwfile", "password", f"--username={_USER}"),
@@ -140,8 +139,13 @@ class Postgres(Service):
             os.close(folder)
 
 
-def _unprivileged_account() -> pwd.struct_passwd:
+def _take_from_root(top: Path) -> None:
+    """Give what root owns to the account that Postgres will run as."""
+    if os.geteuid() != 0 or top.stat().st_uid != 0:
+        return
     try:
-        return pwd.getpwnam("postgres")
+        account = pwd.getpwnam("postgres")
     except KeyError:
-        return pwd.getpwnam("nobody")
+        account = pwd.getpwnam("nobody")
+    for path in (*top.rglob("*"), top):
+        os.lchown(path, account.pw_uid, account.pw_gid)
