@@ -4,9 +4,12 @@ import math
 import os
 from collections.abc import Callable, Sequence
 
+import msgspec
+
+from shunter import limits
 from shunter.errors import InvalidInput, ShunterError
 from shunter.spec import Child
-from shunter.wire import Work
+from shunter.wire import Parent, Work
 
 Gpu = int | str  # an index, or a UUID if the worker's CUDA_VISIBLE_DEVICES names devices that way
 OnProgress = Callable[[float | None, str], None]
@@ -15,7 +18,7 @@ OnProgress = Callable[[float | None, str], None]
 class Running:
     """The state of one attempt."""
 
-    __slots__ = ("_children", "forked", "gpus", "on_progress", "work")
+    __slots__ = ("_children", "_parents", "forked", "gpus", "on_progress", "work")
 
     def __init__(
         self, work: Work, gpus: Sequence[Gpu] = (), on_progress: OnProgress | None = None
@@ -25,6 +28,18 @@ class Running:
         self.on_progress = on_progress
         self.forked = False  # this is a copy, in a process that the job started
         self._children: list[Child] = []
+        self._parents: list[Parent] | None = None
+
+    @property
+    def parents(self) -> list[Parent]:
+        if self._parents is None:
+            self._parents = msgspec.json.decode(self.work.parents, type=list[Parent] | None)
+        if self._parents is None:
+            raise ShunterError(
+                "The results of the jobs that this one waited for are over the limit of "
+                f"{limits.PARENT_RESULTS_BYTES // limits.MIB} MiB. Have them return less."
+            )
+        return self._parents
 
     @property
     def children(self) -> list[Child]:
@@ -77,6 +92,11 @@ class Current:
     def gpus(self) -> list[Gpu]:
         """The devices that this attempt has to itself, as in its CUDA_VISIBLE_DEVICES."""
         return list(_running.gpus) if _running else []
+
+    @property
+    def parents(self) -> list[Parent]:
+        """The jobs that this one waited for, each with `id`, `state`, `result` and `error`."""
+        return _running.parents if _running else []
 
     def progress(self, fraction: float | None = None, note: str = "") -> None:
         """Say how far the job is, from 0 to 1. It is cheap enough to call in a tight loop."""

@@ -4,7 +4,6 @@ import re
 import sys
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import urlsplit
 
 import click
 
@@ -38,17 +37,6 @@ def _resources(values: tuple[str, ...]) -> dict[str, int]:
     # gpu=0 is not the same as saying nothing, which takes every GPU.
     says_gpu = re.search(r"(^|[,;])\s*gpu\s*=", ",".join(values))
     return ({"gpu": 0} if says_gpu else {}) | parse_resources(",".join(values))
-
-
-def _broker_url() -> str:
-    url = instance.require("SHUNTER_BROKER_URL")
-    try:
-        parts = urlsplit(url)
-        if parts.scheme in ("amqp", "amqps") and parts.port != 0:
-            return url
-    except ValueError:
-        pass
-    raise InvalidInput("SHUNTER_BROKER_URL must look like amqp://user:password@host:5672/vhost.")
 
 
 @click.command()
@@ -106,5 +94,6 @@ def worker(**settings: Any) -> None:
     from shunter.worker.service import Worker
     from shunter.worker.settings import Settings
 
+    url = instance.require("SHUNTER_BROKER_URL")
     logs.configure()
-    sys.exit(0 if Worker(_broker_url(), Settings(**settings)).run() else 1)
+    sys.exit(0 if Worker(url, Settings(**settings)).run() else 1)

@@ -1,6 +1,7 @@
 """What a worker has promised to the offers that it admitted."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from shunter.limits import MIB
 from shunter.wire import Offer, Resources
@@ -17,7 +18,7 @@ class Readings:
     memory_taken: int = 0
     cpus_used: float = 0.0
     memory_used: int = 0
-    memory_over: int = 0  # what running jobs use beyond their reservations
+    memory_of: Mapping[int, int] = field(default_factory=dict)  # by running offer
     gpu_load: float | None = None
 
 
@@ -46,6 +47,13 @@ class Books:
         )
 
     @property
+    def unplanned_memory(self) -> int:
+        """Taken by load from outside, and by jobs beyond their reservations."""
+        used = self.readings.memory_of
+        over = (max(0, used.get(offer, 0) - needs.memory) for offer, needs in self._needs.items())
+        return self.readings.memory_taken + sum(over)
+
+    @property
     def full(self) -> bool:
         return (
             len(self._needs) >= self.slots
@@ -59,8 +67,7 @@ class Books:
 
     def _free_memory(self) -> int:
         reserved = sum(needs.memory for needs in self._needs.values())
-        unplanned = self.readings.memory_taken + self.readings.memory_over
-        return self.capacity.memory - unplanned - reserved
+        return self.capacity.memory - self.unplanned_memory - reserved
 
     def _free(self, name: str) -> int:
         reserved = sum(needs.named.get(name, 0) for needs in self._needs.values())

@@ -12,11 +12,13 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from amqp import AMQPError
 from celery.app.trace import setup_worker_optimizations
 from celery.worker import WorkController, state
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 from kombu import Queue
+from kombu.exceptions import OperationalError
 
 from shunter import broker
 from shunter.wire import Offer
@@ -25,6 +27,7 @@ from shunter.worker.gate import Ticket
 log = logging.getLogger(__name__)
 
 _EVENTS_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 2.0
 _EXIT_SECONDS = 2.0
 
 
@@ -63,10 +66,15 @@ class GatedConsumer(Consumer):
         self._intake.on_ticket(Ticket(offer, priority, time.monotonic(), start, discard))
 
     def ensure_connected(self, conn: Any) -> Any:
-        # Celery's own pauses grow to half a minute, and each one is logged as an error.
-        return conn.ensure_connection(
-            interval_start=0.2, interval_step=0.2, interval_max=2, callback=state.maybe_shutdown
-        )
+        # Celery's own pauses grow to half a minute, and it logs every try as an error.
+        pause = 0.1
+        while True:
+            try:
+                return conn.ensure_connection(max_retries=0)
+            except (AMQPError, OperationalError):
+                time.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+                state.maybe_shutdown()
 
     def register_with_event_loop(self, hub: Any) -> None:
         super().register_with_event_loop(hub)
@@ -141,7 +149,7 @@ class Intake:
         )
         app.amqp.default_exchange = None  # or Celery would declare one, and bind the queue to it
 
-        def run(offer: dict[str, Any]) -> str:
+        def run(offer: dict[str, Any], /, **_: Any) -> str:
             return work(offer["id"])
 
         app.task(run, name=broker.RUN_TASK, Request=OfferRequest, throws=(JobsFailed,))

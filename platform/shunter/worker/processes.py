@@ -2,6 +2,7 @@
 
 import logging
 import os
+import resource
 import select
 import signal
 import socket
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 PIPE_BYTES = 64 * KIB
 _DEATH_SECONDS = 5.0
+_DESCRIPTORS = 10_240
 
 
 class Spawner:
@@ -100,6 +102,14 @@ class Spawner:
             self.close()
             raise
         return loaded.types
+
+
+def allow_many_descriptors() -> None:
+    """Each job process takes six of the worker's, which on a large machine passes 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def describe_exit(code: int | None) -> str:

@@ -81,7 +81,7 @@ class Conversation:
         self._number = 0
         self._heartbeat = FIRST_HEARTBEAT_SECONDS
         self._last_sent = float("-inf")
-        self._last_standing: tuple[bool, bool] | None = None
+        self._last_status = Status(listening=False)
         self._seen: OrderedDict[int, None] = OrderedDict()
         self._claims: dict[int, _Backoff] = {}
         self._declines: list[int] = []
@@ -156,17 +156,26 @@ class Conversation:
     def next_update(self, now: float, status: Status) -> Update | None:
         claims = [offer for offer, backoff in self._claims.items() if backoff.take(now)]
         parcels = [parcel for parcel in self._parcels.values() if parcel.backoff.take(now)]
-        standing = (status.listening, status.draining)
-        news = claims or parcels or self._declines or self._progress
-        if not news and standing == self._last_standing and now < self._last_sent + self._heartbeat:
+        news = claims or parcels or self._declines or self._progress or self._has_changed(status)
+        if not news and now < self._last_sent + self._heartbeat:
             return None
-        self._last_sent, self._last_standing = now, standing
+        self._last_sent, self._last_status = now, status
         return self._compose(status, claims, parcels)
 
     def farewell(self, status: Status) -> Update:
         update = self._compose(status, [], list(self._parcels.values()))
         update.leaving = True
         return update
+
+    def _has_changed(self, status: Status) -> bool:
+        """In a way that bears on what the worker is offered."""
+        last = self._last_status
+        return (
+            status.listening != last.listening
+            or status.draining != last.draining
+            or status.cpus_taken != last.cpus_taken
+            or abs(status.memory_taken - last.memory_taken) > self._hello.capacity.memory / 20
+        )
 
     def _parcel(self, grant: int) -> _Parcel:
         return self._parcels.setdefault(grant, _Parcel())

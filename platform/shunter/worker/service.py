@@ -4,6 +4,7 @@ import logging
 import queue
 import secrets
 import signal
+import textwrap
 import threading
 import time
 from collections import Counter
@@ -19,11 +20,11 @@ from shunter.worker.consumer import Intake, JobsFailed
 from shunter.worker.gate import Gate, Ticket
 from shunter.worker.journal import Order
 from shunter.worker.pool import Pool
-from shunter.worker.processes import Spawner
+from shunter.worker.processes import Spawner, allow_many_descriptors
 from shunter.worker.protocol import Conversation, News
 from shunter.worker.settings import Settings, describe
 from shunter.worker.slot import PACK_SECONDS, STOP_GRACE_SECONDS, Slot
-from shunter.worker.uplink import Uplink
+from shunter.worker.uplink import Uplink, check_login
 from shunter.worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,9 @@ class Worker:
     def __init__(self, url: str, settings: Settings) -> None:
         self._grace = settings.grace
         devices = gpus.find(settings.resources.get("gpu"))
+        check_login(url)
         self._spawner = Spawner(settings.modules)
+        allow_many_descriptors()
         self._hello = hello = describe(settings, self._spawner, len(devices))
         self._books = Books(hello.slots, hello.capacity)
         names = {name for spec in hello.types for name in (spec.name, *spec.aliases)}
@@ -90,6 +93,7 @@ class Worker:
                     self._failed = self._drain_asked = True
                 time.sleep(_TICK_SECONDS)
         finally:
+            self._gate.closed = True
             self._spawner.close()
             self._uplink.leave()
             for _, answer in list(self._claimed.values()):
@@ -108,7 +112,7 @@ class Worker:
             hello.capacity.cpus,
             f"{hello.capacity.memory // MIB:,}",
             "".join(f", {name}={count}" for name, count in hello.capacity.named.items()),
-            ", ".join(sorted(spec.name for spec in hello.types)),
+            textwrap.shorten(", ".join(sorted(spec.name for spec in hello.types)), 300),
         )
 
     def _on_signal(self, *_: object) -> None:
@@ -150,7 +154,7 @@ class Worker:
             listening=self._intake.listening and not self._gate.closed,
             draining=self._gate.closed,
             cpus_taken=readings.cpus_taken,
-            memory_taken=readings.memory_taken,
+            memory_taken=self._books.unplanned_memory,
             cpus_used=readings.cpus_used,
             memory_used=readings.memory_used,
             gpu_load=readings.gpu_load,

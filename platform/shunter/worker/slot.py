@@ -85,7 +85,7 @@ class Slot:
         if self._stops:
             return self._report(process=None), []
         process.give(order)
-        self.process = process
+        self.memory, self.process = process.idle_memory, process
         self._watch(process, order.deadline)
         self.process = None
         ended_at = time.monotonic()
@@ -145,12 +145,14 @@ class Slot:
         reason = self._stops.get(self.grant.work[index].job) or self._stops.get(None)
         if not reason and now >= time_up:
             reason = Reason(Outcome.TIMED_OUT, f"The job ran past its timeout of {timeout:g} s.")
-        if reason:
+        if not reason:
+            return time_up
+        process.header.cut = True
+        if process.journal.running() == index:  # else it has just ended, and another may have begun
             self._asked = index, reason
             self._kill_at = min(self._kill_at, now + STOP_GRACE_SECONDS)
-            process.header.cut = True
             process.ask_to_stop(index)
-        return time_up
+        return now
 
     def _narrow(self, process: JobProcess, index: int) -> None:
         """Report a pack's finished jobs and return its unstarted ones, while one runs on."""

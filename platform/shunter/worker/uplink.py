@@ -6,9 +6,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import amqp
 import msgspec
 
 from shunter import broker
+from shunter.errors import Unavailable
 from shunter.link import Receiver, Sender
 from shunter.wire import Reply, Status, Update
 from shunter.worker.protocol import Conversation, News
@@ -18,6 +20,22 @@ log = logging.getLogger(__name__)
 SILENCE_SECONDS = 15
 _REMINDER_SECONDS = 300
 _REPLIES = msgspec.json.Decoder(Reply)
+
+
+def check_login(url: str) -> None:
+    """A broker that is down may come back, but one that says no has been given a wrong address."""
+    connection = broker.connect(url)
+    try:
+        connection.ensure_connection(max_retries=0, reraise_as_library_errors=False)
+    except (amqp.AccessRefused, amqp.NotAllowed) as error:
+        raise Unavailable(
+            f"RabbitMQ refuses this worker ({error.reply_text}). "
+            "Check the user, password and virtual host in SHUNTER_BROKER_URL."
+        ) from None
+    except (OSError, amqp.AMQPError):
+        connection.collect(socket_timeout=1)
+    else:
+        connection.release()
 
 
 class Uplink:
@@ -46,7 +64,8 @@ class Uplink:
         """Holds the worker's one lock. All that is said meanwhile leaves in a single update."""
         with self._lock:
             yield self._conversation
-            status = self._status() if self._can_hear else None
+            # Without a connection, repeats would only pile up in the sender.
+            status = self._status() if self._can_hear and self._sender.connected else None
             if status and (update := self._conversation.next_update(time.monotonic(), status)):
                 self._send(update)
 

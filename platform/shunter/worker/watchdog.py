@@ -1,6 +1,5 @@
 """Takes the readings that the gate goes by, and stops a job when memory runs short."""
 
-import logging
 import math
 import os
 import time
@@ -15,8 +14,6 @@ from shunter.worker.books import Books
 from shunter.worker.pool import Pool
 from shunter.worker.processes import Spawner
 from shunter.worker.slot import Slot
-
-log = logging.getLogger(__name__)
 
 _LOAD_SECONDS = 1.0
 _SMOOTHING_SECONDS = 3.0
@@ -67,7 +64,7 @@ class Watchdog:
     def _look(self) -> float:
         now, slots = time.monotonic(), self._slots()
         load_is_due = now - self._last_load[0] >= _LOAD_SECONDS
-        if not (slots or load_is_due or self._books.readings.memory_over):
+        if not (slots or load_is_due):
             return _LONGEST_PAUSE
         lasting = [slot for slot in slots if now - slot.granted_at > _SHORTEST_PAUSE]
         trees = self._census.take(self._pool.pids()) if lasting else {}
@@ -80,16 +77,16 @@ class Watchdog:
     def _measure(self, slot: Slot, trees: dict[int, list[int]], now: float) -> float:
         """Returns when to measure it next, so that a large tree takes a tenth of the time."""
         process, due = slot.process, self._due.get(slot, now)
-        if not process or now < due or (index := process.journal.running()) is None:
+        if not process or now < due:
             return due
-        header, began = process.header, time.thread_time()
+        header, index, began = process.header, process.journal.running(), time.thread_time()
         retained, cpu_before = header.retained, header.cpu_seconds
         others = trees.get(header.pid, [])
         memory = footprint.tree_memory(header.pid, header.inherited, others)
         cpu_seconds = footprint.cpu_seconds([header.pid, *others]) - cpu_before
         cpu_wait = max(map(footprint.cpu_wait, others), default=0.0)
         slot.memory = footprint.PROCESS_BYTES + memory
-        if slot.process is process and process.journal.running() == index:
+        if index is not None and slot.process is process and process.journal.running() == index:
             # A pack's process knows better what each of its short jobs added.
             brief = index > 0 and now - header.started_at < _LONGEST_PAUSE
             slot.observe(index, 0 if brief else memory - retained, cpu_seconds, cpu_wait)
@@ -98,13 +95,14 @@ class Watchdog:
     def _guard_memory(self, slots: list[Slot]) -> int:
         """Returns how many more bytes jobs may take."""
         capacity, memory = self._books.capacity.memory, self._memory
-        running = sum(slot.memory for slot in slots)
+        memory_of = {slot.grant.id: slot.memory for slot in slots if slot.process}
+        running = sum(memory_of.values())
         used, available = running + self._pool.idle_memory(), memory.available()
         outside = memory.total - available - used
         self._books.readings = replace(
             self._books.readings,
             memory_used=used,
-            memory_over=sum(max(0, slot.memory - slot.reserved) for slot in slots),
+            memory_of=memory_of,
             memory_taken=memory_taken(outside, memory.total - memory.floor, capacity),
         )
         headroom = min(capacity - used, available - memory.floor)
