@@ -68,6 +68,8 @@ def check_arguments(spec: TypeSpec, value: object) -> None:
 def check_schema(spec: TypeSpec) -> None:
     """Refuse a type whose schema cannot be used."""
     _prepared(spec)
+    if not all(isinstance(each, dict) for each in spec.schema.get("properties", {}).values()):
+        raise InvalidInput(f"The schema of {spec.name} must describe each argument by an object.")
 
 
 def from_text(spec: TypeSpec, texts: Mapping[str, str]) -> dict[str, Any]:

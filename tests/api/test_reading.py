@@ -129,6 +129,7 @@ def test_operating_is_for_staff(user, method, path, body):
 
 
 def test_every_kind_of_failure_has_the_same_shape(user):
+    user("GET", "", status=404)
     user("POST", "nowhere", status=404)
     user("DELETE", "jobs/1", status=405)
     user("POST", f"jobs/{user.submit()}/retry", status=409)

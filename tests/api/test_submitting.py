@@ -65,5 +65,10 @@ def test_only_staff_can_describe_a_type_that_no_worker_has_announced(user, staff
     body = {"type": invert.name, "args": {"number": 1}, "spec": msgspec.to_builtins(invert.spec)}
     assert "Unknown job type" in user("POST", "jobs", body, 400)["message"]
     assert staff("POST", "jobs", body)["id"]
-    for flaw in ({"schema": {"type": 7}}, {"defaults": {"priority": 99}}, {"name": None}):
+    for flaw in (
+        {"schema": {"type": 7}},
+        {"defaults": {"priority": 99}},
+        {"name": None},
+        {"schema": {"properties": {"number": True}}},
+    ):
         staff("POST", "jobs", {**body, "spec": body["spec"] | flaw}, 400)

@@ -66,6 +66,10 @@ def test_bad_input_gets_one_line_and_stores_nothing(shunter, group, words, cause
     assert shunter("list", "--group", group, "--json") == []
 
 
+def test_a_mistyped_command_gets_the_nearest_one(shunter):
+    assert "Did you mean 'show'" in shunter("shwo", status=2).stderr
+
+
 def test_an_unreachable_site_gets_one_line(shunter):
     url = f"http://127.0.0.1:{free_port()}"
     [line] = shunter("submit", "everyday.add", "a=1", url=url, status=2).output.splitlines()

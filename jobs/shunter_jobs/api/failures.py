@@ -46,8 +46,9 @@ class Api(NinjaAPI):
     def urls(self) -> tuple[list[URLResolver | URLPattern], str, str]:
         patterns, app_name, namespace = super().urls
         for pattern in patterns:
-            if isinstance(pattern, URLPattern) and pattern.name != "api-root":
-                pattern.callback = _shaped(pattern.callback)
+            if isinstance(pattern, URLPattern):
+                is_root = pattern.name == "api-root"
+                pattern.callback = _no_such_path if is_root else _shaped(pattern.callback)
         # Mounted inside the app's namespace, where ninja must reverse by the full name.
         return [*patterns, re_path(r"", _no_such_path)], app_name, namespace.rpartition(":")[2]
 

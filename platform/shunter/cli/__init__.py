@@ -14,6 +14,7 @@ import click
 
 from shunter.cli.terminal import one_line
 from shunter.errors import JobFailed, ShunterError
+from shunter.wording import nearest, quote
 
 COMMANDS = {
     "cancel": "shunter.cli.steering:cancel",
@@ -54,6 +55,12 @@ class _Commands(click.Group):
         target = COMMANDS.get(cmd_name) or _plugged_in().get(cmd_name)
         command: click.Command | None = resolve_name(target) if target else None
         return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name = args[0]
+        if not (ctx.resilient_parsing or name.startswith("-") or self.get_command(ctx, name)):
+            ctx.fail(f"No such command {quote(name)}.{nearest(name, self.list_commands(ctx))}")
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -119,7 +119,7 @@ def _worker_row(worker: Record) -> list[object]:
 
 def _estimate_row(summary: Record) -> list[object]:
     if not summary["samples"]:
-        return [summary["type"], 0, *[None] * 6, "has not run yet"]
+        return [summary["type"], 0, *[None] * 6, "nothing learned yet"]
     estimate, error = summary["estimate"], summary["median_error"]
     declared, used = summary["memory_declared"], summary["memory_used"]
     wasteful = declared and used and declared > 2 * used
