@@ -1,3 +1,5 @@
+import uuid
+
 import django.contrib.postgres.fields
 import django.contrib.postgres.indexes
 import django.core.validators
@@ -7,6 +9,7 @@ from django.conf import settings
 from django.db import migrations, models
 
 import shunter_jobs.models.fields
+import shunter_jobs.models.uploads
 
 
 class Migration(migrations.Migration):
@@ -563,6 +566,27 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="RowChunk",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("columns", shunter_jobs.models.fields.JsonText()),
+                ("rows", models.BinaryField(help_text="Compressed JSON.")),
+                (
+                    "batch",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="shunter.batch",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Schedule",
             fields=[
                 (
@@ -649,6 +673,37 @@ class Migration(migrations.Migration):
                     "user",
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Upload",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("name", models.TextField()),
+                ("file", models.FileField(upload_to=shunter_jobs.models.uploads._stored_name)),
+                (
+                    "created_at",
+                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                ),
+                (
+                    "batch",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="shunter.batch",
+                    ),
+                ),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
                         related_name="+",
                         to=settings.AUTH_USER_MODEL,
                     ),
