@@ -154,7 +154,8 @@ def test_an_urgent_job_preempts_when_it_needs_more_than_cpu(yard):
 def test_a_job_that_fits_nowhere_is_rejected_and_returns_with_a_larger_worker(yard, group):
     yard.worker(group=group, memory="512MiB")
     huge = yard.submit("huge", memory="2GiB", group=group)
-    assert yard.await_reason(huge, "2 GiB") and eventually(lambda: huge.state == "rejected")
+    eventually(lambda: huge.state == "rejected")
+    assert "2 GiB" in yard.record(huge)["reason"]
     alerts = "SELECT kind FROM shunter_alert WHERE subject = %s"
     assert yard.installation.sql(alerts, [yard.type.name]) == [("rejection",)]
     forced = yard.submit("forced", memory="2GiB", group=group)

@@ -1,14 +1,11 @@
 """The real dispatcher and the workers' real bookkeeping, over a network that does its worst."""
 
+import random
 from collections import Counter
 from itertools import count
 
 import msgspec
 import pytest
-from django.db import transaction
-from hypothesis import HealthCheck, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from shunter.spec import Options, Submission, TypeSpec
 from shunter.states import MOVES, Outcome, State
@@ -24,8 +21,6 @@ from shunter_jobs.store import sql
 SPEC = TypeSpec(name="tiny", schema={})
 TIMING = Timing(lost_after=20)
 SLOTS = 2
-ANY = st.integers(0, 99)
-FATES = st.sampled_from(["deliver", "deliver", "deliver", "repeat", "drop"])
 
 
 class StandIn:
@@ -72,11 +67,9 @@ class StandIn:
         return ran
 
 
-class Network(RuleBasedStateMachine):
-    def __init__(self):
-        super().__init__()
-        self.transaction = transaction.atomic()
-        self.transaction.__enter__()
+class Network:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
         self.now = sql.now().timestamp()
         self.names = (f"worker{number}" for number in count())
         self.workers = {name: StandIn(name) for name in (next(self.names), next(self.names))}
@@ -85,7 +78,7 @@ class Network(RuleBasedStateMachine):
         self.granted = set()
         self.never = set()
         self.term = self.lead()
-        self.submit(3, once=False)
+        self.submit(3)
         self.calm(rounds=6)
 
     def lead(self):
@@ -104,13 +97,13 @@ class Network(RuleBasedStateMachine):
     def probe(self, sent_at):
         self.flight.append((None, sent_at))
 
-    def deliver(self, message, taker=0):
+    def deliver(self, message):
         name, body = message
         if isinstance(body, Update):
             self.term.step(News(updates=[body]))
         elif isinstance(body, float):
             self.term.step(News(probes=[body]))
-        elif worker := self.workers.get(name or sorted(self.workers)[taker % 2]):
+        elif worker := self.workers.get(name or self.random.choice(sorted(self.workers))):
             if isinstance(body, Reply):
                 news = worker.on_reply(body)
                 self.granted |= {work.job for grant in news.grants for work in grant.work}
@@ -132,95 +125,90 @@ class Network(RuleBasedStateMachine):
         self.ran.update((work.job, work.attempt) for work in worker.end(grant, outcome, split))
 
     def calm(self, rounds, seconds=0.0):
-        for turn in range(rounds):
+        for _ in range(rounds):
             self.wait(seconds)
             flight, self.flight = self.flight, []
             for message in flight:
-                self.deliver(message, turn)
+                self.deliver(message)
             for worker in self.workers.values():
                 for grant in list(worker.work):
                     self.end(worker, grant, Outcome.SUCCEEDED)
 
-    @rule(jobs=st.integers(1, 8), once=st.booleans())
-    def submit(self, jobs, once):
+    def storm(self, steps):
+        weights = {
+            self.carry: 150,
+            self.finish: 30,
+            lambda: self.wait(self.random.choice([0.1, 0.6])): 20,
+            lambda: self.submit(self.random.randint(1, 12), once=self.random.random() < 0.3): 6,
+            self.cancel: 4,
+            self.take_over: 1,
+            self.lose_a_worker: 0.3,
+        }
+        for event in self.random.choices(list(weights), list(weights.values()), k=steps):
+            event()
+
+    def submit(self, jobs, once=False):
         arguments, options = [msgspec.Raw(b"{}")] * jobs, Options(rerun_if_lost=not once)
         jobs = Submission(type=SPEC.name, arguments=arguments, options=options, spec=SPEC)
         submission.submit_many(jobs, None)
         self.term.step(News(changed=True))
 
-    @rule(pick=ANY)
-    def cancel(self, pick):
+    def cancel(self):
         if unfinished := list(Job.objects.filter(finished_at=None).order_by("id")):
-            job = unfinished[pick % len(unfinished)].pk
+            job = self.random.choice(unfinished).pk
             if job not in self.granted and not Grant.objects.filter(job_ids__contains=[job]):
                 self.never |= set() if Attempt.objects.filter(job=job) else {job}
             control.cancel(Job.objects.filter(id=job), None)
 
-    @rule(moves=st.lists(st.tuples(ANY, FATES, ANY), min_size=4, max_size=12))
-    def carry(self, moves):
-        for pick, fate, taker in moves:
-            if self.flight:
-                place = pick % len(self.flight)
-                message = self.flight[place] if fate == "repeat" else self.flight.pop(place)
-                if fate != "drop":
-                    self.deliver(message, taker)
+    def carry(self):
+        if self.flight:
+            message = self.flight.pop(self.random.randrange(len(self.flight)))
+            [fate] = self.random.choices(["deliver", "repeat", "drop"], [5, 2, 1])
+            if fate == "repeat":
+                self.flight.append(message)
+            if fate != "drop":
+                self.deliver(message)
 
-    @rule(
-        pick=ANY,
-        outcome=st.sampled_from([Outcome.SUCCEEDED, Outcome.RETRY, Outcome.CRASHED]),
-        split=st.booleans(),
-    )
-    def finish(self, pick, outcome, split):
+    def finish(self):
         running = [(worker, grant) for worker in self.workers.values() for grant in worker.work]
         if running:
-            worker, grant = running[pick % len(running)]
-            self.end(worker, grant, outcome, split)
+            worker, grant = self.random.choice(running)
+            outcome = self.random.choice([*[Outcome.SUCCEEDED] * 3, Outcome.RETRY, Outcome.CRASHED])
+            self.end(worker, grant, outcome, split=self.random.random() < 0.4)
             self.speak(worker)
 
-    @rule(seconds=st.sampled_from([0.3, 2.5]))
     def wait(self, seconds):
         self.now += seconds
         self.term.step(News())
         for worker in self.workers.values():
             self.speak(worker)
 
-    @rule(pick=ANY, dies=st.booleans())
-    def lose_a_worker(self, pick, dies):
+    def lose_a_worker(self):
         """One is cut off for longer than the grace. It comes back, or another takes its place."""
-        name = sorted(self.workers)[pick % 2]
+        name = self.random.choice(sorted(self.workers))
         absent = self.workers.pop(name)
         [present] = self.workers.values()
         for _ in range(6):
             self.now += TIMING.longest_gap - 0.5
             self.speak(present)
             self.term.step(News(updates=[self.flight.pop()[1]], probes=[self.now]))
-        name = next(self.names) if dies else name
-        self.workers[name] = StandIn(name) if dies else absent
+        if self.random.random() < 0.5:
+            name = next(self.names)
+            absent = StandIn(name)
+        self.workers[name] = absent
 
-    @rule()
     def take_over(self):
         deposed, self.term = self.term, self.lead()
         with pytest.raises(Deposed):
             deposed.step(News(changed=True))
 
-    @invariant()
-    def nothing_runs_twice_or_after_its_cancel(self):
-        assert max(self.ran.values(), default=0) <= 1
+    def check_once_calm(self):
+        for _ in range(60):
+            self.calm(rounds=4, seconds=0.5)
+            if not Job.objects.filter(finished_at=None).exists():
+                break
+        assert max(self.ran.values()) == 1
         assert not self.granted & self.never
-
-    def teardown(self):
-        try:
-            for _ in range(40):
-                self.calm(rounds=4, seconds=0.5)
-                if not Job.objects.filter(finished_at=None).exists():
-                    break
-            self.check_the_end()
-        finally:
-            transaction.set_rollback(True)
-            self.transaction.__exit__(None, None, None)
-
-    def check_the_end(self):
-        self.nothing_runs_twice_or_after_its_cancel()
         assert not Job.objects.filter(finished_at=None)
         assert not Grant.objects.all()
         assert set(self.ran) <= set(Attempt.objects.values_list("job", "number"))
@@ -245,41 +233,29 @@ def refuse_illegal_moves():
 
 
 @pytest.mark.django_db
-def test_lost_late_and_repeated_messages_harm_no_job():
+@pytest.mark.parametrize("seed", range(8))
+def test_lost_late_and_repeated_messages_harm_no_job(seed):
     refuse_illegal_moves()
-    run_state_machine_as_test(
-        Network,
-        settings=settings(
-            max_examples=25,
-            stateful_step_count=40,
-            deadline=None,
-            derandomize=True,
-            phases=["generate"],
-            suppress_health_check=list(HealthCheck),
-        ),
-    )
+    network = Network(seed)
+    network.storm(steps=500)
+    network.check_once_calm()
 
 
 @pytest.mark.django_db
 @pytest.mark.parametrize("flaw", [{"error": "a\0b"}, {"result": msgspec.Raw(b'"\xff"')}])
 def test_a_report_that_postgres_refuses_fails_only_the_job_at_fault(flaw):
-    network = Network()
-    try:
-        network.calm(rounds=6)
-        network.submit(40, once=False)
-        while not any(worker.work for worker in network.workers.values()):
-            network.deliver(network.flight.pop(0))
-        worker = next(worker for worker in network.workers.values() if worker.work)
-        grant, pack = worker.work.popitem()
-        worker.taken.remove(grant)
-        ends = [
-            End(work.job, Outcome.SUCCEEDED, 0, 1e-3, result=msgspec.Raw(b"1")) for work in pack
-        ]
-        outcome = Outcome.FAILED if "error" in flaw else Outcome.SUCCEEDED
-        ends[1] = End(ends[1].job, outcome, 0, 1e-3, **flaw)
-        worker.conversation.report(Report(grant, ends))
-        network.calm(rounds=20, seconds=0.1)
-        [failed] = Job.objects.exclude(state=State.SUCCEEDED)
-        assert (failed.pk, failed.error[:15]) == (ends[1].job, "Could not store")
-    finally:
-        network.teardown()
+    network = Network(seed=0)
+    network.calm(rounds=6)
+    network.submit(40)
+    while not any(worker.work for worker in network.workers.values()):
+        network.deliver(network.flight.pop(0))
+    worker = next(worker for worker in network.workers.values() if worker.work)
+    grant, pack = worker.work.popitem()
+    worker.taken.remove(grant)
+    ends = [End(work.job, Outcome.SUCCEEDED, 0, 1e-3, result=msgspec.Raw(b"1")) for work in pack]
+    outcome = Outcome.FAILED if "error" in flaw else Outcome.SUCCEEDED
+    ends[1] = End(ends[1].job, outcome, 0, 1e-3, **flaw)
+    worker.conversation.report(Report(grant, ends))
+    network.check_once_calm()
+    [failed] = Job.objects.exclude(state=State.SUCCEEDED)
+    assert (failed.pk, failed.error[:15]) == (ends[1].job, "Could not store")
