@@ -135,6 +135,19 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Ledger",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("last_attempt", models.BigIntegerField(default=0)),
+                ("totals", models.BinaryField(default=b"{}")),
+            ],
+        ),
+        migrations.CreateModel(
             name="RateStart",
             fields=[
                 ("grant_id", models.BigIntegerField(primary_key=True, serialize=False)),
@@ -227,9 +240,9 @@ class Migration(migrations.Migration):
                         choices=[
                             ("rejection", "Rejection"),
                             ("stall", "Stall"),
-                            ("lost_worker", "Lost Worker"),
-                            ("no_dispatcher", "No Dispatcher"),
-                            ("overrun", "Overrun"),
+                            ("lost_worker", "Lost worker"),
+                            ("no_dispatcher", "No dispatcher"),
+                            ("overrun", "Far overrun"),
                             ("failure", "Failure"),
                         ]
                     ),
@@ -239,19 +252,51 @@ class Migration(migrations.Migration):
                     models.TextField(blank=True, help_text="What like events have in common."),
                 ),
                 ("message", models.TextField()),
-                ("count", models.PositiveIntegerField(default=1)),
+                ("count", models.PositiveBigIntegerField(default=1)),
                 (
                     "first_at",
-                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(),
+                        verbose_name="first seen",
+                    ),
                 ),
                 (
                     "last_at",
-                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(),
+                        verbose_name="last seen",
+                    ),
                 ),
-                ("sent_at", models.DateTimeField(blank=True, null=True)),
-                ("closed_at", models.DateTimeField(blank=True, null=True)),
+                ("closed_at", models.DateTimeField(blank=True, null=True, verbose_name="closed")),
+                (
+                    "due_at",
+                    models.DateTimeField(
+                        blank=True,
+                        db_default=django.db.models.functions.datetime.Now(),
+                        help_text="When to try to send it.",
+                        null=True,
+                    ),
+                ),
+                (
+                    "reached",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.TextField(),
+                        db_default=[],
+                        help_text="The destinations that have it already.",
+                        size=None,
+                    ),
+                ),
+                ("sent_at", models.DateTimeField(blank=True, null=True, verbose_name="sent")),
             ],
             options={
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("due_at__isnull", False)),
+                        fields=["due_at"],
+                        name="shunter_alert_due",
+                    ),
+                    models.Index(fields=["sent_at"], name="shunter_alert_sent"),
+                ],
                 "constraints": [
                     models.UniqueConstraint(
                         condition=models.Q(("closed_at", None)),
@@ -525,6 +570,17 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="RejectedJob",
+            fields=[],
+            options={
+                "proxy": True,
+                "default_permissions": (),
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("shunter.job",),
+        ),
+        migrations.CreateModel(
             name="JobType",
             fields=[
                 ("name", models.TextField(primary_key=True, serialize=False)),
@@ -638,6 +694,25 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="Period",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("seconds", models.PositiveIntegerField()),
+                ("start", models.DateTimeField()),
+                ("totals", models.BinaryField()),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("seconds", "start"), name="shunter_period_once")
+                ],
+            },
         ),
         migrations.CreateModel(
             name="RowChunk",
