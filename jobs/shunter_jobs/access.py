@@ -63,14 +63,17 @@ def check_options(user: User, options: Options, defaults: Options) -> None:
             raise Forbidden(f"Only staff may set `{name}`. Leave it out, or ask an operator.")
 
 
-def check_quota(user: User) -> None:
-    """Call it after storing jobs, in the same transaction."""
+def check_quota(user: User, adding: int = 0) -> None:
+    """Call it after storing jobs, in the same transaction. With `adding`, ask if more would fit."""
+    if is_operator(user):
+        return
     # The lock makes one user's concurrent submissions count one after another.
-    account, _ = Account.objects.select_for_update().get_or_create(user=user)
+    accounts = Account.objects.all() if adding else Account.objects.select_for_update()
+    account, _ = accounts.get_or_create(user=user)
     quota = account.waiting_quota
     if quota is None:
         quota = Config.current().waiting_quota
-    if Job.objects.filter(owner=user, state__in=WAITING)[: quota + 1].count() > quota:
+    if Job.objects.filter(owner=user, state__in=WAITING)[: quota + 1].count() + adding > quota:
         raise Forbidden(
             f"This would leave you with more than {quota:,} waiting jobs. "
             "Let some finish, or ask an operator to raise your quota."

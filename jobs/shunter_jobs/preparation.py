@@ -64,6 +64,10 @@ class Preparation:
                     row.options = _other_options(_with_limit_key(options, spec, arguments))
             yield row
 
+    def notifies(self, submission: Submission) -> bool:
+        asked = submission.options.notify
+        return bool(self._spec(submission).defaults.notify if asked is None else asked)
+
     def _spec(self, submission: Submission) -> TypeSpec:
         if submission.spec and (self._from_code or access.is_operator(self.owner)):
             return submission.spec

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from shunter import limits
 from shunter.errors import Conflict, InvalidInput
 from shunter.spec import Submission
-from shunter_jobs import access
+from shunter_jobs import access, notifications
 from shunter_jobs.models import Batch, Job
 from shunter_jobs.preparation import Preparation
 from shunter_jobs.store import new_jobs, sql
@@ -32,11 +32,20 @@ def submit_each(
 ) -> list[int]:
     """Store jobs that form no batch, and return the id of each."""
     intake = _Intake(owner, parent)
-    jobs = [job for submission in submissions for job in intake.preparation.rows(submission)]
+    jobs: list[NewJob] = []
+    watched: list[int] = []
+    for submission in submissions:
+        first = len(jobs)
+        jobs += intake.preparation.rows(submission)
+        if intake.preparation.notifies(submission):
+            watched += range(first, len(jobs))
     # One plain job is one statement, which is a transaction by itself.
-    plain = len(jobs) == 1 and jobs[0].parents is None and not intake.has_quota
+    plain = len(jobs) == 1 and jobs[0].parents is None and not (intake.has_quota or watched)
     with nullcontext() if plain else transaction.atomic():
         ids = [id for chunk in sql.chunks(jobs) for id in intake.store(chunk, None)]
+        for place in watched:
+            if ids[place] not in intake.repeated:
+                notifications.watch(owner, job_id=ids[place])
         intake.check_quota()
     return ids
 
@@ -50,7 +59,7 @@ def submit_many(
         owner=owner,
         name=name or submission.type,
         idempotency_key=options.idempotency_key or "",
-        notify=bool(options.notify),
+        notify=_Intake(owner, parent).preparation.notifies(submission),
     )
     of_each = replace(options, idempotency_key=None, notify=None)
     return submit_batch([replace(submission, options=of_each)], batch, parent=parent)
@@ -83,6 +92,8 @@ def submit_batch(
         if batch.total == 0:
             batch.finished_at = batch.created_at
         batch.save(update_fields=["total", "fingerprint", "finished_at"])
+        if batch.notify:
+            notifications.watch(batch.owner, batch_id=batch.pk)
         intake.check_quota()
     return batch
 
@@ -92,6 +103,7 @@ class _Intake:
         self.preparation = Preparation(owner, from_code=owner is None or parent is not None)
         self.has_quota = parent is None and not access.is_operator(owner)
         self.stored = 0
+        self.repeated: set[int] = set()  # jobs that held a key already
         self._owner = owner
         self._parent = parent
 
@@ -100,6 +112,7 @@ class _Intake:
         ids = new_ids = new_jobs.insert(jobs, self._owner and self._owner.pk, batch, self._parent)
         if len(new_ids) < len(jobs):
             ids = self._with_key_holders(jobs, new_ids)
+            self.repeated |= set(ids) - set(new_ids)
             job_of = dict(zip(ids[::-1], jobs[::-1], strict=True))
             jobs = [job_of[id] for id in new_ids]
         self.preparation.parents.store(new_ids, jobs)

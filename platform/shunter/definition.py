@@ -10,6 +10,7 @@ from datetime import datetime
 from functools import cached_property, update_wrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+from weakref import WeakValueDictionary
 
 from msgspec import Raw, json, structs
 
@@ -29,6 +30,9 @@ Exceptions = type[BaseException] | tuple[type[BaseException], ...]
 
 _OF_ONE_JOB = ("after", "after_finished", "idempotency_key")
 _OF_THE_TYPE = ("name", "retry_on", "public", "aliases")
+
+# Every job type in this process.
+defined: "WeakValueDictionary[int, JobType[..., Any]]" = WeakValueDictionary()
 
 
 class Submitter(Generic[P]):
@@ -129,6 +133,7 @@ class JobType(Submitter[P], Generic[P, R]):
             self._defaults = _type_options(options)
         except InvalidInput as error:
             raise InvalidInput(f"Job type {self.name}: {error}") from None
+        defined[id(self)] = self
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)

@@ -2,6 +2,7 @@
 
 KIB = 1024
 MIB = 1024 * KIB
+GIB = 1024 * MIB
 
 ARGUMENTS_BYTES = 1 * MIB
 RESULT_BYTES = 1 * MIB
@@ -14,3 +15,7 @@ DEPENDENCIES = 2_000_000  # jobs times what each waits for, in one submission
 ERROR_LENGTH = 2_000
 TRACEBACK_LENGTH = 20_000
 LOG_BYTES = 1 * MIB  # of one attempt
+UPLOAD_BYTES = 100 * MIB  # a file of jobs
+FILE_BYTES = 10 * GIB  # one `File`
+UNUSED_FILE_BYTES = 50 * GIB  # all that one user has stored, and no job names yet
+FILES = 1_000  # in one job's arguments, and in all that one attempt stores

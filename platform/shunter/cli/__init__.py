@@ -5,6 +5,7 @@ servers' packages joins through the "shunter.commands" entry points instead. Eit
 is imported only when it is called.
 """
 
+import os
 import sys
 from functools import cache
 from pkgutil import resolve_name
@@ -36,6 +37,8 @@ COMMANDS = {
     "workers": "shunter.cli.operating:workers",
 }
 
+_WITH_PROJECT_SETTINGS = ("dispatcher", "up", "worker")
+
 FAILED = 1  # the job or a check failed
 WRONG = 2  # the call or its input was wrong
 
@@ -47,12 +50,18 @@ def _plugged_in() -> dict[str, str]:
     return {point.name: point.value for point in entry_points(group="shunter.commands")}
 
 
+def _in_django_project() -> bool:
+    return os.environ.get("DJANGO_SETTINGS_MODULE", "") not in ("", "shunter_site.settings")
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(COMMANDS | _plugged_in())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         target = COMMANDS.get(cmd_name) or _plugged_in().get(cmd_name)
+        if cmd_name in _WITH_PROJECT_SETTINGS and _in_django_project():
+            target = f"shunter_site.commands.project:{cmd_name}"
         command: click.Command | None = resolve_name(target) if target else None
         return command
 
