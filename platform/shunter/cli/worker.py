@@ -91,9 +91,11 @@ def worker(**settings: Any) -> None:
 
     Ctrl-C or SIGTERM lets running jobs finish. A second one hands them back.
     """
+    url = instance.require("SHUNTER_BROKER_URL")
+    # Celery imports Django wherever it finds it. Jobs run in other processes, which are free to.
+    sys.modules.setdefault("django", None)  # type: ignore[arg-type]
     from shunter.worker.service import Worker
     from shunter.worker.settings import Settings
 
-    url = instance.require("SHUNTER_BROKER_URL")
     logs.configure()
     sys.exit(0 if Worker(url, Settings(**settings)).run() else 1)

@@ -48,6 +48,9 @@ class OfferRequest(Request):
 
 
 class GatedConsumer(Consumer):
+    event_dispatcher: Any
+    task_consumer: Any
+
     def __init__(self, on_task_request: Callable[[Request], None], **options: Any) -> None:
         self._intake: Intake = options["worker_options"]["intake"]
         self._to_pool = on_task_request
@@ -90,7 +93,7 @@ class GatedConsumer(Consumer):
         super().on_close()
         self._intake.heard(listening=False)
 
-    def on_send_event_buffered(self) -> None:
+    def on_send_event_buffered(self) -> Any:
         """Events wait for `send_events`: one message for many costs the broker far less."""
 
     def send_events(self) -> None:
@@ -112,6 +115,11 @@ class GatedConsumer(Consumer):
             tasks.add_queue(queue)
             tasks.consume()
         intake.heard(listening=wanted)
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    # Celery calls a lost ack critical. Here the offer only comes again, and is dropped as seen.
+    return not str(record.msg).startswith("Couldn't ack")
 
 
 def _discard(request: Any) -> None:
@@ -156,6 +164,7 @@ class Intake:
         app.finalize()
         for name in set(app.tasks) - {broker.RUN_TASK}:
             del app.tasks[name]  # Celery's built-in tasks would reach the gate too
+        logging.getLogger(Request.__module__).addFilter(_is_worth_logging)
         setup_worker_optimizations(app, node)
         self._controller: Any = WorkController(
             app=app,
@@ -185,13 +194,16 @@ class Intake:
     def close(self) -> None:
         """It waits only briefly: a broker that hangs must not keep the worker from exiting."""
 
+        def stop() -> None:
+            state.should_stop = 0  # type: ignore[assignment]
+
         def finish() -> None:
             consumer.send_events()
-            state.should_stop = 0
+            stop()
 
         consumer = self._controller.consumer
         if self.connected:
             consumer.call_soon(finish)
         else:
-            state.should_stop = 0
+            stop()
         self.thread.join(_EXIT_SECONDS)

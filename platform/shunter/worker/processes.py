@@ -117,7 +117,7 @@ def describe_exit(code: int | None) -> str:
         return "died together with its parent"
     if code >= 0:
         return f"exited with status {code}"
-    name = signal.Signals(-code).name if -code in iter(signal.Signals) else f"signal {-code}"
+    name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
     hint = ", perhaps by the system for want of memory" if -code == signal.SIGKILL else ""
     return f"was killed by {name}{hint}"
 

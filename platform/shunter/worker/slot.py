@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from shunter.limits import MIB
 from shunter.states import Outcome
 from shunter.wire import End, Grant, Output, Progress, Report
-from shunter.worker import footprint
+from shunter.worker import footprint, trees
 from shunter.worker.journal import Order
 from shunter.worker.output import AttemptLog
 from shunter.worker.processes import PIPE_BYTES, JobProcess, describe_exit
@@ -70,10 +70,10 @@ class Slot:
             process.wake()
 
     def hurry(self) -> None:
-        """Cut short the grace of a job that is being stopped."""
+        """Kill a job that is being stopped, without waiting for its grace or for this thread."""
         self._kill_at = 0.0
-        if process := self.process:
-            process.wake()
+        if (process := self.process) and process.header.pid:
+            trees.kill_tree(process.header.pid)
 
     def observe(self, index: int, memory: int, cpu_seconds: float, cpu_wait: float) -> None:
         sampled = self._sampled.setdefault(index, Sampled())
@@ -89,7 +89,7 @@ class Slot:
         self._watch(process, order.deadline)
         self.process = None
         ended_at = time.monotonic()
-        if process.busy or process.header.spent or self._asked:
+        if process.busy or process.header.spent or self._kill_at < float("inf"):
             process.kill()
         self._read_output(process)
         output = [piece for attempt in self._logs.values() for piece in attempt.close()]

@@ -52,7 +52,7 @@ class Watchdog:
         self._memory = machine.Memory()
         self._census = footprint.Census()
         self._due: dict[Slot, float] = {}
-        self._victim: tuple[Slot, int] | None = None  # and what all jobs used when it was chosen
+        self._victims: dict[Slot, int] = {}  # with what all jobs used when each was chosen
         self._outside_cpus = 0.0
         self._last_load = (time.monotonic(), *self._cpu_seconds({}))
 
@@ -106,29 +106,30 @@ class Watchdog:
             memory_taken=memory_taken(outside, memory.total - memory.floor, capacity),
         )
         headroom = min(capacity - used, available - memory.floor)
-        if self._victim and self._victim[0] not in slots:
-            self._victim = None
-        if headroom < 0 and self._pool.shed(-headroom) < -headroom:
-            self._stop_one(slots, running)
+        self._victims = {slot: then for slot, then in self._victims.items() if slot.process}
+        if headroom < 0:
+            self._relieve(-headroom - self._pool.shed(-headroom), slots, running)
         return headroom
 
-    def _stop_one(self, slots: list[Slot], running: int) -> None:
-        if self._victim:
-            victim, used_then = self._victim
-            if running > used_then + _GROWTH_WHILE_STOPPING:
+    def _relieve(self, shortfall: int, slots: list[Slot], running: int) -> None:
+        if shortfall <= 0:
+            return
+        for victim, running_then in self._victims.items():
+            shortfall -= victim.memory
+            if running > running_then + _GROWTH_WHILE_STOPPING:
                 victim.hurry()
-            return
-        over = [slot for slot in slots if slot.process and slot.memory > slot.reserved]
-        if not over:
-            return
-        victim = max(over, key=lambda slot: slot.memory - slot.reserved)
-        self._victim = victim, running
-        error = (
-            f"The worker ran short of memory, and stopped this job at {victim.memory // MIB:,} "
-            f"MiB. {victim.reserved // MIB:,} MiB were reserved for it, of the worker's "
-            f"{self._books.capacity.memory // MIB:,} MiB."
-        )
-        victim.stop(Outcome.OUT_OF_MEMORY, error=error)
+        others = [slot for slot in slots if slot.process and slot not in self._victims]
+        for slot in sorted(others, key=lambda slot: slot.reserved - slot.memory):
+            if shortfall <= 0 or slot.memory <= slot.reserved:
+                return
+            shortfall -= slot.memory
+            self._victims[slot] = running
+            error = (
+                f"The worker ran short of memory, and stopped this job at {slot.memory // MIB:,} "
+                f"MiB. {slot.reserved // MIB:,} MiB were reserved for it, of the worker's "
+                f"{self._books.capacity.memory // MIB:,} MiB."
+            )
+            slot.stop(Outcome.OUT_OF_MEMORY, error=error)
 
     def _cpu_seconds(self, trees: dict[int, list[int]]) -> tuple[float, float, float]:
         """Used so far by the jobs, by the worker itself and by the whole machine."""
