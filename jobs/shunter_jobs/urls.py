@@ -1,27 +1,33 @@
 """The whole site. A project includes it under any prefix."""
 
-from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import include, path
-from django.views.generic import TemplateView
 
 from shunter_jobs.api import api
-from shunter_jobs.pages import frame
-from shunter_jobs.pages.decorators import page
+from shunter_jobs.pages import account, actions, batches, frame, jobs, signing_in, submit
 
 app_name = "shunter"
 
-_plain = page(TemplateView.as_view(template_name="shunter/base.html"))
-
 urlpatterns = [
-    path("", _plain, name="jobs"),
-    path("jobs/<int:id>/", _plain, name="job"),
-    path("batches/", _plain, name="batches"),
-    path("batches/<int:id>/", _plain, name="batch"),
-    path("submit/", _plain, name="types"),
-    path("notifications/", _plain, name="notifications"),
-    path("account/", _plain, name="account"),
-    path("login/", LoginView.as_view(template_name="shunter/account/login.html"), name="login"),
-    path("logout/", LogoutView.as_view(), name="logout"),
+    path("", jobs.job_list, name="jobs"),
+    path("jobs/<int:id>/", jobs.job, name="job"),
+    path("jobs/<int:id>/log/<int:attempt>/", jobs.log, name="log"),
+    path("jobs/<int:id>/result/", jobs.result, name="result"),
+    path("jobs/cancel/", actions.cancel, name="cancel"),
+    path("jobs/retry/", actions.retry, name="retry"),
+    path("jobs/change/", actions.change, name="change"),
+    path("batches/", batches.batch_list, name="batches"),
+    path("batches/<int:id>/", batches.batch, name="batch"),
+    path("submit/", submit.types, name="types"),
+    path("submit/<path:name>/", submit.submit, name="submit"),
+    path("notifications/", account.notifications, name="notifications"),
+    path("account/", account.account, name="account"),
+    path("account/tokens/", account.make_token, name="make_token"),
+    path("account/tokens/<int:id>/revoke/", account.revoke_token, name="revoke_token"),
+    path("account/password/", signing_in.password_change, name="password_change"),
+    path("login/", signing_in.login, name="login"),
+    path("logout/", signing_in.logout, name="logout"),
+    path("reset/", signing_in.password_reset, name="password_reset"),
+    path("reset/<uidb64>/<token>/", signing_in.password_set, name="password_set"),
     path("status/", frame.status, name="status"),
     path("htmx.js", frame.htmx, name="htmx"),
     path("api/v1/", api.urls),

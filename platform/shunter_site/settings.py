@@ -119,6 +119,7 @@ AUTH_PASSWORD_VALIDATORS = [
 
 _site = urlsplit(SHUNTER_URL)
 ALLOWED_HOSTS = [_site.hostname or "", "localhost", "127.0.0.1", "[::1]"]
+CSRF_FAILURE_VIEW = "shunter_jobs.pages.errors.stale_form"
 CSRF_TRUSTED_ORIGINS = [f"{_site.scheme}://{_site.netloc}"]
 # Browsers share cookies between ports, so instances side by side would sign each other out.
 SESSION_COOKIE_NAME = f"shunter_session{_site.port or ''}"

@@ -1,9 +1,19 @@
 from django.contrib import admin
 from django.urls import include, path
+from django.views.generic import RedirectView
+
+from shunter_jobs.pages import errors
 
 admin.site.site_header = admin.site.site_title = "Shunter"
 
+handler400 = errors.bad_request
+handler403 = errors.forbidden
+handler404 = errors.not_found
+handler500 = errors.server_error
+
 urlpatterns = [
+    # The admin's own login has no throttle.
+    path("admin/login/", RedirectView.as_view(pattern_name="shunter:login", query_string=True)),
     path("admin/", admin.site.urls),
     path("", include("shunter_jobs.urls")),
 ]

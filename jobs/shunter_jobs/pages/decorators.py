@@ -61,6 +61,11 @@ def is_refresh(request: HttpRequest) -> bool:
     return "HX-Request" in request.headers
 
 
+def render_live(request: HttpRequest, name: str, context: dict[str, Any]) -> HttpResponse:
+    """A whole page, or for a refresh just the part of it in `NAME_live.html`."""
+    return render(request, f"shunter/{name}{'_live' if is_refresh(request) else ''}.html", context)
+
+
 def login_url() -> str:
     """The project's own login if it has one, else Shunter's."""
     url = resolve_url(settings.LOGIN_URL)

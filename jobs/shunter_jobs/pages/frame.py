@@ -10,11 +10,14 @@ from django.views.decorators.cache import cache_control
 
 from shunter_jobs import access
 from shunter_jobs.models import Leader
+from shunter_jobs.models.notifications import Notice
 from shunter_jobs.pages.decorators import page
+from shunter_jobs.pages.listing import Tally
 
 
 def status_of(user: access.User) -> dict[str, Any]:
-    return {"leader": Leader.current(), "unread": 0}
+    unread = Tally.of(Notice.objects.filter(owner=user, read=False), 99)
+    return {"leader": Leader.current(), "unread": unread}
 
 
 @page

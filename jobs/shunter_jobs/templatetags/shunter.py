@@ -74,6 +74,25 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
 
 
+@register.filter
+def in_a_line(arguments: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name}={' '.join(as_text(each).split())}" for name, each in arguments.items()
+    )
+
+
+@register.filter
+def is_record(value: Any) -> bool:
+    """Whether it reads well as a list of names and values."""
+    return isinstance(value, dict) and 0 < len(value) <= 50
+
+
+@register.filter
+def pairs(record: dict[str, Any]) -> list[tuple[str, Any]]:
+    """In a template, `record.items` would be a user's key of that name."""
+    return list(record.items())
+
+
 register.filter("shorten", shorten)
 
 

@@ -7,7 +7,8 @@ function isInUse(element) {
   const selection = getSelection();
   return (
     element.querySelector("[name=ids]:checked") ||
-    (element.contains(document.activeElement) && document.activeElement.matches(":focus-visible")) ||
+    element.matches(":active") ||
+    element.querySelector(":is(select, textarea, input:not([type=checkbox])):focus") ||
     (!selection.isCollapsed && selection.containsNode(element, true))
   );
 }
@@ -25,21 +26,22 @@ function refreshDue() {
 }
 setInterval(refreshDue, 250);
 
-// htmx lets a trigger bubble, which would refresh the live elements around this one too.
-document.addEventListener("htmx:confirm", ({ detail, target }) => {
-  if (detail.triggeringEvent?.type === "refresh" && detail.triggeringEvent.target === target) {
-    detail.triggeringEvent.stopPropagation();
-  }
-});
-
-// What the reader has unfolded or scrolled to outlasts a refresh.
+// What the reader has unfolded, scrolled to or focused outlasts a refresh.
 let places = [];
+let focused = null;
+const identity = (control) => control.href ?? control.ariaLabel ?? control.textContent;
+
 document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  if (isInUse(detail.target)) detail.shouldSwap = false;
+  focused = detail.target.contains(document.activeElement) ? identity(document.activeElement) : null;
   const parts = detail.target.querySelectorAll("details[id], pre[id], .scroll[id], .value[id]");
   places = [...parts].map(({ id, open, scrollTop, scrollLeft }) => ({ id, open, scrollTop, scrollLeft }));
 });
 document.addEventListener("htmx:afterSettle", () => {
   for (const place of places.splice(0)) Object.assign(document.getElementById(place.id) ?? {}, place);
+  if (focused === null) return;
+  const controls = [...document.querySelectorAll("main :is(a, button, input, summary)")];
+  controls.find((control) => identity(control) === focused)?.focus({ preventScroll: true });
 });
 
 document.addEventListener("htmx:afterRequest", ({ detail: { xhr } }) => {

@@ -1,0 +1,128 @@
+"""Cancelling, retrying and changing the jobs that a filter chooses. A GET says how many."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from django.contrib import messages
+from django.db.models import Max, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+
+from shunter import limits
+from shunter.backend import parse_id
+from shunter.errors import InvalidInput
+from shunter.states import UNFINISHED, WAITING, State
+from shunter_jobs import access, control, filters, notifications
+from shunter_jobs.models import Job
+from shunter_jobs.pages import listing
+from shunter_jobs.pages.decorators import page
+from shunter_jobs.pages.option_form import ChangeForm
+
+SAMPLE = 5
+
+
+@dataclass(frozen=True)
+class Action:
+    verb: str
+    done: str
+    states: Sequence[State]
+    explanation: str
+
+
+CANCEL = Action(
+    "Cancel",
+    "Cancelled",
+    UNFINISHED,
+    "Waiting jobs will not run, and running ones are stopped. Finished jobs are left alone.",
+)
+RETRY = Action(
+    "Retry",
+    "Retried",
+    (State.FAILED, State.CANCELLED),
+    "Failed and cancelled jobs run again, with the same arguments. Others are left alone.",
+)
+CHANGE = Action("Change", "Changed", WAITING, "Only jobs that are still waiting can be changed.")
+
+
+@page
+def cancel(request: HttpRequest) -> HttpResponse:
+    if request.method == "POST":
+        return _perform(request, CANCEL, lambda jobs: control.cancel(jobs, request.user))
+    return _confirm(request, CANCEL)
+
+
+@page
+def retry(request: HttpRequest) -> HttpResponse:
+    if request.method != "POST":
+        return _confirm(request, RETRY)
+    response = _perform(request, RETRY, lambda jobs: control.retry(jobs, request.user))
+    _watch_again(request)
+    return response
+
+
+@page
+def change(request: HttpRequest) -> HttpResponse:
+    form = ChangeForm(request.user, request.POST if request.method == "POST" else None)
+    if not form.is_valid():
+        return _confirm(request, CHANGE, form)
+    return _perform(request, CHANGE, lambda jobs: control.change(jobs, form.options, request.user))
+
+
+def _confirm(request: HttpRequest, action: Action, form: ChangeForm | None = None) -> HttpResponse:
+    # Jobs that are submitted while the user reads this page are left alone.
+    newest = access.jobs_of(request.user).aggregate(id=Max("id", default=0))["id"]
+    jobs = _chosen(request).filter(state__in=action.states, id__lte=newest)
+    tally = listing.Tally.of(jobs, limits.BATCH_JOBS)
+    sample = min(tally.count, SAMPLE)
+    context = {
+        "action": action,
+        "tally": tally,
+        "rows": listing.page(jobs, None, limit=sample)[0] if sample else [],
+        "others": tally.count - sample,
+        "newest": newest,
+        "form": form,
+        "back": _back(request),
+    }
+    return render(request, "shunter/jobs/confirm.html", context)
+
+
+def _perform(
+    request: HttpRequest, action: Action, act: Callable[[QuerySet[Job]], int]
+) -> HttpResponse:
+    if "newest" not in request.POST:
+        raise InvalidInput("This form is incomplete. Choose the jobs again.")
+    count = act(_chosen(request).filter(id__lte=parse_id("job", request.POST["newest"])))
+    if count:
+        messages.success(request, f"{action.done} {count:,} job{'' if count == 1 else 's'}.")
+    else:
+        messages.warning(request, f"Nothing was {action.done.lower()}. {action.explanation}")
+    return redirect(_back(request))
+
+
+def _chosen(request: HttpRequest) -> QuerySet[Job]:
+    """With no row ticked, a list that was itself of given `ids` names them as `among`."""
+    query = request.GET.copy()
+    query.setlistdefault("ids", query.getlist("among"))
+    return filters.parse_filter(query).jobs(request.user)
+
+
+def _watch_again(request: HttpRequest) -> None:
+    """Whoever asked to hear how their job or batch ends also wants to hear of its second run."""
+    user: access.User = request.user
+    chosen = filters.parse_filter(request.GET)
+    open_jobs = Job.objects.filter(owner=user, state__in=UNFINISHED)
+    if chosen.batch and open_jobs.filter(batch=chosen.batch, batch__notify=True).exists():
+        notifications.watch(user, batch_id=chosen.batch)
+    for job in open_jobs.filter(id__in=chosen.ids, batch=None).only("other_options"):
+        if job.options.notify:
+            notifications.watch(user, job_id=job.pk)
+
+
+def _back(request: HttpRequest) -> str:
+    url = request.GET.get("next", "")
+    is_ours = (
+        url.startswith("/") and url.isprintable() and url_has_allowed_host_and_scheme(url, None)
+    )
+    return url if is_ours else reverse("shunter:jobs")
