@@ -61,6 +61,20 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="CeleryNote",
+            fields=[
+                ("task_id", models.TextField(primary_key=True, serialize=False)),
+                ("meta", shunter_jobs.models.fields.JsonText(null=True)),
+                ("revoked", models.BooleanField(db_default=False)),
+                ("job_id", models.BigIntegerField(db_index=True, null=True)),
+                ("attempt", models.PositiveIntegerField(null=True)),
+                (
+                    "written_at",
+                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Config",
             fields=[
                 (
