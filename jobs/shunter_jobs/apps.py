@@ -10,6 +10,8 @@ class ShunterConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        from shunter_jobs import checks  # noqa: F401
+        from shunter_jobs.adoption import models  # noqa: F401
         from shunter_jobs.backend import DjangoBackend
 
         backend.register(DjangoBackend())

@@ -1,0 +1,43 @@
+"""Celery's remote control. Shunter has `revoke`, and commands of its own for the rest."""
+
+from typing import Any, NoReturn
+
+from celery.app.control import Control
+from celery.utils.functional import maybe_list
+
+from shunter.states import UNFINISHED, WAITING
+from shunter_jobs import control
+from shunter_jobs.adoption.celery import message, results
+from shunter_jobs.celery import Unsupported
+from shunter_jobs.models import Job
+
+_INSTEAD = "Use the admin, or `shunter list`, `cancel`, `pause`, `workers` and `drain`."
+_ENDING_SIGNALS = (None, "TERM", "KILL", "15", "9")
+
+
+class JobControl(Control):
+    def revoke(  # type: ignore[override]
+        self,
+        task_id: str | list[str],
+        destination: Any = None,
+        terminate: bool = False,
+        signal: str | int | None = None,
+        **_: Any,
+    ) -> None:
+        if destination:
+            raise Unsupported("revoke with a destination", "Leave it out.")
+        if (signal and str(signal).upper().removeprefix("SIG")) not in _ENDING_SIGNALS:
+            raise Unsupported(f"revoke with the signal {signal}", "Leave it out.")
+        task_ids: Any = maybe_list(task_id)
+        for each in task_ids:  # For the steps and retries that are yet to be sent.
+            results.mark_revoked(each)
+        jobs = Job.objects.filter(id__in=message.latest_jobs(task_ids).values())
+        control.cancel(jobs.filter(state__in=UNFINISHED if terminate else WAITING), None)
+
+    def broadcast(self, command: str, *args: Any, **kwargs: Any) -> NoReturn:
+        raise Unsupported(f"the control command {command}", _INSTEAD)
+
+    def purge(self, connection: Any = None) -> NoReturn:
+        raise Unsupported("purge", _INSTEAD)
+
+    discard_all = purge

@@ -1,0 +1,94 @@
+"""For your own tests: see what code submits, and run jobs in this process with no servers.
+
+Arguments, options and results go through the same checks, JSON and runner as on a worker.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ParamSpec
+
+from shunter import backend
+from shunter.definition import JobType
+from shunter.errors import JobFailed
+from shunter.options import parse_options
+from shunter.states import FINAL, State
+from shunter.testing.memory import MemoryBackend, Submitted
+
+__all__ = ["Sandbox", "Submitted", "run", "sandbox"]
+
+P = ParamSpec("P")
+Kind = JobType[..., Any] | str  # a job type, or its name
+
+
+@contextmanager
+def sandbox() -> Iterator["Sandbox"]:
+    """Within the block, this thread's submissions stay in memory."""
+    with backend.using(store := MemoryBackend()):
+        yield Sandbox(store)
+
+
+def run(job_type: JobType[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Any:
+    """Run one job, with its retries, and return its result. Raises `JobFailed`."""
+    with sandbox():
+        try:
+            return job_type.submit(*args, **kwargs).result()
+        except JobFailed as failure:
+            raise _with_traceback(failure) from None
+
+
+class Sandbox:
+    def __init__(self, store: MemoryBackend) -> None:
+        self._store = store
+
+    def submitted(
+        self,
+        kind: Kind | None = None,
+        options: Mapping[str, object] | None = None,
+        /,
+        **arguments: object,
+    ) -> list[Submitted]:
+        """The jobs so far, or those of a type that have these options and arguments."""
+        name = kind.name if isinstance(kind, JobType) else kind
+        wanted = parse_options(options or {})
+        return [
+            job
+            for job in self._store.jobs
+            if name in (None, job.type)
+            and wanted.over(job.options) == job.options
+            and all(job.arguments.get(key, ...) == value for key, value in arguments.items())
+        ]
+
+    def assert_submitted(
+        self, kind: Kind, options: Mapping[str, object] | None = None, /, **arguments: object
+    ) -> Submitted:
+        """Exactly one job matches. It is returned."""
+        __tracebackhide__ = True
+        return self._expect(1, self.submitted(kind, options, **arguments))[0]
+
+    def assert_not_submitted(
+        self, kind: Kind, options: Mapping[str, object] | None = None, /, **arguments: object
+    ) -> None:
+        __tracebackhide__ = True
+        self._expect(0, self.submitted(kind, options, **arguments))
+
+    def drain(self, *, allow_failures: bool = False) -> None:
+        """Run every job, and those that they submit. The first that failed raises `JobFailed`."""
+        waiting = {job.id for job in self._store.jobs if job.state not in FINAL}
+        known = len(self._store.jobs)
+        self._store.run_until(lambda: False)
+        for job in self._store.jobs:
+            is_new = job.id in waiting or job.id > known
+            if is_new and job.state is State.FAILED and not allow_failures:
+                raise _with_traceback(backend.failure(self._store.job(job.id)))
+
+    def _expect(self, count: int, matches: list[Submitted]) -> list[Submitted]:
+        __tracebackhide__ = True
+        if len(matches) != count:
+            jobs = "".join(f"\n  {job}" for job in self._store.jobs[:50]) or " nothing"
+            raise AssertionError(f"{len(matches)} jobs match, not {count}. Submitted:{jobs}")
+        return matches
+
+
+def _with_traceback(failure: JobFailed) -> JobFailed:
+    failure.add_note(failure.traceback)
+    return failure

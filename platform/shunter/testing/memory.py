@@ -1,0 +1,253 @@
+"""A backend that keeps jobs in a list, and runs them when someone waits. No time passes in it."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Raw, json, structs
+
+from shunter import definition, runner
+from shunter.backend import Record
+from shunter.definition import JobType
+from shunter.errors import Conflict, InvalidInput, NotFound
+from shunter.spec import DEFAULT_PRIORITY, Child, Options, Ref, Submission
+from shunter.states import FINAL, Outcome, State
+from shunter.wire import End, Parent, Work
+
+MOST_ATTEMPTS = 100_000  # in one wait, which would never end if jobs kept submitting jobs
+RETRIES_ASKED = 25
+
+
+@dataclass
+class Submitted:
+    """A job in a sandbox. `arguments` are as its function gets them."""
+
+    id: int
+    type: str
+    arguments: dict[str, Any]
+    options: Options
+    state: State = State.QUEUED
+    result: Any = None
+    error: str = ""
+    attempts: list[End] = field(default_factory=list, repr=False)
+
+    def __str__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
+        return f"{self.type}({arguments}) with {json.encode(self.options).decode()}"
+
+
+@dataclass
+class _Plan:
+    job_type: JobType[..., Any]
+    arguments: Raw
+    parents: dict[int, bool]  # and whether each must succeed
+    awaited: set[int] = field(default_factory=set)
+    setbacks: Counter[Outcome] = field(default_factory=Counter)
+    orphaned: bool = False
+
+
+class MemoryBackend:
+    def __init__(self) -> None:
+        self.jobs: list[Submitted] = []
+        self._plans: dict[int, _Plan] = {}
+        self._batches: list[list[Submitted]] = []
+        self._keys: dict[tuple[bool, str], tuple[object, int]] = {}
+        self._dependants: defaultdict[int, list[Submitted]] = defaultdict(list)
+        self._ready: list[tuple[int, int]] = []  # a heap, by priority and then arrival
+
+    def submit(self, submission: Submission) -> int:
+        return self._accept(Child(submission, False))
+
+    def submit_batch(self, submission: Submission) -> int:
+        return self._accept(Child(submission, True))
+
+    def job(self, job_id: int) -> Record:
+        job, now = self._find(job_id), datetime.now(UTC).isoformat()
+        attempts = [
+            {"number": number, "worker": "sandbox", "started_at": now, "outcome": end.outcome}
+            | {"error": end.error or None, "traceback": end.traceback or None}
+            for number, end in enumerate(job.attempts, 1)
+        ]
+        return {
+            "id": job.id,
+            "type": job.type,
+            "state": job.state,
+            "reason": job.error,
+            "args": json.decode(self._plans[job.id].arguments),
+            "priority": job.options.priority or DEFAULT_PRIORITY,
+            "result": job.result,
+            "error": job.error or None,
+            "traceback": attempts[-1]["traceback"] if attempts else None,
+            "started_at": now if attempts else None,
+            "finished_at": now if job.state in FINAL else None,
+            "running": None,
+            "attempts": attempts,
+        }
+
+    def wait(self, job_id: int, timeout: float | None) -> Record:
+        job = self._find(job_id)
+        self.run_until(lambda: job.state in FINAL)
+        return self.job(job_id)
+
+    def cancel(self, job_id: int) -> bool:
+        if (job := self._find(job_id)).state in FINAL:
+            return False
+        self._finish(job, State.CANCELLED, "cancelled by code")
+        return True
+
+    def batch(self, batch_id: int) -> Record:
+        states = Counter(job.state for job in self._members(batch_id))
+        return {
+            "id": batch_id,
+            "total": states.total(),
+            "counts": {state.value: states[state] for state in State},
+            "finished": states.keys() <= set(FINAL),
+        }
+
+    def wait_batch(self, batch_id: int, timeout: float | None) -> Record:
+        for job in self._members(batch_id):
+            self.wait(job.id, timeout)
+        return self.batch(batch_id)
+
+    def results(self, batch_id: int) -> Iterator[Record]:
+        return (self.job(job.id) for job in self._members(batch_id))
+
+    def cancel_batch(self, batch_id: int) -> int:
+        return sum(self.cancel(job.id) for job in self._members(batch_id))
+
+    def retry_batch(self, batch_id: int) -> int:
+        failed = [job for job in self._members(batch_id) if job.state is State.FAILED]
+        revived = list(failed)
+        for job in revived:
+            plan = self._plans[job.id]
+            job.state, job.error, plan.setbacks = State.NEW, "", Counter()
+            for dependant in self._dependants[job.id]:
+                if self._plans[dependant.id].orphaned:
+                    self._plans[dependant.id].orphaned = False
+                    revived.append(dependant)
+        for job in revived:
+            self._enter(job)
+        return len(failed)
+
+    def run_until(self, done: Callable[[], bool]) -> None:
+        for _ in range(MOST_ATTEMPTS):
+            if done() or not self._ready:
+                return
+            job = self._find(heapq.heappop(self._ready)[1])
+            if job.state is State.QUEUED:
+                self._attempt(job)
+        raise AssertionError(f"Jobs are still being submitted after {MOST_ATTEMPTS:,} attempts.")
+
+    def _accept(self, child: Child) -> int:
+        submission = child.submission
+        job_type = _type_of(submission)
+        options = submission.options.over(job_type.spec.defaults)
+        key = (child.batch, options.idempotency_key or "")
+        content = (submission.type, [json.decode(each) for each in submission.arguments])
+        if key in self._keys:
+            if self._keys[key][0] != content:
+                raise Conflict(
+                    f"The idempotency key {key[1]!r} has other arguments. Use a new key."
+                )
+            return self._keys[key][1]
+        parents = dict.fromkeys(self._ids(options.after), True)
+        for parent in self._ids(options.after_finished):
+            parents.setdefault(parent, False)
+        jobs = []
+        for arguments in submission.arguments:
+            job = Submitted(len(self.jobs) + 1, job_type.name, job_type.decode(arguments), options)
+            self.jobs.append(job)
+            jobs.append(job)
+            self._plans[job.id] = _Plan(job_type, arguments, parents)
+            for parent in parents:
+                self._dependants[parent].append(job)
+            self._enter(job)
+        if child.batch:
+            self._batches.append(jobs)
+        number = len(self._batches) if child.batch else jobs[0].id
+        if options.idempotency_key:
+            self._keys[key] = content, number
+        return number
+
+    def _enter(self, job: Submitted) -> None:
+        plan = self._plans[job.id]
+        plan.awaited = {id for id in plan.parents if self._find(id).state not in FINAL}
+        job.state = State.NEW
+        if not plan.awaited:
+            self._free(job)
+
+    def _free(self, job: Submitted) -> None:
+        job.state = State.QUEUED
+        heapq.heappush(self._ready, (-(job.options.priority or DEFAULT_PRIORITY), job.id))
+
+    def _attempt(self, job: Submitted) -> None:
+        plan = self._plans[job.id]
+        parents = [self._find(id) for id in plan.parents]
+        for parent in parents:
+            if plan.parents[parent.id] and parent.state is not State.SUCCEEDED:
+                plan.orphaned = True
+                reason = f"job {parent.id}, which it waited for, did not succeed"
+                self._finish(job, State.CANCELLED, reason)
+                return
+        seen = [Parent(each.id, each.state, each.result, each.error) for each in parents]
+        job.state = State.RUNNING
+        work = Work(job.id, len(job.attempts) + 1, plan.arguments, Raw(json.encode(seen)))
+        job.attempts.append(end := runner.run(plan.job_type, work))
+        plan.setbacks[end.outcome] += 1
+        allowed = {Outcome.FAILED: job.options.retries or 0, Outcome.RETRY: RETRIES_ASKED}
+        if end.outcome is Outcome.SUCCEEDED:
+            job.result = json.decode(end.result)
+            self._accept_children(end.children)
+            self._finish(job, State.SUCCEEDED)
+        elif plan.setbacks[end.outcome] <= allowed.get(end.outcome, 0):
+            self._free(job)
+        else:
+            self._finish(job, State.FAILED, end.error)
+
+    def _accept_children(self, children: list[Child]) -> None:
+        stored: list[Ref] = []
+
+        def resolve(refs: tuple[Ref, ...] | None) -> tuple[Ref, ...] | None:
+            return refs and tuple(stored[ref.id] if ref.kind == "sibling" else ref for ref in refs)
+
+        for child in children:
+            said = child.submission.options
+            child.submission.options = structs.replace(
+                said, after=resolve(said.after), after_finished=resolve(said.after_finished)
+            )
+            stored.append(Ref("batch" if child.batch else "job", self._accept(child)))
+
+    def _finish(self, job: Submitted, state: State, error: str = "") -> None:
+        job.state, job.error = state, error
+        for dependant in self._dependants[job.id]:
+            awaited = self._plans[dependant.id].awaited
+            awaited.discard(job.id)
+            if not awaited and dependant.state is State.NEW:
+                self._free(dependant)
+
+    def _ids(self, refs: tuple[Ref, ...] | None) -> list[int]:
+        return [
+            job.id
+            for ref in refs or ()
+            for job in (self._members(ref.id) if ref.kind == "batch" else [self._find(ref.id)])
+        ]
+
+    def _find(self, job_id: int) -> Submitted:
+        if not 0 < job_id <= len(self.jobs):
+            raise NotFound(f"There is no job {job_id} in this sandbox.")
+        return self.jobs[job_id - 1]
+
+    def _members(self, batch_id: int) -> list[Submitted]:
+        if not 0 < batch_id <= len(self._batches):
+            raise NotFound(f"There is no batch {batch_id} in this sandbox.")
+        return self._batches[batch_id - 1]
+
+
+def _type_of(submission: Submission) -> JobType[..., Any]:
+    for job_type in definition.defined.values():
+        if job_type.name == submission.type and job_type.spec is submission.spec:
+            return job_type
+    raise InvalidInput(f"Unknown job type {submission.type!r}. Import the module that defines it.")
