@@ -1,0 +1,40 @@
+import uuid
+from typing import Any
+
+from django.conf import settings
+from django.db import models
+from django.db.models.functions import Now
+
+from shunter_jobs.models.fields import JsonText
+from shunter_jobs.models.jobs import Batch
+
+
+def _stored_name(upload: "Upload", _given: Any) -> str:
+    return f"uploads/{upload.pk}"
+
+
+class Upload(models.Model):
+    """A file of jobs, kept between its preview and its acceptance."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    owner = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+"
+    )
+    name = models.TextField()
+    file = models.FileField(upload_to=_stored_name)
+    batch = models.ForeignKey(Batch, models.SET_NULL, null=True, blank=True, related_name="+")
+    created_at = models.DateTimeField(db_default=Now())
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class RowChunk(models.Model):
+    """Consecutive rows of the file that a batch came from, as they were written, for its export."""
+
+    batch = models.ForeignKey(Batch, models.CASCADE, related_name="+")
+    columns = JsonText()
+    rows = models.BinaryField(help_text="Compressed JSON.")
+
+    def __str__(self) -> str:
+        return f"Rows of batch {self.batch_id}"

@@ -1,0 +1,46 @@
+import io
+
+import pytest
+from django.contrib.auth.models import User
+
+from shunter_jobs import catalogue
+from shunter_jobs.uploads.checking import Choices, check
+from tests.workloads import filed
+
+
+@pytest.fixture
+def user(db):
+    catalogue.announce([filed.product.spec, filed.place.spec, filed.secret.spec])
+    return User.objects.create(username="user")
+
+
+@pytest.fixture
+def checked(user):
+    """A context manager that checks a file's content as `user`."""
+
+    def open_file(content, name="jobs.csv", type="filed.product", **choices):
+        data = content.encode() if isinstance(content, str) else content
+        return check(io.BytesIO(data), name, user, Choices(type, **choices), len(data))
+
+    return open_file
+
+
+@pytest.fixture
+def read(checked):
+    def report_on(*arguments, **choices):
+        with checked(*arguments, **choices) as file:
+            return file.report
+
+    return report_on
+
+
+@pytest.fixture
+def args(read):
+    """The arguments of a file's first jobs. The file must have no problem."""
+
+    def of(*arguments, **choices):
+        report = read(*arguments, **choices)
+        assert report.problems == []
+        return [sample.args for sample in report.samples]
+
+    return of

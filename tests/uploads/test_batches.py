@@ -1,0 +1,163 @@
+"""Accepting a file, and exporting a batch."""
+
+import csv
+import io
+import zipfile
+
+import msgspec
+import pytest
+from django.utils import timezone
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from python_calamine import CalamineWorkbook
+
+from shunter.errors import Forbidden, InvalidInput
+from shunter.spec import Submission
+from shunter_jobs import submission
+from shunter_jobs.models import Account, Batch, Job
+from shunter_jobs.uploads import accepting, blank, spool, writing
+from shunter_jobs.uploads.export import export
+from tests.workloads import filed
+
+
+@pytest.fixture
+def accept(checked, user):
+    def submit(content, skip_bad=False, again="", **choices):
+        with checked(content, **choices) as file:
+            return accepting.accept(file, user, skip_bad=skip_bad, again=again)
+
+    return submit
+
+
+def content_of(response):
+    with response.file_to_stream as file:
+        return file.read()
+
+
+def table(batch, format="csv"):
+    data = content_of(export(batch, format))
+    if format == "xlsx":
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        return book.get_sheet_by_index(0, load_merged_cells=False).to_python()
+    return list(csv.reader(io.StringIO(data.decode("utf-8-sig"), newline="")))
+
+
+def finish(job, **fields):
+    fields.setdefault("state", "succeeded")
+    Job.objects.filter(id=job).update(finished_at=timezone.now(), **fields)
+
+
+def ids(batch):
+    return list(batch.jobs.order_by("id").values_list("id", flat=True))
+
+
+def jobs(batch):
+    return list(batch.jobs.order_by("id").values_list("type", "args", "priority"))
+
+
+def test_one_bad_row_stops_them_all_unless_it_is_skipped(accept):
+    content = "sku,count\na,1\nb,many\nc,3\n"
+    with pytest.raises(InvalidInput, match=r"1 of 3 rows.*Row 3, column 'count'"):
+        accept(content)
+    assert not Batch.objects.exists()
+    rows = table(accept(content, skip_bad=True))
+    assert [row[4] for row in rows] == ["state", "queued", "skipped", "queued"]
+    assert "not a whole number" in rows[2][6]
+
+
+def test_the_same_jobs_are_submitted_again_only_when_asked(accept):
+    first = accept("sku,count\na,1\n")
+    assert accept("Count;SKU\r\n1;a\r\n") == first
+    second = accept("sku,count\na,1\n", again="once more")
+    assert accept("sku,count\na,1\n", again="once more") == second != first
+    assert Job.objects.count() == 2
+
+
+def test_the_preview_knows_the_quota(checked, user):
+    Account.objects.create(user=user, waiting_quota=1)
+    with checked("sku\na\nb\n") as file, pytest.raises(Forbidden, match="more than 1 waiting"):
+        accepting.look_ahead(file, user)
+
+
+def test_an_export_has_the_files_own_columns_and_each_outcome_so_far(accept):
+    batch = accept("Note,SKU\nfirst,007\nsecond,b\nthird,c\n")
+    one, two, three = ids(batch)
+    finish(two, state="failed", error="Boom")
+    finish(one, result={"n": 12345678901234567890, "ok": True})
+    whole = '{"n":12345678901234567890,"ok":true}'
+    assert table(batch, "xlsx") == [
+        ["Note", "SKU", "job.id", "job.type", "state", "result", "error", "result.n", "result.ok"],
+        [
+            "first",
+            "007",
+            one,
+            "filed.product",
+            "succeeded",
+            whole,
+            "",
+            "12345678901234567890",
+            True,
+        ],
+        ["second", "b", two, "filed.product", "failed", "", "Boom", "", ""],
+        ["third", "c", three, "filed.product", "queued", "", "", "", ""],
+    ]
+
+
+def test_each_row_meets_its_own_job_across_chunks_and_keys(accept, monkeypatch):
+    monkeypatch.setattr(spool, "_CHUNK_ITEMS", 2)
+    accept("sku,idempotency_key\nold,k\n")
+    content = "sku,idempotency_key,count\na,,\nold,k,\nb,j,\nx,,bad\nb,j,\nc,,\nd,,\n"
+    rows = table(accept(content, skip_bad=True))[1:]
+    found = [row[3] and Job.objects.get(id=row[3]).args["sku"] for row in rows]
+    assert found == ["a", "old", "b", "", "b", "c", "d"]
+
+
+AWKWARD = [
+    "=1+1",
+    "'=1",
+    " @a",
+    "-5",
+    "+1 555",
+    "a;=b",
+    "007",
+    "<r><f>1</f></r>",
+    "_x0041_",
+    "a\nb",
+]
+
+
+@pytest.mark.parametrize("format", ["csv", "xlsx"])
+def test_a_batch_from_code_can_be_exported_and_uploaded_again(accept, user, format):
+    values = [{"state": text, "tags": [text, "x,y"]} for text in AWKWARD] + [{"state": "Ohio"}]
+    raw = [msgspec.Raw(msgspec.json.encode(each)) for each in values]
+    batch = submission.submit_many(Submission(type="filed.place", arguments=raw), user)
+    finish(ids(batch)[0], result={"=a": "=HYPERLINK(1)"})
+    data = content_of(export(batch, format))
+    if format == "xlsx":
+        assert b"<f>" not in zipfile.ZipFile(io.BytesIO(data)).read("xl/worksheets/sheet1.xml")
+    else:
+        cells = {cell.strip() for row in table(batch) for cell in row} - {"-5"}
+        assert not [cell for cell in cells if cell.startswith(("=", "@", "+", "-"))]
+    again = accept(data, type="")
+    assert jobs(again) == jobs(batch)
+    header = ["state", "tags", "job.type", "job.id", "job.state", "job.result", "job.error"]
+    assert table(again)[0] == header
+
+
+@settings(derandomize=True, max_examples=300)
+@given(st.text("'=+-@; \t1a."))
+def test_escaping_can_be_undone(text):
+    assert writing.unescape(writing.escape(text)) == text
+    assert not writing.escape(text).lstrip().startswith(("=", "@"))
+
+
+def test_a_result_too_long_for_xlsx_is_visibly_cut(accept):
+    batch = accept("sku\na\n")
+    finish(ids(batch)[0], result="x" * 40_000)
+    assert "cut short" in table(batch, "xlsx")[1][4]
+    assert table(batch)[1][4] == "x" * 40_000
+
+
+def test_a_template_is_read_once_it_is_filled_in(args):
+    header = content_of(blank.template(filed.place.spec, "csv"))
+    assert args(header + b"Ohio,,,,", type="filed.place") == [{"state": "Ohio"}]
