@@ -65,7 +65,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("task_id", models.TextField(primary_key=True, serialize=False)),
                 ("meta", shunter_jobs.models.fields.JsonText(null=True)),
-                ("revoked", models.BooleanField(db_default=False)),
+                ("revoked", models.BooleanField(default=False)),
                 ("job_id", models.BigIntegerField(db_index=True, null=True)),
                 ("attempt", models.PositiveIntegerField(null=True)),
                 (
