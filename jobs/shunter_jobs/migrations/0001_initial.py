@@ -816,6 +816,73 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="StoredFile",
+            fields=[
+                ("id", models.TextField(primary_key=True, serialize=False)),
+                ("name", models.TextField()),
+                ("size", models.BigIntegerField()),
+                ("location", models.TextField(help_text="Its name in the storage.", unique=True)),
+                (
+                    "created_at",
+                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                ),
+                (
+                    "review_at",
+                    models.DateTimeField(
+                        blank=True,
+                        help_text="When it goes, unless a job names it by then.",
+                        null=True,
+                    ),
+                ),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="FileUse",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "role",
+                    models.TextField(
+                        choices=[("input", "Input"), ("result", "Result"), ("draft", "Draft")]
+                    ),
+                ),
+                (
+                    "job",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="shunter.job",
+                    ),
+                ),
+                (
+                    "file",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="uses",
+                        to="shunter.storedfile",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Token",
             fields=[
                 (
@@ -1179,6 +1246,24 @@ class Migration(migrations.Migration):
                 condition=models.Q(("email_at__isnull", False)),
                 fields=["email_at"],
                 name="shunter_notice_unsent",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="storedfile",
+            index=models.Index(
+                condition=models.Q(("review_at__isnull", False)),
+                fields=["review_at"],
+                name="shunter_file_review",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="fileuse",
+            index=models.Index(fields=["file", "role"], name="shunter_fileuse_file"),
+        ),
+        migrations.AddConstraint(
+            model_name="fileuse",
+            constraint=models.UniqueConstraint(
+                fields=("job", "file", "role"), name="shunter_fileuse_once"
             ),
         ),
         migrations.AddConstraint(
