@@ -1,0 +1,1 @@
+"""`shunter demo`: one load of real work under three policies."""
