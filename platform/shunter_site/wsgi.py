@@ -20,3 +20,7 @@ settings.DATABASES["default"]["OPTIONS"]["pool"] = {
 
 setup_django()
 application = WSGIHandler()
+
+from shunter_jobs.monitoring import watchdog  # noqa: E402 (it needs Django set up)
+
+watchdog.start()

@@ -1,0 +1,1 @@
+"""What operators watch: totals over time, the dashboard, alerts, metrics and health."""

@@ -1,0 +1,94 @@
+"""Sends the alerts that are due as one message. Any number of processes may try at once."""
+
+import logging
+from datetime import timedelta
+from urllib.parse import urljoin, urlsplit
+
+from django.conf import settings
+from django.db.models.functions import Now
+from django.urls import reverse
+from django.utils import timezone
+
+from shunter.wording import shorten
+from shunter_jobs.models import Alert
+from shunter_jobs.monitoring import destinations
+from shunter_jobs.store import sql
+
+log = logging.getLogger(__name__)
+
+GATHER = timedelta(seconds=5)  # for like events to join the first
+TRY_AGAIN = timedelta(minutes=2)  # also how long one sender has an alert to itself
+SETTLE = timedelta(minutes=15)  # between messages about something that comes and goes
+GIVE_UP = timedelta(days=1)  # after an alert has closed
+MOST_LINES = 20
+
+
+def send_due() -> None:
+    alerts = _claim()
+    if not alerts:
+        return
+    targets = destinations.current()
+    for name, send in targets.items():
+        if not (news := [alert for alert in alerts if name not in alert.reached]):
+            continue
+        if not send(*_message(news)):
+            log.warning("Could not send an alert to %s. It will be tried again.", name)
+            continue
+        for alert in news:
+            alert.reached.append(name)
+            alert.save(update_fields=["reached"])
+    now = sql.now()
+    for alert in alerts:
+        row = Alert.objects.filter(pk=alert.pk)
+        if targets and targets.keys() <= set(alert.reached):
+            row.update(due_at=None, reached=[], sent_at=Now())
+        elif alert.closed_at and (not targets or now - alert.closed_at > GIVE_UP):
+            row.update(due_at=None)
+
+
+def title(subject: str) -> str:
+    site = urlsplit(getattr(settings, "SHUNTER_URL", None) or "").hostname
+    return f"Shunter on {site}: {subject}" if site else f"Shunter: {subject}"
+
+
+def _claim() -> list[Alert]:
+    """A sender that dies has only put its alerts off."""
+    rows = sql.run(
+        """
+        UPDATE shunter_alert SET due_at = statement_timestamp() + %(try_again)s
+        WHERE id IN (
+            SELECT id FROM shunter_alert alert
+            WHERE due_at <= statement_timestamp() AND NOT EXISTS (
+                SELECT FROM shunter_alert
+                WHERE sent_at > statement_timestamp() - %(settle)s
+                    AND kind = alert.kind AND subject = alert.subject
+            )
+            FOR UPDATE SKIP LOCKED
+        ) AND EXISTS (SELECT FROM shunter_alert WHERE due_at <= statement_timestamp() - %(gather)s)
+        RETURNING id
+        """,
+        try_again=TRY_AGAIN,
+        settle=SETTLE,
+        gather=GATHER,
+    )
+    return list(Alert.objects.filter(id__in=[id for (id,) in rows]).order_by("id"))
+
+
+def _message(alerts: list[Alert]) -> tuple[str, str]:
+    # Failures are the most numerous and the least pressing.
+    alerts = sorted(alerts, key=lambda alert: alert.kind == Alert.Kind.FAILURE)
+    kinds = dict.fromkeys(alert.get_kind_display().lower() for alert in alerts)
+    lines = [_line(alert) for alert in alerts[:MOST_LINES]]
+    if len(alerts) > MOST_LINES:
+        lines.append(f"And {len(alerts) - MOST_LINES:,} more alerts.")
+    if site := getattr(settings, "SHUNTER_URL", ""):
+        lines.append(urljoin(site, reverse("shunter:dashboard")))
+    return title(", ".join(kinds)), "\n\n".join(lines)
+
+
+def _line(alert: Alert) -> str:
+    since = f"since {timezone.localtime(alert.first_at):%Y-%m-%d %H:%M %Z}"
+    if alert.count > 1:
+        since = f"{alert.count:,} like this {since}"
+    over = "; now over" if alert.closed_at else ""
+    return f"{shorten(' '.join(alert.message.split()), 400)} ({since}{over})"

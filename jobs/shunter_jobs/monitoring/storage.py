@@ -1,0 +1,52 @@
+"""How much is stored, and a retention period that would keep it modest."""
+
+from dataclasses import dataclass
+
+from shunter.units import format_bytes
+from shunter_jobs.models import Config, Job
+from shunter_jobs.store import sql
+
+MODEST_BYTES = 20 * 2**30
+_PERIODS = (365, 90, 30, 7, 3, 1)  # days
+
+
+@dataclass(frozen=True)
+class Storage:
+    size: int
+    daily_growth: float
+    retention_days: float | None
+
+    @property
+    def suggested_days(self) -> int:
+        return next((days for days in _PERIODS if days * self.daily_growth <= MODEST_BYTES), 1)
+
+    @property
+    def needs_period(self) -> bool:
+        return self.retention_days is None and self.size > MODEST_BYTES
+
+    @property
+    def summary(self) -> str:
+        size = f"Shunter's tables take {format_bytes(self.size)}."
+        if self.retention_days is not None:
+            return f"{size} Finished jobs are deleted after {_days(self.retention_days)}."
+        return (
+            f"{size} Nothing is deleted. A retention period of {_days(self.suggested_days)} would "
+            f"keep about {format_bytes(self.suggested_days * self.daily_growth)} at this rate."
+        )
+
+
+def measure() -> Storage:
+    [(size, now)] = sql.run(
+        r"""
+        SELECT sum(pg_total_relation_size(oid))::bigint, statement_timestamp() FROM pg_class
+        WHERE relkind = 'r' AND relname LIKE %(tables)s AND pg_table_is_visible(oid)
+        """,
+        tables=r"shunter\_%",
+    )
+    oldest = Job.objects.order_by("id").values_list("created_at", flat=True).first() or now
+    days = max((now - oldest).total_seconds() / 86_400, 1)
+    return Storage(size, size / days, Config.current().retention_days)
+
+
+def _days(count: float) -> str:
+    return "1 day" if count == 1 else f"{count:g} days"

@@ -1,0 +1,57 @@
+"""Watches the dispatcher from the web process, since one that is gone cannot report itself."""
+
+import time
+from functools import cache
+from math import inf
+
+from django.db import connection
+
+from shunter_jobs.dispatcher.timing import Timing
+from shunter_jobs.housekeeping import Housekeeping
+from shunter_jobs.models import Alert
+from shunter_jobs.monitoring import alerts, destinations, health, sending
+
+_REMEMBER_SECONDS = 600
+
+
+@cache
+def start() -> Housekeeping:
+    """Call it in the project's wsgi.py or asgi.py, once Django is set up."""
+    timing = Timing.from_settings()
+    return Housekeeping([(timing.lost_after / 4, Watchdog(patience=timing.lost_after).watch)])
+
+
+class Watchdog:
+    def __init__(self, patience: float) -> None:
+        self._patience = patience  # long enough for a restart, or for a standby to take over
+        self._failing: str | None = None
+        self._since = 0.0
+        # Without Postgres an alert cannot be stored, nor the staff's addresses read.
+        self._untold: dict[str, destinations.Send] = {}
+        self._remembered_at = -inf
+
+    def watch(self) -> None:
+        try:
+            self.check(time.monotonic())
+        finally:
+            connection.close()
+
+    def check(self, now: float) -> None:
+        failing = health.failing_part()
+        if failing != self._failing:
+            self._failing, self._since = failing, now
+            self._remembered_at = -inf
+        lasting = failing is not None and now - self._since >= self._patience
+        if failing == "database":
+            if lasting:
+                words = sending.title("no database"), health.PROBLEMS[failing]
+                self._untold = {name: to for name, to in self._untold.items() if not to(*words)}
+            return
+        if now - self._remembered_at > _REMEMBER_SECONDS:
+            self._untold, self._remembered_at = destinations.current(), now
+        if failing is None:
+            Alert.close(Alert.Kind.NO_DISPATCHER)
+        elif lasting:
+            Alert.note(Alert.Kind.NO_DISPATCHER, "", health.PROBLEMS[failing], 0)
+            alerts.review()
+            sending.send_due()

@@ -1,0 +1,33 @@
+"""The checks behind `shunter doctor`. A worker's machine has only a broker, and needs no Django."""
+
+from collections.abc import Collection, Iterator
+
+from shunter import instance
+from shunter.errors import ShunterError
+from shunter_site.checkup import connections
+from shunter_site.checkup.finding import Finding, failed, skipped
+
+_OF_DATABASE = ("postgres", "migrations", "dispatcher", "workers", "alerts", "storage")
+CHECKS = ("settings", "broker", "site", *_OF_DATABASE)
+
+
+def examine(chosen: Collection[str]) -> Iterator[tuple[str, Finding]]:
+    try:
+        settings = instance.settings()
+        if "SHUNTER_DATABASE_URL" in settings and not {*chosen} <= {"broker", "site"}:
+            from shunter_site.startup import setup_django
+
+            setup_django()
+    except ShunterError as error:
+        yield "settings", failed(str(error))
+        return
+    for name, check in connections.CHECKS.items():
+        if name in chosen:
+            yield from ((name, finding) for finding in check(settings))
+    wanted = [name for name in _OF_DATABASE if name in chosen]
+    if wanted and "SHUNTER_DATABASE_URL" not in settings:
+        yield wanted[0], skipped("SHUNTER_DATABASE_URL is not set. A worker does not need it.")
+    elif wanted:
+        from shunter_site.checkup import database
+
+        yield from database.examine(wanted)

@@ -1,0 +1,99 @@
+"""Rows as the dispatcher leaves them, at any time that a test needs."""
+
+from datetime import timedelta
+
+import msgspec
+from django.utils import timezone
+
+from shunter.spec import TypeSpec
+from shunter_jobs import catalogue
+from shunter_jobs.models import Attempt, Grant, Job, Leader, Worker, WorkerGroup
+from shunter_jobs.store import snapshots
+from shunter_scheduler.outlook import Outlook
+
+MARKUP = "<script>alert(1)</script>"
+
+
+def ago(**span):
+    return timezone.now() - timedelta(**span)
+
+
+def ended(at=None, wait=1.0, seconds=2.0, state="succeeded", count=1, **fields):
+    """Jobs with one attempt each. Gives the last."""
+    at = at or ago(seconds=1)
+    started = at - timedelta(seconds=seconds)
+    ready = started - timedelta(seconds=wait)
+    times = {"created_at": ready, "ready_at": ready, "started_at": started, "finished_at": at}
+    fields = {"type": "report", "args": {}, "attempts_ended": 1, **times, **fields}
+    jobs = Job.objects.bulk_create(Job(state=state, **fields) for _ in range(count))
+    Attempt.objects.bulk_create(
+        Attempt(
+            job=job,
+            number=1,
+            worker_id="w1",
+            outcome=state,
+            started_at=started,
+            finished_at=at,
+            seconds=seconds,
+            expected_seconds=seconds,
+            cpus=1,
+            memory=1,
+            error=fields.get("error", ""),
+        )
+        for job in jobs
+    )
+    return jobs[-1]
+
+
+def waiting(state="queued", count=1, **fields):
+    fields = {"type": "report", "args": {}, **fields}
+    return Job.objects.bulk_create(Job(state=state, **fields) for _ in range(count))[-1]
+
+
+def running(since, expected, resources=None, **fields):
+    job = waiting("running", **fields)
+    Grant.objects.create(
+        id=job.pk,
+        worker_id="w1",
+        job_ids=[job.pk],
+        cpus=1,
+        memory=1,
+        resources=resources or {},
+        expected_seconds=expected,
+        granted_at=since,
+    )
+    return job
+
+
+def worker(id="w1", group="default", cpus=4, used=0.0, gpus=0, **fields):
+    WorkerGroup.objects.get_or_create(name=group)
+    return Worker.objects.create(
+        id=id,
+        group=group,
+        host="host",
+        slots=cpus,
+        resources={"cpus": cpus, "memory": 2**33, "named": {"gpu": gpus} if gpus else {}},
+        types={"report": "v1"},
+        last_status={"listening": True, "cpus_used": used},
+        **{"name": id, "started_at": ago(days=1), **fields},
+    )
+
+
+def job_type(name="report"):
+    schema = {
+        "type": "object",
+        "properties": {"month": {"type": "string"}},
+        "additionalProperties": False,
+    }
+    catalogue.announce([TypeSpec(name=name, schema=schema)])
+
+
+def leader(hears_broker=True):
+    Leader.objects.all().delete()
+    Leader.objects.create(
+        epoch=1, holder="secret-host:1", expires_at=ago(hours=-1), hears_broker=hears_broker
+    )
+
+
+def outlook(*queues):
+    snapshots.save(msgspec.json.encode(Outlook(at=timezone.now().timestamp(), queues=[*queues])))

@@ -1,0 +1,88 @@
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from shunter_jobs import control, history, retention
+from shunter_jobs.models import Attempt, Batch, Config, Dependency, Job, LogPiece
+from shunter_jobs.models.notifications import Notice
+from shunter_jobs.monitoring.storage import Storage
+from tests.monitoring import past
+from tests.monitoring.past import ago
+
+pytestmark = pytest.mark.django_db
+
+OLD = ago(days=40)
+
+
+@pytest.fixture(autouse=True)
+def _small_steps(monkeypatch):
+    monkeypatch.setattr(retention, "ROWS_AT_ONCE", 3)
+
+
+def prune(days=30):
+    Config(pk=1, retention_days=days).save()
+    retention.Pruner().prune()
+    return set(Job.objects.all())
+
+
+def old_batch(finished_at=OLD):
+    return Batch.objects.create(created_at=OLD, finished_at=finished_at)
+
+
+def test_nothing_is_deleted_until_a_period_is_set():
+    job = past.ended(ago(days=4_000))
+    assert prune(None) == {job}
+    assert retention.goes_at(job) is None
+
+
+def test_old_jobs_go_with_all_that_is_theirs_and_their_totals_stay(admin_user):
+    past.waiting(count=7, created_at=OLD)
+    gone = past.ended(OLD, wait=7, count=10)
+    past.ended(ago(days=1), created_at=OLD)
+    LogPiece.objects.create(job=gone, attempt=1, position=0, text="private")
+    Notice.objects.create(owner=admin_user, job=gone, title="private")
+
+    assert len(prune()) == 8
+
+    assert Attempt.objects.count() == 1
+    assert not LogPiece.objects.exists()
+    assert not Notice.objects.exists()
+    measures = history.report(OLD - timedelta(hours=1), OLD + timedelta(hours=1)).measures
+    assert (measures.jobs, measures.mean_wait) == (10, pytest.approx(7))
+
+
+def test_a_batch_goes_only_as_a_whole():
+    past.ended(OLD, count=7, batch=old_batch())
+    lately_finished = past.ended(OLD, batch=old_batch(ago(days=1)))
+    unfinished = past.ended(OLD, batch=old_batch(None))
+    # Its batch is still marked finished until a dispatcher hears of the retry.
+    retried = past.ended(OLD, state="failed", batch=old_batch())
+    sibling = past.ended(OLD, batch=retried.batch)
+    control.retry(Job.objects.filter(pk=retried.pk), None)
+
+    assert prune() == {lately_finished, unfinished, retried, sibling}
+    assert Batch.objects.count() == 3
+    assert retention.goes_at(lately_finished) == lately_finished.batch.finished_at + timedelta(30)
+    assert retention.goes_at(unfinished) is None
+
+
+def test_what_a_waiting_job_depends_on_stays():
+    parent = past.ended(OLD)
+    of_parent_batch = past.ended(OLD, batch=old_batch())
+    member = past.ended(OLD, batch=old_batch())
+    sibling = past.ended(OLD, batch=member.batch)
+    dependant = past.waiting("new", created_at=OLD)
+    for link in ({"parent": parent}, {"parent_batch": of_parent_batch.batch}, {"parent": member}):
+        Dependency.objects.create(job=dependant, must_succeed=True, open=False, **link)
+
+    assert prune() == {parent, of_parent_batch, member, sibling, dependant}
+
+    Job.objects.filter(pk=dependant.pk).update(state="cancelled", finished_at=timezone.now())
+    assert prune(0) == set()
+    assert not Dependency.objects.exists()
+
+
+def test_the_suggested_period_shrinks_as_growth_rises():
+    suggested = [Storage(0, 2**power, None).suggested_days for power in (20, 29, 31, 40)]
+    assert suggested == [365, 30, 7, 1]
