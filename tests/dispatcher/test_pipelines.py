@@ -141,7 +141,7 @@ def test_a_rate_holds_across_a_takeover(own_yard):
     second = yard.submit("second", rate="1/h")
     site.dispatcher()
     finish(yard.submit("free"))
-    assert yard.await_reason(second, "rate")["state"] == "queued"
+    assert yard.await_reason(second, "limit")["state"] == "queued"
 
 
 def test_each_argument_has_its_own_limit_and_a_job_not_yet_due_does_not_hold_it(busy_yard):

@@ -111,10 +111,15 @@ class Installation:
 
     def start(self, command, *arguments, env=None):
         """Run a `shunter` command in the background. A None in `env` unsets that variable."""
+        words = [sys.executable, "-m", "shunter", command, *map(str, arguments)]
+        return self.spawn(command, words, env=env)
+
+    def spawn(self, label, words, env=None):
+        """Run any program in the background, with this installation's settings."""
         process = Running(
-            [sys.executable, "-m", "shunter", command, *map(str, arguments)],
+            words,
             env=self._environment(env),
-            log_file=self.home / f"{len(self.processes)}-{command}.log",
+            log_file=self.home / f"{len(self.processes)}-{label}.log",
             cwd=PROJECT,
         )
         self.processes.append(process)
@@ -143,7 +148,7 @@ class Installation:
         """Run one statement and return its rows, as tuples."""
         with psycopg.connect(self.database_url, autocommit=True) as connection:
             cursor = connection.execute(statement, parameters)
-            return cursor.fetchall() if cursor.description else []
+            return cursor.fetchall() if cursor.description is not None else []
 
     def logs(self, lines=60):
         """The end of each process's log."""

@@ -17,13 +17,16 @@ from shunter_jobs.dispatcher.listener import Listener
 from shunter_jobs.dispatcher.post import Post
 from shunter_jobs.dispatcher.term import News, Term
 from shunter_jobs.dispatcher.timing import Timing
+from shunter_jobs.files import chores as files
 from shunter_jobs.housekeeping import Housekeeping
 from shunter_jobs.monitoring import chores as monitoring
 from shunter_jobs.notifications import chores as notifications
+from shunter_jobs.uploads import chores as uploads
 
 log = logging.getLogger(__name__)
 
 _UPDATES_AT_ONCE = 200
+_CHORES = [*files.CHORES, *monitoring.CHORES, *notifications.CHORES, *uploads.CHORES]
 
 _Inbox = queue.SimpleQueue[Update | float | None]  # an update, a probe, or a hint from Postgres
 
@@ -71,7 +74,7 @@ class _Service:
         with (
             closing(Post(self._broker_url, lease.epoch, inbox.put)) as post,
             closing(Listener(lambda: inbox.put(None))),
-            closing(Housekeeping([*monitoring.CHORES, *notifications.CHORES])),
+            closing(Housekeeping(_CHORES)),
         ):
             term = Term(lease, self._timing, post)
             while not self._stopping:

@@ -1,0 +1,1 @@
+"""Shunter and its peers, each set up as its own documentation advises."""

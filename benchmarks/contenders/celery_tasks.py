@@ -1,0 +1,10 @@
+import os
+
+from celery import Celery
+
+from benchmarks import work
+
+app = Celery("peer", broker=os.environ["SHUNTER_BROKER_URL"], backend="django-db")
+app.conf.update(CELERY_DB_REUSE_MAX=1_000_000)  # or it connects anew for every task
+for function in (work.nothing, work.stamp, work.nap):
+    app.task(function, name=function.__name__)

@@ -1,0 +1,65 @@
+import json
+import os
+import sys
+from itertools import islice
+
+import asyncpg
+import uvloop
+from pgqueuer import AsyncpgDriver, Queries, QueueManager
+
+from benchmarks import work
+from tests.harness import eventually
+
+
+async def _with_queries(url, action):
+    connection = await asyncpg.connect(url)
+    try:
+        await action(Queries(AsyncpgDriver(connection)))
+    finally:
+        await connection.close()
+
+
+class PgQueuer:
+    """On asyncpg and uvloop, one process for each core. It stores statuses but no results."""
+
+    name = "PgQueuer"
+
+    def __init__(self, site, batch_size):
+        self.site = site
+        self._batch_size = batch_size
+        uvloop.run(_with_queries(site.database_url, Queries.install))
+
+    def start_workers(self, slots=2):
+        command = [sys.executable, "-m", __name__, str(self._batch_size)]
+        for worker in [self.site.spawn("pgqueuer", command) for _ in range(slots)]:
+            worker.wait_for(lambda worker=worker: "ready" in worker.log)
+
+    def submit_many(self, kind, rows):
+        payloads = (json.dumps(row).encode() for row in rows)
+
+        async def enqueue(queries):
+            while chunk := list(islice(payloads, 5_000)):
+                await queries.enqueue([kind] * len(chunk), chunk, [0] * len(chunk))
+
+        uvloop.run(_with_queries(self.site.database_url, enqueue))
+
+    def wait(self, total):
+        eventually(lambda: not self.site.sql("SELECT FROM pgqueuer LIMIT 1"), 600)
+
+    def stored(self):
+        return self.site.sql("SELECT count(*) FROM pgqueuer_log WHERE status = 'successful'")[0][0]
+
+
+async def _work(queries):
+    manager = QueueManager(queries)
+
+    @manager.entrypoint("nothing")
+    async def nothing(job):
+        work.nothing(**json.loads(job.payload))
+
+    print("ready", flush=True)
+    await manager.run(batch_size=int(sys.argv[1]))
+
+
+if __name__ == "__main__":
+    uvloop.run(_with_queries(os.environ["SHUNTER_DATABASE_URL"], _work))
