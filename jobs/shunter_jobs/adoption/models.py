@@ -13,7 +13,7 @@ class CeleryNote(models.Model):
 
     task_id = models.TextField(primary_key=True)
     meta = JsonText(null=True)
-    revoked = models.BooleanField(db_default=False)
+    revoked = models.BooleanField(default=False)
     # The attempt that wrote it.
     job_id = models.BigIntegerField(null=True, db_index=True)
     attempt = models.PositiveIntegerField(null=True)

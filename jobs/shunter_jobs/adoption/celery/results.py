@@ -45,7 +45,7 @@ class JobResults(BaseBackend):
         note = CeleryNote.objects.filter(task_id=task_id).first() or CeleryNote()
         meta = {"task_id": task_id, "traceback": None, "children": []} | self._meta(job, note)
         if job and job.finished_at and meta["status"] in states.READY_STATES:
-            meta["date_done"] = job.finished_at
+            meta["date_done"] = job.finished_at.isoformat()
         if job and self.app.conf.result_extended:
             meta |= _extended(job)
         return self.meta_from_decoded(message.from_json(meta))

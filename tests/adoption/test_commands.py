@@ -1,0 +1,46 @@
+from contextlib import closing
+
+import psutil
+import pytest
+
+from tests.adoption.host import Host
+
+
+@pytest.fixture
+def host(tmp_path):
+    """It names no broker, and has no Postgres yet."""
+    env = {"DATABASE_URL": "sqlite://", "BROKER_URL": "", "RESULT_BACKEND": ""}
+    with closing(Host(tmp_path / "project", **env)) as host:
+        host.edit_as("django.md")
+        yield host
+
+
+def test_check_names_all_that_is_missing(host):
+    host.append("mysite/settings.py", 'INSTALLED_APPS.remove("ninja")')
+    report = host.run("python manage.py check --tag shunter").stderr
+    assert all(f"(shunter.{id})" in report for id in ("E001", "E004", "W001")), report
+
+
+@pytest.mark.parametrize(
+    ("command", "settings", "said"),
+    [("worker", "mysite.settings", "no broker"), ("dispatcher", "mysite.typo", "mysite.typo")],
+)
+def test_a_part_that_cannot_start_says_why_in_a_line(host, command, settings, said):
+    finished = host.run(f"python -m shunter {command}", DJANGO_SETTINGS_MODULE=settings)
+    assert (finished.returncode, len(finished.stderr.splitlines())) == (2, 1), finished.stderr
+    assert said in finished.stderr
+
+
+def test_up_runs_the_projects_jobs_on_a_broker_of_its_own(host, servers):
+    host.env["DATABASE_URL"] = servers.new_database()
+    # That database was made with the usual user model.
+    host.append("mysite/settings.py", 'AUTH_USER_MODEL = "auth.User"')
+    up = host.start("python manage.py shunter up")
+    up.wait_for(lambda: "Shunter is up" in up.log)
+    code = "from shop.jobs import count_users; print(count_users.submit('x').result(60))"
+    assert host.django(code) == 0
+    parts = psutil.Process(up.pid).children()
+    up.stop()
+    assert up.exit_code == 0
+    assert parts
+    assert [part for part in parts if part.is_running()] == []

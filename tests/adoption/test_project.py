@@ -1,0 +1,238 @@
+"""An ordinary project adopts Shunter from the built wheel, by the manual's own code blocks."""
+
+import json
+import subprocess
+import sys
+import zipfile
+from contextlib import closing
+
+import django
+import psycopg
+import pytest
+
+from tests import harness
+from tests.adoption.host import Host, blocks, scripts
+from tests.harness.process import PROJECT
+
+CELERY_OUTCOMES = {
+    "delay": [5, "SUCCESS", True],
+    "by_name": 3,
+    "rich_arguments": True,
+    "unknown_id": "PENDING",
+    "reused_id": ["second"],
+    "failure": [True, ["no funds", 402], True],
+    "countdown_and_eta": [True, True],
+    "expires": ["REVOKED: TaskRevokedError", []],
+    "bind": [True, 0, False, "acme"],
+    "retry": 2,
+    "retry_with_other_arguments": [0, 1],
+    "autoretry": ["FAILURE: Declined", ["tried"] * 3],
+    "soft_time_limit": "tidied",
+    "hard_time_limit": ["FAILURE: TimeLimitExceeded", ["TimeLimitExceeded"]],
+    "at_most_once": ["FAILURE: WorkerLostError", ["started"]],
+    "acks_late": "survived",
+    "reject": ["done", 2],
+    "revoke": "REVOKED: TaskRevokedError",
+    "revoke_a_later_step": ["finished", "REVOKED: TaskRevokedError", ["go on"]],
+    "terminate": "REVOKED: TaskRevokedError",
+    "link": [3],
+    "link_error": ["Declined", "Declined('no funds', 402)"],
+    "chain_of_three": [112, 12, 2],
+    "broken_chain": ["FAILURE: Declined", []],
+    "saved_group": [[0, 2, 4, 6], 4],
+    "chord_of_chains": 107,
+    "broken_chord": ["ChordError", ["ChordError"]],
+    "chord_with_a_killed_step": "ChordError",
+    "chunks": [[0, 2], [4, 6]],
+    "delay_inside_a_failing_task": ["FAILURE: Declined", ["sent"]],
+    "children": ["sent", [[0, 2]]],
+    "replace": 106,
+    "custom_state": [{"done": 3}, "finished"],
+    "ignore": "by hand",
+    "ignore_result": [None, ["ran"]],
+    "result_is_not_json": "FAILURE: EncodeError",
+    "get_inside_a_task": "FAILURE: RuntimeError",
+    "forget": "PENDING",
+    "hooks": ["hooked"],
+}
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    """Of its own, since a test restarts it."""
+    with harness.Servers(durable=False) as own:
+        yield own.postgres
+
+
+@pytest.fixture(scope="module")
+def environment(servers, postgres, tmp_path_factory):
+    with harness.Installation(servers) as lender:
+        yield {
+            "DATABASE_URL": postgres.url(),
+            "BROKER_URL": lender.broker_url,
+            "RESULT_BACKEND": tmp_path_factory.mktemp("results").as_uri(),
+        }
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """The folder that it is unpacked in."""
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "hatchling", "build", "--target=wheel", f"--directory={folder}"]
+    subprocess.run(build, cwd=PROJECT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as archive:
+        archive.extractall(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def host(environment, wheel, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("adopted") / "project"
+    with closing(Host(folder, PYTHONPATH=wheel, **environment)) as host:
+        host.edit_as("django.md")
+        host.edit_as("celery.md")
+        migrate, dispatcher, worker = "".join(blocks("django.md", "sh")).splitlines()
+        migrated = host.run(migrate)
+        assert (migrated.returncode, migrated.stderr) == (0, "")
+        host.start(dispatcher)
+        host.start(worker)
+        yield host
+
+
+@pytest.fixture(scope="module")
+def probes(host):
+    """One job process at a time, in the group `probes`, started without manage.py."""
+    modules = "probes django_tasks_probes" if django.VERSION >= (6,) else "probes"
+    command = f"python -m shunter worker {modules} --group=probes --slots=1"
+    return host.start(command, DJANGO_SETTINGS_MODULE="mysite.settings")
+
+
+def test_the_examples_of_the_manual_run_from_the_wheel(host, wheel):
+    code = [*scripts("django.md"), *scripts("celery.md")]
+    origin = "import json, shunter_jobs; print(json.dumps(shunter_jobs.__file__))"
+    assert host.django("\n".join([*code, origin])).startswith(str(wheel))
+
+
+def test_the_same_tasks_give_the_same_results_on_celery_and_on_shunter(host, environment, tmp_path):
+    with closing(Host(tmp_path / "plain", **environment)) as plain:
+        # Remote control reaches only a worker that is ready.
+        worker = plain.start("python -m celery -A mysite worker -c 4 -l info --without-mingle")
+        on_shunter = host.start("python scenarios.py")
+        worker.wait_for(lambda: " ready." in worker.log)
+        on_celery = plain.start("python scenarios.py")
+        for run in (on_celery, on_shunter):
+            harness.eventually(lambda run=run: not run.running, 120)
+            assert json.loads(run.log.splitlines()[-1]) == CELERY_OUTCOMES, run.log_file
+
+
+def test_a_task_may_retry_more_often_than_one_job_may(host):
+    attempts = host.django("""
+from shop.tasks import retry_until
+from shunter_jobs.models import Job
+
+result = retry_until.delay(27)
+assert result.get(timeout=60) == 27
+jobs = Job.objects.filter(idempotency_key__contains=result.id).order_by("id")
+print([job.attempts_ended for job in jobs])
+""")
+    assert attempts == [26, 2]
+
+
+def test_pages_admin_and_api_work_for_the_projects_own_users(host):
+    statuses = host.django("""
+import json, shunter
+from django.contrib import admin
+from django.test import Client
+from shop.models import Customer
+from shop.tasks import add
+from shunter_jobs.models import Job, JobType, Token
+
+add.delay(1, 1).get(timeout=60)
+JobType.objects.filter(name=add.name).update(public=True)
+buyer = Customer.objects.create(email="buyer@shop.test")
+api = Client(headers={"Authorization": f"Bearer {Token.issue(buyer, 'test')}"})
+def post(**args):
+    return api.post("/work/api/v1/jobs", {"type": add.name, "args": args}, "application/json")
+own = post(args=[20, 22]).json()
+assert own["owner"] == "buyer@shop.test", own
+assert shunter.get(own["id"]).result(60) == 42
+seen = {"forged request": post(args=[1, 1], request={"callbacks": []}).status_code}
+
+browser = Client()
+browser.force_login(buyer)
+seen["own job"] = browser.get(f"/work/jobs/{own['id']}/").status_code
+unowned = Job.objects.filter(type=add.name, owner=None).first().pk
+seen["other job"] = browser.get(f"/work/jobs/{unowned}/").status_code
+browser.force_login(Customer.objects.create(email="a@shop.test", is_staff=True, is_superuser=True))
+for page in ["", f"jobs/{unowned}/", f"submit/{add.name}/", "account/", "upload/", "api/v1/docs"]:
+    assert browser.get(f"/work/{page}").status_code == 200, page
+for model in admin.site._registry:
+    page = f"/admin/{model._meta.app_label}/{model._meta.model_name}/"
+    assert browser.get(page, {"q": "buyer"}, follow=True).status_code == 200, page
+print(json.dumps(seen))
+""")
+    assert statuses == {"forged request": 400, "own job": 200, "other job": 404}
+
+
+def test_jobs_that_use_the_orm_outlive_a_restart_of_postgres(host, probes, postgres, tmp_path):
+    prelude = (
+        "import json, probes, shunter\nsend = lambda job: job.options(group='probes').submit\n"
+    )
+    finishing = host.django(f"""{prelude}
+send(probes.count_events_async)().result(60)
+print(send(probes.finish_when_told)({str(tmp_path)!r}).id)
+""")
+    probes.wait_for((tmp_path / "started").exists)
+    postgres.stop()
+    (tmp_path / "finish").touch()
+    postgres.start()
+    jobs = host.django(f"""{prelude}
+kinds = [probes.count_events_async] + [probes.count_events] * 4
+handles = [shunter.get({finishing}), *(send(kind)() for kind in kinds)]
+print(json.dumps([[each.wait(60), len(each.info()["attempts"])] for each in handles]))
+""")
+    assert jobs == [["succeeded", 1]] * 6
+
+
+def test_no_connection_crosses_a_fork_or_carries_a_transaction_on(host, probes, postgres):
+    sessions = host.django("""
+import json, probes
+send = lambda job: job.options(group="probes").submit
+send(probes.leave_a_transaction_open)().result(60)
+send(probes.write)("committed").result(60)
+print(json.dumps(send(probes.sessions)().result(60)))
+""")
+    assert len({sessions["import"], sessions["job"], sessions["fork"]}) == 3
+    assert sessions["after"] == sessions["job"]
+    with psycopg.connect(postgres.url()) as database:
+        topics = database.execute("SELECT topic FROM shop_event WHERE topic LIKE '%committed'")
+        assert topics.fetchall() == [("committed",)]
+
+
+def test_django_tasks_run_on_workers(host, probes):
+    pytest.importorskip("django.tasks")
+    seen = host.django("""
+import json, shunter
+import django_tasks_probes as tasks
+
+def finish(task, *args):
+    result = task.using(queue_name="probes").enqueue(*args)
+    shunter.get(result.id).wait(60)
+    result.refresh()
+    return result
+
+context, failed = finish(tasks.introspect, ("a", 1)), finish(tasks.decline)
+assert context.enqueued_at <= context.started_at <= context.finished_at
+print(json.dumps({
+    "context": [context.return_value[0] == context.id, *context.return_value[1:]],
+    "async": finish(tasks.double, 21).return_value,
+    "failed": [failed.status, failed.attempts, failed.errors[0].exception_class_path],
+    "nested": shunter.get(finish(tasks.enqueue_another).return_value).result(60),
+}))
+""")
+    assert seen == {
+        "context": [True, 1, "RUNNING", 40, ["a", 1]],
+        "async": 42,
+        "failed": ["FAILED", 1, "shop.tasks.Declined"],
+        "nested": 8,
+    }

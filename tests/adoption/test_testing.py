@@ -1,0 +1,112 @@
+import subprocess
+import sys
+from datetime import date
+
+import pytest
+
+from shunter import Conflict, Fail, InvalidInput, JobFailed, Retry, current, job, testing
+from tests.adoption.host import FILE, blocks, scripts
+
+
+@job
+def weekday(day: date):
+    return day.isoweekday()
+
+
+@job(retries=2)
+def succeed_on(attempt: int):
+    if current.attempt < attempt:
+        raise OSError("not yet")
+    return current.attempt
+
+
+@job
+def gather():
+    return [[parent.state, parent.result] for parent in current.parents]
+
+
+@pytest.fixture
+def jobs():
+    with testing.sandbox() as sandbox:
+        yield sandbox
+
+
+def test_the_examples_of_the_manual_run_with_no_server_and_no_django(tmp_path):
+    [module] = [block for block in blocks("testing.md", "python") if FILE.match(block)]
+    (tmp_path / FILE.match(module)[1]).write_text(module)
+    code = [*scripts("testing.md"), "import sys; assert 'django' not in sys.modules"]
+    subprocess.run([sys.executable, "-c", "\n".join(code)], cwd=tmp_path, check=True)
+
+
+def test_arguments_and_results_are_checked_as_in_production():
+    assert testing.run(weekday, day="2027-01-04") == 1
+    with pytest.raises(InvalidInput, match="day"):
+        testing.run(weekday, day="soon")
+    with pytest.raises(JobFailed, match="cannot be stored"):
+        testing.run(job(name="opaque")(lambda: object()))
+
+
+def test_retries_are_used_up_and_the_failure_shows_the_traceback():
+    assert testing.run(succeed_on, 3) == 3
+    with pytest.raises(JobFailed, match=r"(?s)OSError: not yet.*in succeed_on"):
+        testing.run(succeed_on, 4)
+
+
+@pytest.mark.parametrize(("raised", "attempts"), [(Fail("no"), 1), (Retry(after="1h"), 26)])
+def test_fail_and_retry_steer_a_job(jobs, raised, attempts):
+    @job(retries=5)
+    def steer():
+        raise raised
+
+    assert steer.submit().wait() == "failed"
+    assert len(jobs.assert_submitted(steer).attempts) == attempts
+
+
+def test_a_failed_assertion_lists_what_was_submitted(jobs):
+    weekday.options(priority=9, memory="1GiB").submit(date(2027, 1, 4))
+    found = jobs.assert_submitted(weekday, {"memory": "1024MiB"}, day=date(2027, 1, 4))
+    assert found.state == "queued"
+    with pytest.raises(AssertionError, match=r'(?s)0 jobs match.*date\(2027, 1, 4\).*"priority":9'):
+        jobs.assert_submitted(weekday, {"priority": 8})
+    with pytest.raises(AssertionError, match="1 jobs match, not 0"):
+        jobs.assert_not_submitted(weekday.name)
+
+
+def test_a_pipeline_of_children_drains_in_order(jobs):
+    @job
+    def plan():
+        batch = succeed_on.submit_many({"attempt": n} for n in (1, 2))
+        gather.options(after=batch, priority=10).submit()
+
+    plan.submit()
+    jobs.drain()
+    assert jobs.assert_submitted(gather).result == [["succeeded", 1], ["succeeded", 2]]
+
+
+def test_a_job_that_fails_has_no_children(jobs):
+    @job
+    def plan():
+        gather.submit()
+        raise ValueError("half way")
+
+    plan.submit()
+    with pytest.raises(JobFailed, match="half way"):
+        jobs.drain()
+    jobs.assert_not_submitted(gather)
+
+
+def test_a_failed_parent_cancels_dependants_until_it_is_retried(jobs):
+    batch = succeed_on.submit_many([{"attempt": 5}])
+    strict = gather.options(after=batch).submit()
+    lenient = gather.options(after_finished=batch).submit()
+    jobs.drain(allow_failures=True)
+    assert (strict.state, lenient.result()) == ("cancelled", [["failed", None]])
+    assert batch.retry_failed() == 1
+    assert strict.result() == [["succeeded", 5]]
+
+
+def test_an_idempotency_key_gives_one_job(jobs):
+    once = succeed_on.options(idempotency_key="k")
+    assert once.submit(1).id == once.submit(1).id
+    with pytest.raises(Conflict):
+        once.submit(2)
