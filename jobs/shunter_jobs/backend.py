@@ -1,11 +1,16 @@
 """The backend of a Django process: straight to the database, in the caller's transaction."""
 
+import shutil
 from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
 
 from shunter.backend import Record
+from shunter.files.references import Reference
 from shunter.spec import Submission
 from shunter.states import State
 from shunter_jobs import access, control, records, waiting
+from shunter_jobs.files import storage
 from shunter_jobs.submission import submit, submit_many
 
 _RESULTS_AT_ONCE = 5_000
@@ -22,6 +27,16 @@ class DjangoBackend:
 
     def submit_batch(self, submission: Submission) -> int:
         return submit_many(submission, self._user).pk
+
+    def store_file(self, path: Path, name: str) -> Reference:
+        size = path.stat().st_size
+        storage.check_room(self._user, name, size)
+        with path.open("rb") as source:
+            return storage.store(source, size, name, self._user and self._user.pk).reference
+
+    def fetch_file(self, reference: Reference, sink: IO[bytes]) -> None:
+        with storage.read(storage.find(reference["$file"], self._user)) as source:
+            shutil.copyfileobj(source, sink)
 
     def job(self, job_id: int) -> Record:
         return records.job(job_id, self._user)

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
-from django.db.models import Model, Q, QuerySet, TextField
+from django.db.models import Count, Min, Model, Q, QuerySet, TextField
 from django.db.models.functions import Cast, Now
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from shunter.backend import parse_id
 from shunter.errors import InvalidInput, NotFound
@@ -20,6 +20,7 @@ from shunter_jobs.models import Job
 M = TypeVar("M", bound=Model)
 
 MOST_IDS = 10_000
+MOST_SEARCHED = 50_000  # jobs for one page, since no index serves a search
 
 
 class JobFilter(Struct, frozen=True, kw_only=True):
@@ -49,6 +50,15 @@ class JobFilter(Struct, frozen=True, kw_only=True):
         given = {name: value for name, value in conditions.items() if value is not None}
         jobs = access.jobs_of(user).filter(**given)
         return _search(jobs, self.search) if self.search else jobs
+
+    def search_floor(self, user: access.User, cursor: str | None) -> tuple[int, bool]:
+        """The lowest id that one page looks at, and whether older jobs could match."""
+        dated = structs.replace(self, search=None, group=None)
+        indexed = beyond(structs.replace(dated, since=None).jobs(user), cursor)
+        window = indexed[:MOST_SEARCHED].aggregate(floor=Min("id", default=0), size=Count("id"))
+        floor: int = window["floor"]
+        is_full = window["size"] == MOST_SEARCHED
+        return floor, is_full and dated.jobs(user).filter(id=floor).exists()
 
 
 def parse_filter(raw: Mapping[str, Any]) -> JobFilter:

@@ -10,6 +10,8 @@ from msgspec import structs
 
 from shunter import limits
 from shunter.errors import InvalidInput
+from shunter.files import references
+from shunter.files.references import TEXT_MARK
 from shunter.schemas import check_arguments
 from shunter.spec import DEFAULT_PRIORITY, Options, Submission, TypeSpec, When
 from shunter_jobs import access, catalogue
@@ -27,6 +29,7 @@ class Preparation:
         self.owner = owner
         self._from_code = from_code
         self.parents = Parents(owner)
+        self.has_files = False
         self._specs: dict[str, TypeSpec] = {}
 
     def rows(self, submission: Submission) -> Iterator[NewJob]:
@@ -54,10 +57,16 @@ class Preparation:
                 args=str(raw, "utf-8"),
                 size=size if options.size is None else options.size,
             )
-            if must_read:
+            # JSON that Shunter did not write may spell a reference with escapes.
+            may_name_files = TEXT_MARK in row.args or (not checked and "\\u00" in row.args)
+            if must_read or may_name_files:
                 arguments = _decode(raw)
                 if not checked:
                     check_arguments(spec, arguments)
+                if may_name_files and any(references.find(arguments)):
+                    self.has_files = True
+                    if options.size is None:
+                        row.size = _size_of(arguments)
                 if sized_by:
                     row.size = _size_of(_argument(spec, arguments, sized_by))
                 if keyed_by_argument:
@@ -133,6 +142,9 @@ def _argument(spec: TypeSpec, arguments: dict[str, Any], name: str) -> Any:
 
 
 def _size_of(value: Any) -> float:
+    # A reference that misstates its file's size is refused before the job is stored.
+    if isinstance(value, dict | list) and (files := list(references.find(value))):
+        value = sum(_size_of(file["size"]) for file in files)
     if isinstance(value, int | float):
         return float(min(max(value, 0), 1e300))
     return len(value or "")

@@ -13,9 +13,12 @@ from msgspec.structs import replace
 
 from shunter import limits
 from shunter.errors import Conflict, InvalidInput
+from shunter.files.references import Reference
 from shunter.spec import Submission
 from shunter_jobs import access, notifications
+from shunter_jobs.files import uses
 from shunter_jobs.models import Batch, Job
+from shunter_jobs.models.files import FileUse
 from shunter_jobs.preparation import Preparation
 from shunter_jobs.store import new_jobs, sql
 from shunter_jobs.store.new_jobs import NewJob
@@ -40,7 +43,11 @@ def submit_each(
         if intake.preparation.notifies(submission):
             watched += range(first, len(jobs))
     # One plain job is one statement, which is a transaction by itself.
-    plain = len(jobs) == 1 and jobs[0].parents is None and not (intake.has_quota or watched)
+    plain = (
+        len(jobs) == 1
+        and jobs[0].parents is None
+        and not (intake.has_quota or watched or intake.preparation.has_files)
+    )
     with nullcontext() if plain else transaction.atomic():
         ids = [id for chunk in sql.chunks(jobs) for id in intake.store(chunk, None)]
         for place in watched:
@@ -109,6 +116,7 @@ class _Intake:
 
     def store(self, jobs: list[NewJob], batch: int | None) -> list[int]:
         """Gives an id for each job: its own, or that of the job that holds its key."""
+        files = self._checked_files(jobs) if self.preparation.has_files else None
         ids = new_ids = new_jobs.insert(jobs, self._owner and self._owner.pk, batch, self._parent)
         if len(new_ids) < len(jobs):
             ids = self._with_key_holders(jobs, new_ids)
@@ -116,12 +124,22 @@ class _Intake:
             job_of = dict(zip(ids[::-1], jobs[::-1], strict=True))
             jobs = [job_of[id] for id in new_ids]
         self.preparation.parents.store(new_ids, jobs)
+        if files:
+            named = [files[job.args] for job in jobs]
+            uses.add(FileUse.Role.INPUT, zip(new_ids, named, strict=True))
         self.stored += len(new_ids)
         return ids
 
     def check_quota(self) -> None:
         if self.has_quota and self.stored:
             access.check_quota(self._owner)
+
+    def _checked_files(self, jobs: list[NewJob]) -> dict[str, list[Reference]]:
+        """The files that each job's arguments name."""
+        files = {job.args: uses.named_in(job.args) for job in jobs}
+        named = [file for each in files.values() for file in each]
+        uses.check(named, self._owner if self._parent is None else None, job=self._parent)
+        return files
 
     def _with_key_holders(self, jobs: list[NewJob], new_ids: list[int]) -> list[int]:
         keys = [job.key for job in jobs if job.key]

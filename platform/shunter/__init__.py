@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         ShunterError,
         Unavailable,
     )
+    from shunter.files.file import File
     from shunter.handles import Batch, Handle, get, get_batch
     from shunter.states import State
 
@@ -24,6 +25,7 @@ __all__ = [
     "Batch",
     "Conflict",
     "Fail",
+    "File",
     "Forbidden",
     "Handle",
     "InvalidInput",
@@ -44,6 +46,7 @@ __all__ = [
 _HOMES = {
     "context": ("current",),
     "definition": ("JobType", "job"),
+    "files.file": ("File",),
     "handles": ("Batch", "Handle", "get", "get_batch"),
     "states": ("State",),
 }

@@ -8,17 +8,24 @@ import msgspec
 
 from shunter import limits
 from shunter.errors import InvalidInput
+from shunter.files.file import File
+from shunter.files.references import MARK
+from shunter.files.sending import Sender
 from shunter.units import format_bytes
 from shunter.wording import quote, shorten
 
 
 def encode_result(value: object) -> bytes:
+    """It stores the files that the value names."""
     if value is None:
         return b"null"
     try:
         data = encode(value)
         check_size(data, limits.RESULT_BYTES)
         check_value(value)
+        if MARK in data:
+            data = Sender().send(data)
+            check_size(data, limits.RESULT_BYTES)
     except InvalidInput as error:
         raise InvalidInput(f"The result cannot be stored: {error}") from None
     return data
@@ -42,7 +49,7 @@ def check_size(data: bytes | msgspec.Raw, limit: int) -> None:
     if len(data) > limit:
         raise InvalidInput(
             f"at {len(data):,} bytes it is over the limit of {format_bytes(limit)}. "
-            "Put large data in a file."
+            "Put large data in a shunter.File."
         )
 
 
@@ -85,6 +92,8 @@ def _check_keys(mapping: dict[object, object]) -> None:
 
 
 def _simplify(value: Any) -> object:
+    if isinstance(value, File):
+        return value.reference()
     for plain in (str, int, float):
         if isinstance(value, plain):
             return plain(value)
@@ -94,10 +103,22 @@ def _simplify(value: Any) -> object:
         from pydantic_core import PydanticSerializationError, to_jsonable_python
 
         try:
-            return to_jsonable_python(value, by_alias=True, round_trip=True)
+            return to_jsonable_python(
+                value, by_alias=True, round_trip=True, fallback=_file_in_model
+            )
         except PydanticSerializationError:
             pass
-    raise InvalidInput(
+    raise _not_json(value)
+
+
+def _file_in_model(value: object) -> object:
+    if isinstance(value, File):
+        return value.reference()
+    raise _not_json(value)
+
+
+def _not_json(value: object) -> InvalidInput:
+    return InvalidInput(
         f"a value of type {type(value).__name__} is not JSON. "
         "Use text, numbers, lists, dicts or a pydantic model."
     )

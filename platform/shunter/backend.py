@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any, Protocol
+from pathlib import Path
+from typing import IO, Any, Protocol
 
 from shunter import instance
 from shunter.errors import JobFailed, NotFound
+from shunter.files.references import Reference
 from shunter.spec import Submission
 from shunter.wording import quote
 
@@ -15,7 +17,14 @@ from shunter.wording import quote
 Record = Mapping[str, Any]
 
 
-class Backend(Protocol):
+class FileStore(Protocol):
+    def store_file(self, path: Path, name: str) -> Reference: ...
+
+    def fetch_file(self, reference: Reference, sink: IO[bytes]) -> None:
+        """Write a stored file's bytes to an empty, seekable file."""
+
+
+class Backend(FileStore, Protocol):
     """Each method raises `NotFound` for an id that it does not know."""
 
     def submit(self, submission: Submission) -> int:

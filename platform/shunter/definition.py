@@ -16,6 +16,8 @@ from msgspec import Raw, json, structs
 
 from shunter import handles, limits
 from shunter.errors import InvalidInput
+from shunter.files.references import MARK
+from shunter.files.sending import Sender
 from shunter.handles import Batch, Handle
 from shunter.options import check_name, parse_options
 from shunter.spec import Options, ScheduleSpec, Submission, TypeSpec
@@ -51,11 +53,13 @@ class Submitter(Generic[P]):
     def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle:
         signature = self._type.signature
         data = signature.encode(signature.bind(args, kwargs) if args else kwargs)
+        if MARK in data:
+            data = Sender().send(data)
         return handles.submit(self._submission([Raw(data)]))
 
     def submit_many(self, arguments: Iterable[Mapping[str, object]]) -> Batch:
         """One job for each dict of arguments. All are accepted, or none."""
-        encode = self._type.signature.encode
+        encode, sender = self._type.signature.encode, Sender()
         encoded: list[Raw] = []
         for index, given in enumerate(arguments):
             if index == limits.BATCH_JOBS:
@@ -65,7 +69,8 @@ class Submitter(Generic[P]):
                     if not isinstance(given, Mapping):
                         raise InvalidInput(f"{quote(given)} is not a dict of arguments.")
                     given = dict(given)
-                encoded.append(Raw(encode(given)))
+                data = encode(given)
+                encoded.append(Raw(sender.send(data) if MARK in data else data))
             except InvalidInput as error:
                 raise InvalidInput(f"Item {index} of the batch: {error}") from None
         return handles.submit_batch(self._submission(encoded))
@@ -85,11 +90,14 @@ class Submitter(Generic[P]):
         for option, value in structs.asdict(self._options).items():
             if isinstance(value, datetime) or (option in _OF_ONE_JOB and value is not None):
                 raise InvalidInput(f"Option {option!r} as given suits one job, not a schedule.")
+        data = self._type.signature.encode(dict(arguments or {}))
+        if MARK in data:
+            raise InvalidInput("A schedule cannot keep a File. Have the job read or fetch it.")
         schedule = ScheduleSpec(
             name=check_name(spec.name if name is None else name),
             cron=check_cron(cron),
             zone=check_zone(zone),
-            arguments=json.decode(self._type.signature.encode(dict(arguments or {}))),
+            arguments=json.decode(data),
             options=self._options,
         )
         schedules = (*spec.schedules, schedule)

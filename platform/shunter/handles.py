@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 from shunter import backend, context
 from shunter.backend import Backend, Record, failure, parse_id
 from shunter.errors import InvalidInput
+from shunter.files.file import revive
 from shunter.spec import Child, Ref, Submission
 from shunter.states import FINAL, State
 from shunter.values import parse_duration
@@ -72,11 +73,11 @@ class Handle(_Submitted):
         return State(self._ended(timeout)["state"])
 
     def result(self, timeout: Timeout = None) -> Any:
-        """What the job returned, as JSON values. Raises `JobFailed` if it did not succeed."""
+        """What the job returned, as JSON values and files. Raises `JobFailed`."""
         record = self._ended(timeout)
         if record["state"] != State.SUCCEEDED:
             raise failure(record)
-        return record["result"]
+        return revive(record["result"], self._backend())
 
     def cancel(self) -> bool:
         """False if the job had already ended."""
@@ -127,9 +128,10 @@ class Batch(_Submitted):
         return self._backend().retry_batch(self.id)
 
     def _results(self, return_exceptions: bool) -> Iterator[Any]:
-        for record in self._backend().results(self.id):
+        home = self._backend()
+        for record in home.results(self.id):
             if record["state"] == State.SUCCEEDED:
-                yield record["result"]
+                yield revive(record["result"], home)
             elif return_exceptions:
                 yield failure(record)
             else:

@@ -5,15 +5,17 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 from urllib.parse import urlencode
 
 import msgspec
 import urllib3
 
 from shunter import errors, limits
-from shunter.backend import Record
+from shunter.backend import FileStore, Record
 from shunter.errors import InvalidInput, Unavailable
+from shunter.files.references import Reference
 from shunter.spec import Submission
 from shunter.states import FINAL
 from shunter.units import format_bytes
@@ -23,6 +25,7 @@ RESULTS_AT_ONCE = 5_000
 LONGEST_POLL = 25  # seconds; proxies often cut a request that is silent for 30
 
 _LONGEST_OUTAGE = 300  # that a wait sits out
+_TRANSFER_TRIES = 4
 _ERRORS = {
     400: errors.InvalidInput,
     401: errors.Forbidden,
@@ -90,19 +93,25 @@ class HttpBackend:
     def retry_batch(self, batch_id: int) -> int:
         return int(self.post(f"batches/{batch_id}/retry")["count"])
 
+    def store_file(self, path: Path, name: str) -> Reference:
+        return self._transfers().store_file(path, name)
+
+    def fetch_file(self, reference: Reference, sink: IO[bytes]) -> None:
+        self._transfers().fetch_file(reference, sink)
+
     def get(self, path: str, **query: object) -> Any:
-        return _read(self.send("GET", path, query=query))
+        return read_json(self.send("GET", path, query=query))
 
     def post(self, path: str, body: object = None, *, method: str = "POST") -> Any:
         """It is not sent again once it may have arrived."""
-        return _read(self.send(method, path, _json(body), resend=False))
+        return read_json(self.send(method, path, _json(body), resend=False))
 
     def create(self, path: str, body: Mapping[str, Any]) -> int:
         """Submit under an idempotency key, so that sending again cannot double anything."""
         options = dict(body["options"])
         if not str(options.get("idempotency_key") or "").strip():
             options["idempotency_key"] = f"auto:{secrets.token_hex(12)}"
-        return int(_read(self.send("POST", path, _json({**body, "options": options})))["id"])
+        return int(read_json(self.send("POST", path, _json({**body, "options": options})))["id"])
 
     def pages(self, path: str, **query: object) -> Iterator[Record]:
         cursor = ""
@@ -126,7 +135,7 @@ class HttpBackend:
                 continue
             if "Retry-After" in response.headers:  # It has too many polls to hold one more.
                 time.sleep(min(left, 1))
-            return _read(response)
+            return read_json(response)
 
     def send(
         self,
@@ -141,6 +150,7 @@ class HttpBackend:
     ) -> urllib3.BaseHTTPResponse:
         """A successful response, or else the error that the site named."""
         given = {name: value for name, value in query.items() if value is not None}
+        is_small = body is None or (isinstance(body, bytes) and len(body) < 64 * limits.KIB)
         # A forked process must not share its parent's connections.
         if (pool := self._pools.get(os.getpid())) is None:
             pool = self._pools[os.getpid()] = urllib3.PoolManager(maxsize=32)
@@ -153,8 +163,10 @@ class HttpBackend:
                 redirect=False,
                 preload_content=not stream,
                 retries=_RESEND if resend else _RESEND_IF_UNSENT,
-                # A write may be a million jobs.
-                timeout=urllib3.Timeout(connect=3, read=60 if method == "GET" else 600),
+                # A write may be a million jobs. The connect timeout also covers sending the body.
+                timeout=urllib3.Timeout(
+                    connect=3 if is_small else 600, read=60 if method == "GET" else 600
+                ),
             )
         except urllib3.exceptions.HTTPError as error:
             cause = getattr(error, "reason", error)
@@ -166,6 +178,11 @@ class HttpBackend:
             raise self._error(response)
         self._reached = True
         return response
+
+    def _transfers(self) -> FileStore:
+        from shunter.files.transfers import Transfers
+
+        return Transfers(self, "files", {}, lambda _error, tries, _seconds: tries < _TRANSFER_TRIES)
 
     def _wait(self, path: str, timeout: float | None, done: Callable[[Record], bool]) -> Record:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
@@ -208,7 +225,7 @@ def _json(body: object) -> bytes:
     return data
 
 
-def _read(response: urllib3.BaseHTTPResponse) -> Any:
+def read_json(response: urllib3.BaseHTTPResponse) -> Any:
     try:
         return None if response.status == 204 else msgspec.json.decode(response.data)
     except msgspec.DecodeError:

@@ -18,4 +18,3 @@ LOG_BYTES = 1 * MIB  # of one attempt
 UPLOAD_BYTES = 100 * MIB  # a file of jobs
 FILE_BYTES = 10 * GIB  # one `File`
 UNUSED_FILE_BYTES = 50 * GIB  # all that one user has stored, and no job names yet
-FILES = 1_000  # in one job's arguments, and in all that one attempt stores

@@ -97,6 +97,8 @@ def from_text(spec: TypeSpec, texts: Mapping[str, str]) -> dict[str, Any]:
 def _explain(fault: jsonschema_rs.ValidationError) -> str:
     if isinstance(fault.kind, jsonschema_rs.ValidationErrorKind.AnyOf) and fault.kind.context[0]:
         fault = fault.kind.context[0][0]
+    if isinstance(fault.instance, str) and fault.message.endswith('is not of type "object"'):
+        return f"{quote(fault.instance)} is text, where it takes an object or a stored file"
     message = " ".join(fault.message.split())
     # The message begins with the value, which may be huge, and ends with the rule.
     return message if len(message) <= 200 else f"{message[:60]}…{message[-120:]}"

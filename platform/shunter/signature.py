@@ -14,6 +14,7 @@ from typing_extensions import TypedDict
 
 from shunter import arguments, limits, schemas
 from shunter.errors import InvalidInput
+from shunter.files.references import MARK
 from shunter.schemas import InvalidArguments
 from shunter.spec import TypeSpec
 from shunter.wording import shorten
@@ -41,8 +42,11 @@ class Signature:
         for each in named.values():
             if each.default is not each.empty:
                 with suppress(InvalidInput):  # The default applies even if it cannot be shown.
-                    default = msgspec.json.decode(arguments.encode_result(each.default))
-                    self.schema.get("properties", {}).get(each.name, {})["default"] = default
+                    data = arguments.encode(each.default)
+                    arguments.check_value(each.default)
+                    if MARK not in data and len(data) <= limits.ARGUMENTS_BYTES:
+                        described = self.schema.get("properties", {}).get(each.name, {})
+                        described["default"] = msgspec.json.decode(data)
 
     def bind(self, args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
         if len(args) > len(self._positional):

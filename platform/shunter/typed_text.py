@@ -57,6 +57,19 @@ def alternatives(schema: object, root: Schema, depth: int = 0) -> list[Schema]:
     return [schema]
 
 
+def takes_file(schema: object, root: Schema) -> bool:
+    """Whether it takes a file, and nothing else but null."""
+    return {form.get("format") for form in _values(schema, root)} == {"file"}
+
+
+def takes_files(schema: object, root: Schema) -> bool:
+    return {takes_file(form.get("items"), root) for form in _values(schema, root)} == {True}
+
+
+def _values(schema: object, root: Schema) -> list[Schema]:
+    return [form for form in alternatives(schema, root) if form.get("type") != "null"]
+
+
 def untyped(text: str) -> object:
     """With no annotation to go by: JSON where nothing is lost, so "7" is 7 and "007" is text."""
     with suppress(InvalidInput):
@@ -70,6 +83,8 @@ def _plain_reader(form: Schema, root: Schema) -> Reader:
     match form.get("type"):
         case "string":
             return _BY_FORMAT.get(form.get("format", ""), str)
+        case "object" if form.get("format") == "file":
+            return _file
         case "array":
             return _array(form.get("items"), root)
         case kind:
@@ -119,6 +134,15 @@ def _json(text: str) -> object:
         return msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise InvalidInput(f"{quote(text)} is not JSON ({error}).") from None
+
+
+def _file(text: str) -> object:
+    if text.lstrip().startswith("{"):
+        return _json(text)
+    raise InvalidInput(
+        f"{quote(text)} is not a stored file. Send the file with the type's form, "
+        "`shunter submit`, Python or `POST files`."
+    )
 
 
 def _decimal_text(text: str) -> str:

@@ -74,6 +74,7 @@ class Grant(Struct, omit_defaults=True):
     id: int
     work: list[Work]
     timeout: float | None = None  # for each job
+    signature: str = ""  # opens its jobs' files at the site, for as long as it is held
 
 
 class End(Struct, array_like=True, omit_defaults=True):

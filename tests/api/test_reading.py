@@ -141,3 +141,13 @@ def test_the_docs_page_loads_nothing_from_other_hosts(client):
     page = client.get("/api/v1/docs").text
     assert "swagger-ui-bundle.js" in page
     assert "://" not in page
+
+
+def test_a_search_looks_at_a_bounded_stretch_and_says_where_to_go_on(user, monkeypatch):
+    monkeypatch.setattr("shunter_jobs.filters.MOST_SEARCHED", 3)
+    ids = [user.submit(a) for a in (777, 1, 1, 1, 777, 1, 1)]
+    pages = [user("GET", "jobs?search=777")]
+    while pages[-1]["next"]:
+        pages.append(user("GET", f"jobs?search=777&cursor={pages[-1]['next']}"))
+    found = [([job["id"] for job in page["items"]], page["partial"]) for page in pages]
+    assert found == [([ids[4]], True), ([], True), ([ids[0]], False)]

@@ -165,3 +165,13 @@ def test_show_starts_without_heavy_imports():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "shunter.http" in loaded
     assert not {"celery", "django", "jsonschema_rs", "pydantic", "rich"} & set(loaded)
+
+
+def test_help_lists_every_command_with_a_summary():
+    helped = subprocess.run(
+        [sys.executable, "-m", "shunter", "--help"], capture_output=True, text=True, check=True
+    )
+    lines = helped.stdout.partition("Commands:\n")[2].splitlines()
+    summarised = {words[0] for line in lines if len(words := line.split()) > 1}
+    assert summarised == set(main.list_commands(None))
+    assert summarised >= {"demo", "doctor", "download", "export", "report", "up", "upload"}

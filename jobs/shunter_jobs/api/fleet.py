@@ -54,8 +54,12 @@ class WorkerRecord(TypedDict):
 
 
 @router.get("/types", **documented(list[TypeRecord]))
-def list_types(request: Request) -> HttpResponse:
-    """The types that the caller may submit, each with the JSON Schema of its arguments."""
+def list_types(request: Request, name: str = "") -> HttpResponse:
+    """The types that the caller may submit, each with the JSON Schema of its arguments.
+
+    With `name`, only the type that has that name or alias.
+    """
+    types = access.types_of(request.auth)
     return reply(
         [
             TypeRecord(
@@ -67,7 +71,9 @@ def list_types(request: Request) -> HttpResponse:
                 public=each.public,
                 paused=each.paused,
             )
-            for each in access.types_of(request.auth).filter(is_alias=False)
+            for each in (
+                types.filter(name=check_name(name)) if name else types.filter(is_alias=False)
+            )
         ]
     )
 

@@ -37,8 +37,11 @@ _LOG_PIECES = 200
 
 
 class JobPage(TypedDict):
+    """`partial` says that a search stopped short of older jobs. `next` goes on with those."""
+
     items: list[JobRecord]
     next: str | None
+    partial: bool
 
 
 class LogText(TypedDict):
@@ -77,9 +80,12 @@ def list_jobs(
     """Newest first."""
     if unknown := request.GET.keys() - {*filters.JobFilter.__struct_fields__, "cursor", "limit"}:
         raise InvalidInput(f"There is no filter {min(unknown)[:60]!r}.")
-    jobs = filters.parse_filter(request.GET).jobs(request.auth)
+    chosen = filters.parse_filter(request.GET)
+    floor, older = chosen.search_floor(request.auth, cursor) if chosen.search else (0, False)
+    jobs = chosen.jobs(request.auth).filter(id__gte=floor)
     items, following = records.job_page(jobs, cursor, limit, request.auth)
-    return reply(JobPage(items=items, next=following))
+    partial = older and following is None
+    return reply(JobPage(items=items, next=str(floor) if partial else following, partial=partial))
 
 
 @router.post("/jobs/cancel", **documented(Count, Selection))

@@ -10,6 +10,7 @@ from shunter import limits, wire
 from shunter.states import Outcome
 from shunter_jobs import models, profiles
 from shunter_jobs.dispatcher import rates
+from shunter_jobs.files import signatures
 from shunter_jobs.store import dependencies, running, sql
 from shunter_scheduler.model import Run
 from shunter_scheduler.scheduler import Scheduler
@@ -142,4 +143,4 @@ def _message(run: Run, rows: list[running.WorkRow]) -> wire.Grant:
         for each in work:
             if each.job in sizes:
                 each.parents = Raw(parents.get(each.job, "null"))
-    return wire.Grant(run.id, work, run.jobs[0].profile.timeout)
+    return wire.Grant(run.id, work, run.jobs[0].profile.timeout, signatures.sign(run.id))

@@ -8,12 +8,14 @@ from django.db import DataError, transaction
 from msgspec.structs import replace
 
 from shunter.errors import ShunterError
+from shunter.files.references import TEXT_MARK
 from shunter.spec import Options
 from shunter.states import FINAL, Outcome
 from shunter.wire import End, Report
 from shunter_jobs import children
 from shunter_jobs.dispatcher import verdicts
 from shunter_jobs.dispatcher.grants import Held
+from shunter_jobs.files import uses
 from shunter_jobs.models import Job, Setbacks
 from shunter_jobs.store import running, sql
 
@@ -67,7 +69,7 @@ def _store_or_split(ends: list[tuple[Closing, End]], closed: list[int], recorded
         with transaction.atomic():
             endings = _endings(ends)
             batches = running.end(endings, closed)
-    except (DataError, ValueError, ShunterError) as error:
+    except (DataError, RecursionError, ValueError, ShunterError) as error:
         if len(ends) > 1:
             half = len(ends) // 2
             _store_or_split(ends[:half], [], recorded)
@@ -101,6 +103,8 @@ def _endings(ends: list[tuple[Closing, End]]) -> list[running.Ending]:
         )
         if end.outcome is Outcome.SUCCEEDED:
             ending.result = str(end.result, "utf-8")
+            if TEXT_MARK in ending.result:
+                uses.add_result(end.job, ending.result)
             if end.children:
                 children.submit(end.job, end.children)
         else:

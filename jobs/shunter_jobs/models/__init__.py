@@ -1,4 +1,4 @@
-from shunter_jobs.models import history, logins, notifications, uploads
+from shunter_jobs.models import files, history, logins, notifications, uploads
 from shunter_jobs.models.accounts import Account, AuditRecord, Token
 from shunter_jobs.models.alerts import Alert
 from shunter_jobs.models.attempts import Attempt, Grant, LogPiece, RateStart
@@ -28,6 +28,7 @@ __all__ = [
     "Token",
     "Worker",
     "WorkerGroup",
+    "files",
     "history",
     "logins",
     "notifications",

@@ -19,6 +19,7 @@ from shunter.wording import nearest, quote
 
 COMMANDS = {
     "cancel": "shunter.cli.steering:cancel",
+    "download": "shunter.cli.files:download",
     "drain": "shunter.cli.operating:drain",
     "env": "shunter.cli.operating:env",
     "estimates": "shunter.cli.operating:estimates",

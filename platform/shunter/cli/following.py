@@ -3,7 +3,6 @@
 import json
 import time
 from datetime import datetime
-from itertools import islice
 from typing import Any
 
 import click
@@ -121,8 +120,13 @@ def logs(job_id: int, follow: bool, as_json: bool) -> None:
 def list_jobs(limit: int, as_json: bool, **filters: Any) -> None:
     """List jobs, newest first."""
     query = {**given(filters), "ids": ",".join(filters["ids"])}
-    found = connect().pages("jobs", **query, limit=min(limit or 999, 999) + 1)
-    jobs = list(islice(found, limit or None))
+    site = connect()
+    jobs: list[Record] = []
+    page: Record = {"next": "", "partial": False}
+    while page["next"] is not None and not (limit and (page["partial"] or len(jobs) == limit)):
+        wanted = min(limit - len(jobs), 1_000) if limit else 1_000
+        page = site.get("jobs", **query, limit=wanted, cursor=page["next"])
+        jobs += page["items"]
     if as_json:
         print_json(jobs)
     elif jobs:
@@ -130,7 +134,11 @@ def list_jobs(limit: int, as_json: bool, **filters: Any) -> None:
         print_table(header, map(_job_row, jobs))
     else:
         click.echo("No jobs match.", err=True)
-    if next(found, None):
+    if page["partial"]:
+        click.echo(
+            f"Jobs before {page['next']} were not searched. --limit 0 searches them all.", err=True
+        )
+    elif page["next"]:
         click.echo(f"These are the newest {limit:,}. Raise --limit for more.", err=True)
 
 

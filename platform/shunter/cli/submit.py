@@ -7,9 +7,11 @@ import click
 
 from shunter.backend import failure
 from shunter.cli import FAILED
+from shunter.cli.files import split_off_files
 from shunter.cli.site import changeable_options, connect, given
 from shunter.cli.terminal import json_option, print_json, print_table
 from shunter.errors import InvalidInput
+from shunter.files import references
 from shunter.states import State
 from shunter.wording import quote, shorten
 
@@ -44,12 +46,14 @@ def submit(
 ) -> None:
     """Submit one job, and print its id.
 
-    Each value is read as its argument's type. Write a list or an object as JSON.
+    Each value is read as its argument's type. Write a list or an object as JSON, and a file as
+    its path.
     """
     site = connect()
-    job_id = site.create(
-        "jobs", {"type": job_type, "text": _texts(pairs), "options": given(options)}
-    )
+    texts = _by_name(pairs)
+    files = split_off_files(site, job_type, texts) if texts else {}
+    body = {"type": job_type, "args": files, "text": _single(texts), "options": given(options)}
+    job_id = site.create("jobs", body)
     if not wait:
         print_json(site.job(job_id) if as_json else job_id)
         return
@@ -59,6 +63,8 @@ def submit(
         print_json(job)
     elif job["state"] == State.SUCCEEDED:
         print_json(job["result"])
+        if any(references.find(job["result"])):
+            click.echo(f"`shunter download {job_id}` saves its files.", err=True)
     else:
         raise failure(job)
     if job["state"] != State.SUCCEEDED:
@@ -86,16 +92,21 @@ def types(as_json: bool) -> None:
         print_table(["TYPE", "ARGUMENTS", "DESCRIPTION"], rows)
 
 
-def _texts(pairs: tuple[str, ...]) -> dict[str, str]:
-    texts = {}
+def _by_name(pairs: tuple[str, ...]) -> dict[str, list[str]]:
+    texts: dict[str, list[str]] = {}
     for pair in pairs:
         name, equals, text = pair.partition("=")
         if not equals:
             raise InvalidInput(f"{quote(pair)} has no name. Write each argument as name=value.")
-        if name in texts:
-            raise InvalidInput(f"Argument {quote(name)} is given twice.")
-        texts[name] = text
+        texts.setdefault(name, []).append(text)
     return texts
+
+
+def _single(texts: dict[str, list[str]]) -> dict[str, str]:
+    for name, values in texts.items():
+        if len(values) > 1:
+            raise InvalidInput(f"Argument {quote(name)} is given twice.")
+    return {name: text for name, [text] in texts.items()}
 
 
 def _usage(schema: dict[str, Any]) -> str:

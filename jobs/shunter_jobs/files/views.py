@@ -1,0 +1,41 @@
+"""Downloads. A browser only ever saves a user's file, and never shows or runs it."""
+
+from django.db import connection
+from django.http import FileResponse, HttpRequest
+from django.views.decorators.http import require_safe
+
+from shunter.files.references import CHUNK
+from shunter_jobs.files import storage
+from shunter_jobs.models.files import StoredFile
+from shunter_jobs.pages.decorators import page
+
+
+class Download(FileResponse):
+    block_size = CHUNK
+
+    def __init__(self, file: StoredFile) -> None:
+        super().__init__(
+            storage.read(file),
+            as_attachment=True,
+            filename=file.name,
+            content_type="application/octet-stream",
+            headers={
+                "X-Content-Type-Options": "nosniff",
+                "Content-Security-Policy": "sandbox",
+                "Cache-Control": "private, no-store",
+            },
+        )
+        self["Content-Length"] = file.size
+        free_connection()
+
+
+def free_connection() -> None:
+    """Before a transfer, so that slow ones cannot take all of the database's pool."""
+    if not connection.in_atomic_block:
+        connection.close()
+
+
+@page
+@require_safe
+def download(request: HttpRequest, id: str) -> Download:
+    return Download(storage.find(id, request.user))

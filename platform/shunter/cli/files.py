@@ -1,0 +1,135 @@
+"""Files on the command line: paths as arguments, and `shunter download`."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import click
+
+from shunter import arguments, typed_text
+from shunter.backend import failure, parse_id
+from shunter.cli.site import connect
+from shunter.cli.terminal import json_option, one_line, print_json
+from shunter.errors import InvalidInput
+from shunter.files import references
+from shunter.files.file import File
+from shunter.files.sending import Sender
+from shunter.http import HttpBackend
+from shunter.states import FINAL, State
+from shunter.typed_text import Schema
+
+
+@click.command()
+@click.argument("job_id", metavar="[ID]", required=False)
+@click.option("--batch", metavar="ID", help="All the results of a batch, in a folder for each job.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".",
+    metavar="FOLDER",
+    help="[default: the working directory]",
+)
+@click.option("--inputs", is_flag=True, help="The files in its arguments instead.")
+@json_option
+def download(
+    job_id: str | None, batch: str | None, output: Path, inputs: bool, as_json: bool
+) -> None:
+    """Save the files in a job's result, and print their paths.
+
+    Nothing is overwritten: a name that is taken gets a number.
+    """
+    if (job_id is None) == (batch is None) or (batch and inputs):
+        raise InvalidInput("Name one job, or a batch with --batch. Only a job takes --inputs.")
+    site = connect()
+    if batch is None:
+        values = iter([(output, _value_of(site, parse_id("job", job_id), inputs))])
+    else:
+        results = site.results(parse_id("batch", batch))
+        values = ((output / str(int(job["id"])), job["result"]) for job in results)
+    saved = []
+    for folder, value in values:
+        for reference in {each["$file"]: each for each in references.find(value)}.values():
+            saved.append(str(_save(File.from_reference(reference, site), folder)))
+            if not as_json:
+                click.echo(one_line(saved[-1]))
+    if as_json:
+        print_json(saved)
+    elif not saved:
+        click.echo(f"The {'arguments name' if inputs else 'result names'} no file.", err=True)
+
+
+def split_off_files(
+    site: HttpBackend, job_type: str, given: dict[str, list[str]]
+) -> dict[str, object]:
+    """Take out of `given` the arguments that name local files, store those, and return them."""
+    root = next((each["schema"] for each in site.get("types", name=job_type)), {})
+    values: dict[str, object] = {}
+    for name, schema in root.get("properties", {}).items():
+        texts = given.get(name, [""])
+        if not texts[0].strip():
+            continue
+        if len(texts) == 1 and texts[0].startswith(("[", "{")):
+            with suppress(ValueError, RecursionError):
+                value = json.loads(texts[0])
+                if (with_files := _with_files(value, schema, root)) != value:
+                    values[name] = with_files
+                continue
+        if typed_text.takes_files(schema, root):
+            values[name] = [_file(path) for text in texts for path in _paths(text)]
+        elif typed_text.takes_file(schema, root) and len(texts) == 1:
+            values[name] = _file(texts[0])
+    for name in values:
+        del given[name]
+    return dict(json.loads(Sender(site).send(arguments.encode(values))))
+
+
+def _with_files(value: Any, schema: object, root: Schema) -> Any:
+    """JSON in which text stands for a path wherever the schema wants a file."""
+    if isinstance(value, str) and typed_text.takes_file(schema, root):
+        return _file(value)
+    for form in typed_text.alternatives(schema, root):
+        if isinstance(value, list) and form.get("type") == "array":
+            fixed, rest = dict(enumerate(form.get("prefixItems", ()))), form.get("items")
+            return [_with_files(each, fixed.get(n, rest), root) for n, each in enumerate(value)]
+        if isinstance(value, dict) and form.get("type") == "object":
+            known, rest = form.get("properties", {}), form.get("additionalProperties")
+            return {
+                key: _with_files(each, known.get(key, rest), root) for key, each in value.items()
+            }
+    return value
+
+
+def _file(text: str) -> File:
+    return File(Path(text).expanduser() if text.startswith("~/") else text)
+
+
+def _paths(text: str) -> Iterator[str]:
+    with suppress(OSError):
+        if Path(text).exists():  # Its name may have a comma.
+            return iter([text])
+    return (each.strip() for each in text.split(",") if each.strip())
+
+
+def _value_of(site: HttpBackend, job_id: int, inputs: bool) -> object:
+    job = site.job(job_id)
+    if inputs:
+        return job["args"]
+    if job["state"] not in FINAL:
+        raise InvalidInput(f"Job {job_id} is still {job['state']}. Run `shunter wait {job_id}`.")
+    if job["state"] != State.SUCCEEDED:
+        raise failure(job)
+    return job["result"]
+
+
+def _save(file: File, folder: Path) -> Path:
+    name = Path(file.name)
+    names = (file.name if n == 1 else f"{name.stem}-{n}{name.suffix}" for n in count(1))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return file.save(next(folder / each for each in names if not (folder / each).exists()))
+    except OSError as error:
+        raise InvalidInput(f"Cannot write to {folder}: {error.strerror}. Choose another.") from None
