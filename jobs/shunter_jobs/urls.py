@@ -32,4 +32,5 @@ urlpatterns = [
     path("htmx.js", frame.htmx, name="htmx"),
     path("api/v1/", api.urls),
     path("", include("shunter_jobs.uploads.urls")),
+    path("", include("shunter_jobs.monitoring.urls")),
 ]

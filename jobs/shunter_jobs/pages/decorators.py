@@ -63,7 +63,9 @@ def is_refresh(request: HttpRequest) -> bool:
 
 def render_live(request: HttpRequest, name: str, context: dict[str, Any]) -> HttpResponse:
     """A whole page, or for a refresh just the part of it in `NAME_live.html`."""
-    return render(request, f"shunter/{name}{'_live' if is_refresh(request) else ''}.html", context)
+    if is_refresh(request):
+        return render(request, "shunter/part.html", context | {"part": f"shunter/{name}_live.html"})
+    return render(request, f"shunter/{name}.html", context)
 
 
 def login_url() -> str:

@@ -15,7 +15,7 @@ from shunter.states import WAITING, State
 from shunter_jobs import access, filters, notifications, records, retention
 from shunter_jobs.answers import answers
 from shunter_jobs.models import Job
-from shunter_jobs.pages import listing, story
+from shunter_jobs.pages import graph, listing, story
 from shunter_jobs.pages.decorators import page, render_live
 
 PERIODS = {
@@ -80,6 +80,7 @@ def job(request: HttpRequest, id: int) -> HttpResponse:
         "timeline": story.timeline(job, attempts[::-1], answer),
         "options": story.options(job),
         "log": _log_tail(job, job.attempts_ended + bool(answer.grant)),
+        "graph": graph.around(job, request.user),
         "children": children,
         "more_children": more_children,
         "may_resubmit": access.types_of(request.user).filter(name=job.type).exists(),

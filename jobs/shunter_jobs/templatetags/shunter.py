@@ -64,6 +64,11 @@ def ago(moment: datetime | None) -> str:
 
 
 @register.filter
+def has_passed(moment: datetime | None) -> bool:
+    return moment is not None and moment < timezone.now()
+
+
+@register.filter
 def badge(state: str) -> str:
     return format_html('<span class="badge {}">{}</span>', state, state.replace("_", " "))
 

@@ -1,0 +1,126 @@
+import socket
+from datetime import timedelta
+
+from django.utils import timezone
+
+from shunter_jobs.models import Job
+from shunter_jobs.models.notifications import Notice, Watch
+from shunter_jobs.notifications import emails, notices, watch
+from tests.pages import rows
+
+
+def watched(client, state="succeeded", **fields):
+    job = rows.job(client.user, state, **fields)
+    watch(client.user, job_id=job.pk)
+    return job
+
+
+def run_chores():
+    notices.Sweep().tell_of_endings()
+    notices.warn_of_deadlines()
+    emails.send_due()
+
+
+def test_a_late_result_is_told_once(owner, mailoutbox, settings):
+    job = watched(owner, result={"rows": 120})
+    watched(owner, "queued")
+    rows.job(owner.user, "succeeded")
+    run_chores()
+    run_chores()
+    [mail] = mailoutbox
+    assert (mail.to, mail.subject) == ([owner.user.email], f"{job} (everyday.add) succeeded")
+    assert f'{{"rows":120}}\n{settings.SHUNTER_URL}/jobs/{job.pk}/' in mail.body
+    assert str(owner.get("/status/").context["site_status"]["unread"]) == "1"
+    assert "New: " in owner.get("/notifications/").text
+    assert "New: " not in owner.get("/notifications/").text
+
+
+def test_a_result_that_its_owner_has_seen_is_not_told(cast):
+    seen, seen_by_staff = (watched(cast.owner, finished_at=timezone.now()) for _ in range(2))
+    run_chores()
+    cast.owner.get(f"/jobs/{seen.pk}/")
+    cast.staff.get(f"/jobs/{seen_by_staff.pk}/")
+    Job.objects.update(finished_at=timezone.now() - notices.GRACE)
+    run_chores()
+    assert [notice.job for notice in Notice.objects.all()] == [seen_by_staff]
+
+
+def test_a_batch_is_one_notice_and_another_after_a_retry(owner):
+    earlier = timezone.now() - notices.GRACE
+    batch = rows.batch(owner.user, "succeeded", "failed", finished_at=earlier, notify=True)
+    watch(owner.user, batch_id=batch.pk)
+    run_chores()
+    owner.post(f"/jobs/retry/?batch={batch.pk}", {"newest": 10**9})
+    run_chores()
+    batch.jobs.update(state="succeeded", finished_at=earlier)
+    run_chores()
+    assert list(Notice.objects.order_by("id").values_list("label", "detail")) == [
+        ("failed", "1 succeeded, 1 failed"),
+        ("succeeded", "2 succeeded"),
+    ]
+
+
+def test_a_deadline_at_risk_is_told_once_for_a_job_and_for_a_batch(owner):
+    soon = timezone.now() + timedelta(minutes=1)
+    job, batch = watched(owner, "queued", deadline=soon), rows.batch(owner.user)
+    watch(owner.user, batch_id=batch.pk)
+    others = [rows.job(owner.user, deadline=soon, batch=each) for each in (batch, batch, None)]
+    rows.lead(at_risk=[each.pk for each in (job, *others, watched(owner, "queued"))])
+    run_chores()
+    run_chores()
+    assert sorted(Notice.objects.values_list("title", flat=True)) == [
+        f"{batch} may miss its deadline",
+        f"{job} (everyday.add) may miss its deadline",
+    ]
+
+
+def test_a_sweep_reads_one_slice_and_reaches_every_watch(owner, monkeypatch):
+    monkeypatch.setattr(notices, "SLICE", 2)
+    first, *_ = [watched(owner, "queued") for _ in range(4)]
+    watched(owner)
+    sweep, counts = notices.Sweep(), []
+    for turn in range(4):
+        sweep.tell_of_endings()
+        counts.append(Notice.objects.count())
+        if turn == 0:
+            ended = timezone.now() - notices.GRACE
+            Job.objects.filter(pk=first.pk).update(state="failed", finished_at=ended)
+    assert counts == [0, 0, 1, 2]
+
+
+def test_many_notices_are_one_email_to_each_user(cast, mailoutbox):
+    for _ in range(emails.LISTED + 5):
+        watched(cast.owner, type="two\nlines")
+    watched(cast.other)
+    cast.staff.user.email = ""
+    cast.staff.user.save()
+    watched(cast.staff)
+    run_chores()
+    assert [mail.to for mail in mailoutbox] == [["owner@example.com"], ["other@example.com"]]
+    assert mailoutbox[0].subject.endswith("(two lines) succeeded, and 24 more")
+    assert not Notice.objects.exclude(email_at=None).exists()
+
+
+def test_an_email_outlasts_a_dead_mail_server(owner, mailoutbox, settings):
+    watched(owner)
+    working = settings.EMAIL_BACKEND
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
+        settings.EMAIL_HOST, settings.EMAIL_PORT = dead.getsockname()
+        run_chores()
+    settings.EMAIL_BACKEND = working
+    run_chores()
+    assert (len(mailoutbox), Notice.objects.get().email_at > timezone.now()) == (0, True)
+    Notice.objects.update(email_at=timezone.now())
+    run_chores()
+    assert len(mailoutbox) == 1
+
+
+def test_old_notices_and_watches_of_deleted_jobs_are_dropped(owner):
+    kept = watched(owner, "queued")
+    watch(owner.user, job_id=kept.pk + 1)
+    for age in (notices.KEPT, timedelta()):
+        Notice.objects.create(owner=owner.user, job=kept, created_at=timezone.now() - age)
+    notices.forget_old()
+    assert (Watch.objects.get().job, Notice.objects.count()) == (kept, 1)

@@ -1,0 +1,113 @@
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import Field
+
+from shunter import job
+from shunter_jobs import catalogue
+from shunter_jobs.models import Account, Job, JobType, WorkerGroup
+from shunter_jobs.models.notifications import Watch
+from shunter_scheduler.estimates import Declared, Estimator, Sample
+
+ADDRESS = "/submit/forms/report/"
+SENT = {
+    "visit": "one",
+    "arg-code": "007",
+    "arg-day": "2027-01-31",
+    "arg-amount": "0.10",
+    "arg-rows": "10",
+    "arg-region": "eu",
+    "arg-charts": "on",
+    "arg-note": "none",
+}
+REQUIRED = {"code": "007", "day": "2027-01-31", "amount": "0.10"}
+
+
+@job(name="forms/report", public=True, estimate="10m")
+def report(
+    code: str,
+    day: date,
+    amount: Decimal,
+    rows: Annotated[int, Field(ge=1)] = 10,
+    region: Literal["eu", "us"] = "eu",
+    charts: bool = True,
+    note: str | None = "none",
+    tags: list[int] | None = None,
+    sure: bool | None = None,
+):
+    """Build the report."""
+
+
+@pytest.fixture(autouse=True)
+def announced(cast):
+    catalogue.announce([report.spec])
+
+
+@pytest.mark.parametrize(
+    ("typed", "stored"),
+    [
+        ({}, {}),
+        ({"arg-code": " two\r\nlines "}, {"code": " two\nlines "}),
+        ({"arg-rows": "12", "arg-region": "us"}, {"rows": 12, "region": "us"}),
+        ({"arg-rows": ""}, {}),
+        ({"arg-charts": ""}, {"charts": False}),
+        ({"arg-note": ""}, {"note": None}),
+        ({"arg-tags": "1, 2", "arg-sure": "false"}, {"tags": [1, 2], "sure": False}),
+    ],
+)
+def test_what_is_typed_arrives_and_can_be_copied_to_a_new_form(owner, typed, stored):
+    response = owner.post(ADDRESS, SENT | typed)
+    made = Job.objects.get()
+    assert (response.url, made.args) == (f"/jobs/{made.pk}/", REQUIRED | stored)
+
+    form = owner.get(ADDRESS, {"like": made.pk}).context["arguments"]
+    owner.post(ADDRESS, {field.html_name: field.value() for field in form})
+    assert Job.objects.latest("id").args == made.args
+    assert Job.objects.count() == 2
+
+
+def test_each_fault_is_told_beside_its_field(owner):
+    faults = {"arg-code": "", "arg-day": "01/02/2027", "arg-rows": "0", "job-deadline": "soon"}
+    context = owner.post(ADDRESS, SENT | faults).context
+    assert context["arguments"].errors.keys() == {"code", "day", "rows"}
+    assert context["options"].errors.keys() == {"deadline"}
+    assert not Job.objects.exists()
+
+
+def test_a_form_sent_twice_is_one_job_with_one_watch(owner):
+    sent = SENT | {"job-notify": "on"}
+    assert owner.post(ADDRESS, sent).url == owner.post(ADDRESS, sent).url
+    owner.post(ADDRESS, SENT | {"arg-rows": "11"})
+    assert (Job.objects.count(), Watch.objects.count()) == (2, 1)
+
+
+@pytest.mark.parametrize(("visitor", "stored"), [("owner", (False, "")), ("staff", (True, "gpu"))])
+def test_urgency_and_groups_need_permission(cast, visitor, stored):
+    WorkerGroup.objects.create(name="gpu")
+    getattr(cast, visitor).post(ADDRESS, SENT | {"job-urgent": "on", "job-group": "gpu"})
+    assert Job.objects.values_list("urgent", "group").get() == stored
+
+
+def test_a_full_quota_keeps_what_was_typed(owner):
+    Account.objects.create(user=owner.user, waiting_quota=0)
+    text = owner.post(ADDRESS, SENT).text
+    assert ("raise your quota" in text, "007" in text, Job.objects.count()) == (True, True, 0)
+
+
+def test_times_are_typed_and_shown_in_the_users_zone(owner):
+    owner.post("/account/", {"time_zone": "Asia/Tokyo"})
+    page = owner.post(ADDRESS, SENT | {"job-deadline": "2090-01-31 09:00"}, follow=True)
+    assert Job.objects.get().deadline == datetime(2090, 1, 31, tzinfo=UTC)
+    assert "31 Jan 2090, 09:00" in page.text
+
+
+def test_the_expected_time_is_declared_and_then_learned(owner):
+    assert "about 10m" in owner.get(ADDRESS).text
+    estimator = Estimator()
+    for _ in range(30):
+        estimator.observe(report.name, Sample(1, 120, 2**30, 1, Declared(600), True))
+    JobType.objects.filter(name=report.name).update(learned=estimator.changed()[report.name])
+    text = owner.get(ADDRESS).text
+    assert ("about 2m" in text, "about 1 GiB" in text) == (True, True)
