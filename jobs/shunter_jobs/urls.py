@@ -3,6 +3,7 @@
 from django.urls import include, path
 
 from shunter_jobs.api import api
+from shunter_jobs.files.views import download
 from shunter_jobs.pages import account, actions, batches, frame, jobs, signing_in, submit
 
 app_name = "shunter"
@@ -15,6 +16,7 @@ urlpatterns = [
     path("jobs/cancel/", actions.cancel, name="cancel"),
     path("jobs/retry/", actions.retry, name="retry"),
     path("jobs/change/", actions.change, name="change"),
+    path("files/<str:id>/", download, name="file"),
     path("batches/", batches.batch_list, name="batches"),
     path("batches/<int:id>/", batches.batch, name="batch"),
     path("submit/", submit.types, name="types"),

@@ -1,6 +1,7 @@
 """Every address, as each kind of visitor. The API and the admin are walked whole."""
 
 import re
+from io import BytesIO
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -8,6 +9,7 @@ from django.db import transaction
 from django.test import Client
 from django.urls import URLResolver, get_resolver, resolve
 
+from shunter_jobs.files import storage
 from shunter_jobs.models import Job, Token
 from shunter_jobs.models.notifications import Notice
 from shunter_jobs.models.uploads import Upload
@@ -37,6 +39,7 @@ TABLE = {
     "POST /jobs/cancel/?ids={waiting}": ACTS,
     "POST /jobs/retry/?ids={failed}": ACTS,
     "POST /jobs/change/?ids={waiting}": ACTS,
+    "GET /files/{file}/": OWNER_AND_STAFF,
     "GET /batches/": USERS,
     "GET /batches/{batch}/": OWNER_AND_STAFF,
     "GET /batches/{batch}/export.csv": OWNER_AND_STAFF,
@@ -63,7 +66,7 @@ TABLE = {
     "GET /dashboard/what-if/": STAFF,
     "GET /flower/": NO_FLOWER,
     "GET /flower/workers": NO_FLOWER,
-    "GET /metrics": (401, 401, 401, 200),
+    "GET /metrics": (401, 401, 401, 401),
     "GET /healthz?live": OPEN,
     "GET /admin/login/": (LOGIN, LOGIN, LOGIN, LOGIN),
 }
@@ -99,6 +102,7 @@ def ids(cast):
         "waiting": waiting.pk,
         "failed": failed.pk,
         "batch": batch.pk,
+        "file": storage.store(BytesIO(SECRET.encode()), len(SECRET), "a.txt", user.pk).pk,
         "token": Token.objects.get().pk,
         "upload": Upload.objects.create(owner=user, name=f"{SECRET}.csv", file=file).pk,
     }
@@ -155,6 +159,9 @@ def test_the_api_takes_a_token_and_never_a_session(cast, visitor):
     described = cast.anonymous.get("/api/v1/openapi.json").json()["paths"]
     assert len(described) > 10
     for path, methods in described.items():
-        for method in methods:
-            response = getattr(cast, visitor).generic(method.upper(), re.sub("{.*?}", "1", path))
-            assert response.status_code == 401, (method, path)
+        for method, operation in methods.items():
+            is_signed = "signature" in {each["name"] for each in operation["parameters"]}
+            response = getattr(cast, visitor).generic(
+                method.upper(), re.sub("{.*?}", "1", path) + "?name=a&signature=a"
+            )
+            assert response.status_code == (403 if is_signed else 401), (method, path)

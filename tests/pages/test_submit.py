@@ -1,11 +1,13 @@
+import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Annotated, Literal
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 from pydantic import Field
 
-from shunter import job
+from shunter import File, job
 from shunter_jobs import catalogue
 from shunter_jobs.models import Account, Job, JobType, WorkerGroup
 from shunter_jobs.models.notifications import Watch
@@ -40,9 +42,13 @@ def report(
     """Build the report."""
 
 
+@job(name="forms/count", public=True)
+def count(text: File, more: list[File] | None = None): ...
+
+
 @pytest.fixture(autouse=True)
 def announced(cast):
-    catalogue.announce([report.spec])
+    catalogue.announce([report.spec, count.spec])
 
 
 @pytest.mark.parametrize(
@@ -66,6 +72,15 @@ def test_what_is_typed_arrives_and_can_be_copied_to_a_new_form(owner, typed, sto
     owner.post(ADDRESS, {field.html_name: field.value() for field in form})
     assert Job.objects.latest("id").args == made.args
     assert Job.objects.count() == 2
+
+
+def test_a_file_is_stored_once_and_linked_from_the_job(owner):
+    assert owner.post("/submit/forms/count/").context["arguments"].errors.keys() == {"text"}
+    for content in (b"other", b"words", b"words"):
+        sent = {"visit": "one", "arg-text": SimpleUploadedFile("a.txt", content)}
+        page = owner.post("/submit/forms/count/", sent, follow=True)
+    link = re.search(r"/files/\w+/", page.text)[0]
+    assert (owner.get(link).getvalue(), Job.objects.count()) == (b"words", 2)
 
 
 def test_each_fault_is_told_beside_its_field(owner):

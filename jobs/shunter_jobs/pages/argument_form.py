@@ -8,13 +8,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from django import forms
-from django.http import QueryDict
+from django.http import HttpRequest
 from django.utils.html import escape
 from django.utils.text import capfirst
 
 from shunter import schemas, typed_text
+from shunter.errors import ShunterError
 from shunter.schemas import InvalidArguments
 from shunter.spec import TypeSpec
+from shunter_jobs.files import forms as file_forms
 
 Schema = dict[str, Any]
 
@@ -45,37 +47,47 @@ class ArgumentForm(forms.Form):
     arguments: dict[str, Any]
 
     def __init__(
-        self, spec: TypeSpec, data: QueryDict | None, like: Mapping[str, Any] | None = None
+        self, spec: TypeSpec, request: HttpRequest, like: Mapping[str, Any] | None = None
     ) -> None:
         self._spec = spec
+        self._user = request.user
         self._parameters = {
             name: _Parameter(spec, name) for name in spec.schema.get("properties", {})
         }
-        initial = {name: _as_text(value) for name, value in (like or {}).items()}
-        super().__init__(data, initial=initial)
+        sent = (request.POST, request.FILES) if request.method == "POST" else (None, None)
+        super().__init__(*sent)
         self.fields.update({name: each.field() for name, each in self._parameters.items()})
+        for name, field in self.fields.items():
+            if isinstance(field, forms.FileField):
+                field.initial = None
+            elif like and name in like:
+                field.initial = _as_text(like[name])
 
     def clean(self) -> None:
-        texts, cleared = {}, {}
-        for name, value in self.cleaned_data.items():
-            parameter = self._parameters[name]
-            text = _as_text(value).replace("\r\n", "\n")  # Browsers send every line break so.
-            if not parameter.required and text == parameter.default:
-                continue
-            if parameter.nullable and not text:
-                cleared[name] = None
-            else:
-                texts[name] = text
-        self.arguments = cleared
-        for name, text in texts.items():
+        self.arguments = {}
+        for name, value in list(self.cleaned_data.items()):
             try:
-                self.arguments |= schemas.from_text(self._spec, {name: text})
+                self.arguments |= self._read(name, value)
             except InvalidArguments as error:
                 self._add_problems(error)
+            except ShunterError as error:
+                self.add_error(name, str(error))
         try:
             schemas.check_arguments(self._spec, self.arguments)
         except InvalidArguments as error:
             self._add_problems(error)
+
+    def _read(self, name: str, value: Any) -> dict[str, Any]:
+        """The argument, or nothing where the function's own default is to apply."""
+        parameter = self._parameters[name]
+        if isinstance(self.fields[name], forms.FileField) and value:
+            return {name: file_forms.stored(value, self._user)}
+        text = _as_text(value).replace("\r\n", "\n")  # Browsers send every line break so.
+        if not parameter.required and (value is None or text == parameter.default):
+            return {}
+        if parameter.nullable and not text:
+            return {name: None}
+        return schemas.from_text(self._spec, {name: text})
 
     def _add_problems(self, error: InvalidArguments) -> None:
         for name, problem in error.problems.items():
@@ -87,6 +99,7 @@ class _Parameter:
     def __init__(self, spec: TypeSpec, name: str) -> None:
         schema = spec.schema["properties"][name]
         self._name = name
+        self._file_field = file_forms.field_for(schema, spec.schema)
         self._schema: Schema = schema if isinstance(schema, dict) else {}
         self._gives_size = name == spec.size_argument
         alternatives = typed_text.alternatives(schema, spec.schema)
@@ -113,6 +126,8 @@ class _Parameter:
 
     def _control(self) -> tuple[forms.Field, str]:
         """A field for this kind of value, and a hint on how to fill it in."""
+        if self._file_field:
+            return self._file_field, ""
         kinds = {str(form.get("format") or form.get("type")) for form in self._forms}
         kind = "decimal" if "decimal" in kinds else kinds.pop() if len(kinds) == 1 else ""
         if kind == "boolean" and not self.nullable:

@@ -48,11 +48,11 @@ def submit(request: HttpRequest, name: str) -> HttpResponse:
     data = request.POST if request.method == "POST" else None
     like = request.GET.get("like")
     earlier = records.one_job(like, request.user).get().args if like else None
-    arguments = ArgumentForm(spec, data, earlier)
+    arguments = ArgumentForm(spec, request, earlier)
     options = OptionForm(request.user, spec.defaults, data)
     if arguments.is_valid() and options.is_valid():
         encoded = msgspec.Raw(msgspec.json.encode(arguments.arguments))
-        keyed = _with_key(options.options, request)
+        keyed = _with_key(options.options, request, encoded)
         try:
             id = submission.submit(
                 Submission(type=spec.name, arguments=[encoded], options=keyed), request.user
@@ -82,11 +82,12 @@ def _find(name: str, user: access.User) -> JobType:
     raise NotFound(f"There is no job type {quote(name)} that you may submit.")
 
 
-def _with_key(options: Options, request: HttpRequest) -> Options:
+def _with_key(options: Options, request: HttpRequest, arguments: msgspec.Raw) -> Options:
     """The same form sent twice is one job. Edited or opened anew, it is another."""
     if "visit" not in request.POST:
         return options
-    sent = hashlib.sha256(f"{request.path}?{request.POST.urlencode()}".encode()).hexdigest()
+    said = [request.POST["visit"], request.path, arguments, options]
+    sent = hashlib.sha256(msgspec.json.encode(said)).hexdigest()
     return structs.replace(options, idempotency_key=f"form:{sent[:32]}")
 
 

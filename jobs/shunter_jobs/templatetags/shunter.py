@@ -75,7 +75,9 @@ def badge(state: str) -> str:
 
 @register.filter
 def as_text(value: Any) -> str:
-    """Text as it is, and any other JSON value indented."""
+    """Text as it is, a file by its name, and any other JSON value indented."""
+    if isinstance(value, dict) and "$file" in value:
+        return str(value.get("name", "a file"))
     return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
 
 
@@ -89,7 +91,7 @@ def in_a_line(arguments: dict[str, Any]) -> str:
 @register.filter
 def is_record(value: Any) -> bool:
     """Whether it reads well as a list of names and values."""
-    return isinstance(value, dict) and 0 < len(value) <= 50
+    return isinstance(value, dict) and 0 < len(value) <= 50 and "$file" not in value
 
 
 @register.filter
