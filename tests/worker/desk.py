@@ -88,6 +88,9 @@ class Desk:
             routing_key=broker.reply_queue(self.group, self.updates[0].worker).name,
         )
 
+    def has_ended(self, grant_id):
+        return any(each.grant == grant_id and not each.running for each in self.said("reports"))
+
     def report(self, grant, *, final=True):
         def matching():
             reports = (report for report in self.said("reports") if report.grant == grant.id)

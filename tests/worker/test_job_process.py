@@ -110,9 +110,12 @@ def test_peak_memory_covers_the_tree_and_counts_shared_pages_once(desk, how):
 
 
 def test_a_leak_is_not_laid_on_the_next_job(desk):
-    leaky = desk.run("allocate", mebibytes=40, how="leak")
-    following = desk.run("allocate", mebibytes=1, seconds=0.1)
-    assert result(following)["pid"] == result(leaky)["pid"]
+    def in_one_process():  # with what other tests leaked, the first may be replaced
+        leaky = desk.run("allocate", mebibytes=40, how="leak")
+        following = desk.run("allocate", mebibytes=1, seconds=0.1)
+        return result(following)["pid"] == result(leaky)["pid"] and (leaky, following)
+
+    leaky, following = eventually(in_one_process)
     assert following.peak_memory < 16 * MIB < 40 * MIB <= leaky.peak_memory
 
 

@@ -2,7 +2,7 @@
 
 from shunter.states import Outcome
 from shunter.wire import Stop
-from tests.worker.desk import pid_in
+from tests.harness import eventually
 
 
 def run_all(desk, job_type, *arguments):
@@ -13,10 +13,14 @@ def run_all(desk, job_type, *arguments):
     return ends
 
 
-def pack_around(desk, middle, **options):
-    """A pack of three whose second member has started."""
-    desk.run("act")  # a cold start could use up the pack's time
-    return desk.offer("act", {"what": "print", "text": "first"}, middle, {}, **options)
+def pack_around(desk, folder, what="hold", **options):
+    """A pack of three whose second member has started. A busy machine may take several tries."""
+    members = [{"what": "print", "text": "first"}, {"what": what, "folder": str(folder)}, {}]
+    while True:
+        grant = desk.offer("act", *members, **options)
+        eventually(lambda id=grant.id: (folder / "job.started").exists() or desk.has_ended(id))
+        if not desk.has_ended(grant.id) or len(desk.report(grant).ends) > 1:
+            return grant
 
 
 def outcomes(report):
@@ -44,7 +48,7 @@ def test_output_goes_to_the_member_that_wrote_it(desk):
 
 
 def test_a_long_member_lets_the_finished_report_and_the_unstarted_go(desk, tmp_path):
-    grant = pack_around(desk, {"what": "hold", "folder": str(tmp_path)})
+    grant = pack_around(desk, tmp_path)
     first, second, _ = (work.job for work in grant.work)
     early = desk.report(grant, final=False)
     assert ([end.job for end in early.ends], early.running) == ([first], second)
@@ -53,25 +57,24 @@ def test_a_long_member_lets_the_finished_report_and_the_unstarted_go(desk, tmp_p
     assert [end.job for end in desk.report(grant).ends] == [first, second]
 
 
-def test_a_crash_keeps_the_results_before_it(desk):
-    assert outcomes(desk.report(pack_around(desk, {"what": "kill"}))) == ["succeeded", "crashed"]
+def test_a_crash_keeps_the_results_before_it(desk, tmp_path):
+    grant = pack_around(desk, tmp_path, "kill")
+    assert outcomes(desk.report(grant)) == ["succeeded", "crashed"]
 
 
 def test_a_timeout_hits_only_its_member(desk, tmp_path):
-    grant = pack_around(desk, {"what": "hold", "folder": str(tmp_path)}, timeout=0.2)
+    grant = pack_around(desk, tmp_path, timeout=1)
     assert outcomes(desk.report(grant)) == ["succeeded", "timed_out"]
 
 
 def test_cancelling_one_member_stops_only_that_one(desk, tmp_path):
-    grant = pack_around(desk, {"what": "hold", "folder": str(tmp_path)})
-    pid_in(tmp_path / "job.started")
+    grant = pack_around(desk, tmp_path)
     desk.reply(stops=[Stop(grant.id, Outcome.CANCELLED, grant.work[1].job)])
     assert outcomes(desk.report(grant)) == ["succeeded", "cancelled"]
 
 
-def test_cancelling_a_finished_member_stops_no_other(desk, tmp_path, eventually):
-    grant = pack_around(desk, {"what": "hold", "folder": str(tmp_path)})
-    pid_in(tmp_path / "job.started")
+def test_cancelling_a_finished_member_stops_no_other(desk, tmp_path):
+    grant = pack_around(desk, tmp_path)
     desk.reply(stops=[Stop(grant.id, Outcome.CANCELLED, grant.work[0].job)])
     desk.run("echo")  # its grant comes after the stop
     (tmp_path / "go").touch()

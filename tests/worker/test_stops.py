@@ -21,16 +21,19 @@ def test_a_cancel_runs_finally_and_ends_all_that_the_job_started(desk, tmp_path)
 
 
 def test_a_job_that_will_not_stop_is_killed_after_its_grace(desk, tmp_path):
-    end = desk.end(desk.offer("sprawl", {"folder": str(tmp_path), "stubborn": True}, timeout=0.5))
-    assert (end.outcome, end.error) == ("timed_out", "The job ran past its timeout of 0.5 s.")
-    assert end.seconds >= 5.5
+    grant = desk.offer("sprawl", {"folder": str(tmp_path), "stubborn": True})
+    pid_in(tmp_path / "job.started")
+    desk.reply(stops=[Stop(grant.id, Outcome.PREEMPTED)])
+    end = desk.end(grant)
+    assert end.outcome == "preempted"
+    assert end.seconds >= 5
     assert "in sprawl" in end.traceback
     assert is_gone(pid_in(tmp_path / "daemon"))
 
 
 def test_a_timeout_unwinds_an_async_job(desk, tmp_path):
-    end = desk.end(desk.offer("use_asyncio", {"folder": str(tmp_path)}, timeout=0.3))
-    assert end.outcome == "timed_out"
+    end = desk.end(desk.offer("use_asyncio", {"folder": str(tmp_path)}, timeout=1))
+    assert (end.outcome, end.error) == ("timed_out", "The job ran past its timeout of 1 s.")
     assert (tmp_path / "job.ended").exists()
 
 

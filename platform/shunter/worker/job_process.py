@@ -10,7 +10,6 @@ import sys
 import time
 import traceback
 from collections.abc import Mapping
-from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -43,7 +42,8 @@ class JobLoop:
         self._header = self._journal.header
         self._unread = select.poll()
         self._unread.register(descriptors.output_out, select.POLLIN)
-        self._folder = Path.cwd()
+        # Not by name: a deploy may remove or replace the folder while the worker drains.
+        self._folder = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
         self._stopped = self._forked = False
         os.register_at_fork(after_in_child=self._after_fork)
         _isolate()
@@ -55,7 +55,7 @@ class JobLoop:
     def serve(self) -> None:
         while self._channel.recv(1):
             signal.signal(STOP_SIGNAL, self._on_stop)
-            os.chdir(self._folder)
+            os.fchdir(self._folder)
             try:
                 self._run_order(self._journal.order())
             except runner.Stopped:

@@ -59,7 +59,7 @@ class Memory:
         self._limits = [found for found in _container_limits(root) if found[0] < machine]
         self.total = min([machine, *(limit for limit, _, _ in self._limits)])
         # Below this the kernel is about to act, so the worker acts first.
-        self.floor = min(max(self.total // 25, 32 * MIB), 1024 * MIB)
+        self.floor = min(max(self.total // 25, 64 * MIB), self.total // 8, 1024 * MIB)
 
     def available(self) -> int:
         available = psutil.virtual_memory().available

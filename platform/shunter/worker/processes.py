@@ -114,7 +114,7 @@ def allow_many_descriptors() -> None:
 
 def describe_exit(code: int | None) -> str:
     if code is None:
-        return "died together with its parent"
+        return "was lost with its parent"
     if code >= 0:
         return f"exited with status {code}"
     name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")

@@ -30,7 +30,7 @@ from shunter.worker.watchdog import Watchdog
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.05
-_LAST_WORD_SECONDS = 5.0  # to wait for confirmations, once jobs have been handed back
+_HAND_BACK_SECONDS = STOP_GRACE_SECONDS + 3  # for jobs to stop, and their reports to be confirmed
 
 
 class Worker:
@@ -143,8 +143,7 @@ class Worker:
             self._sift(conversation)
             if self._gate.closed and conversation.settled:
                 return False
-        patience = _LAST_WORD_SECONDS + (STOP_GRACE_SECONDS if self._slots else 0)
-        return now < self._hand_back_at + patience and self._signals < 3
+        return now < self._hand_back_at + _HAND_BACK_SECONDS and self._signals < 3
 
     def _status(self) -> Status | None:
         if not self._intake.has_connected:
@@ -221,19 +220,25 @@ class Worker:
         try:
             process = self._pool.take(offer, most_retained=room)
         except OSError as error:
-            log.error("Cannot start a job process, so its jobs go back: %s", error)
-            time.sleep(1)  # or they would return here at once
-            return Report(offer.id, []), []
+            return _unstarted(offer, error), []
         devices = process.gpus if self._pool.has_gpus else None
         order = Order(offer.type, work, devices, slot.granted_at, time.monotonic() + PACK_SECONDS)
         try:
             return slot.supervise(process, order)
+        except ChildProcessError as error:
+            return _unstarted(offer, error), []
         except Exception:
             log.exception("Lost track of a job process.")
             process.kill()
             return slot.write_off(), []
         finally:
             self._pool.give_back(process)
+
+
+def _unstarted(offer: Offer, error: OSError) -> Report:
+    log.error("Cannot start a job process, so its jobs go back: %s", error)
+    time.sleep(1)  # or they would return here at once
+    return Report(offer.id, [])
 
 
 def _summary(offer: Offer, report: Report | None) -> str:

@@ -75,13 +75,19 @@ class Slot:
         if (process := self.process) and process.header.pid:
             trees.kill_tree(process.header.pid)
 
-    def observe(self, index: int, memory: int, cpu_seconds: float, cpu_wait: float) -> None:
+    def observe(
+        self, index: int, *, memory: int = 0, cpu_seconds: float = 0.0, cpu_wait: float = 0.0
+    ) -> None:
+        """Take readings that were begun while this job ran. If it has ended, they are too late."""
+        if not (process := self.process) or process.journal.running() != index:
+            return
         sampled = self._sampled.setdefault(index, Sampled())
         sampled.peak_memory = max(sampled.peak_memory, memory)
         sampled.cpu_seconds = max(sampled.cpu_seconds, cpu_seconds)
         sampled.cpu_wait = max(sampled.cpu_wait, cpu_wait)
 
     def supervise(self, process: JobProcess, order: Order) -> tuple[Report, list[Output]]:
+        """Raises `ChildProcessError` if the process never came to life."""
         if self._stops:
             return self._report(process=None), []
         process.give(order)
@@ -92,7 +98,10 @@ class Slot:
         if process.busy or process.header.spent or self._kill_at < float("inf"):
             process.kill()
         self._read_output(process)
-        output = [piece for attempt in self._logs.values() for piece in attempt.close()]
+        if not process.header.pid:
+            raise ChildProcessError(f"it {describe_exit(process.exit_code)}")
+        logs = self._logs.values() if process.header.started else ()
+        output = [piece for attempt in logs for piece in attempt.close()]
         return self._report(process, ended_at), output
 
     def write_off(self) -> Report:

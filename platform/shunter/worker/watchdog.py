@@ -51,10 +51,12 @@ class Watchdog:
         self._slots = slots
         self._memory = machine.Memory()
         self._census = footprint.Census()
+        self._trees: dict[int, list[int]] = {}
+        self._counted_at = 0.0
         self._due: dict[Slot, float] = {}
         self._victims: dict[Slot, int] = {}  # with what all jobs used when each was chosen
         self._outside_cpus = 0.0
-        self._last_load = (time.monotonic(), *self._cpu_seconds({}))
+        self._last_load = (time.monotonic(), *self._cpu_seconds())
 
     def watch(self) -> None:
         """Runs for ever, on a thread of its own: reading a large process can be slow."""
@@ -67,29 +69,39 @@ class Watchdog:
         if not (slots or load_is_due):
             return _LONGEST_PAUSE
         lasting = [slot for slot in slots if now - slot.granted_at > _SHORTEST_PAUSE]
-        trees = self._census.take(self._pool.pids()) if lasting else {}
-        self._due = {slot: self._measure(slot, trees, now) for slot in lasting}
+        # Near the limit it looks often, and then only at memory: a busy machine would make a
+        # thread that does more wait for its turn.
+        if now - self._counted_at >= _LONGEST_PAUSE:
+            self._counted_at = now
+            self._trees = self._census.take(self._pool.pids()) if lasting else {}
+            for slot in lasting:
+                self._read_cpu(slot)
+        self._due = {slot: self._read_memory(slot, now) for slot in lasting}
         if load_is_due:
-            self._read_load(now, trees)
+            self._read_load(now)
         headroom = self._guard_memory(slots)
         return min(max(headroom / _FASTEST_GROWTH, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
-    def _measure(self, slot: Slot, trees: dict[int, list[int]], now: float) -> float:
-        """Returns when to measure it next, so that a large tree takes a tenth of the time."""
+    def _read_cpu(self, slot: Slot) -> None:
+        if (process := slot.process) and (index := process.journal.running()) is not None:
+            pid, before = process.header.pid, process.header.cpu_seconds
+            others = self._trees.get(pid, [])
+            seconds = footprint.cpu_seconds([pid, *others]) - before
+            wait = max(map(footprint.cpu_wait, others), default=0.0)
+            slot.observe(index, cpu_seconds=seconds, cpu_wait=wait)
+
+    def _read_memory(self, slot: Slot, now: float) -> float:
+        """Returns when to read it next, so that a large tree takes a tenth of the time."""
         process, due = slot.process, self._due.get(slot, now)
         if not process or now < due:
             return due
         header, index, began = process.header, process.journal.running(), time.thread_time()
-        retained, cpu_before = header.retained, header.cpu_seconds
-        others = trees.get(header.pid, [])
+        retained, others = header.retained, self._trees.get(header.pid, [])
         memory = footprint.tree_memory(header.pid, header.inherited, others)
-        cpu_seconds = footprint.cpu_seconds([header.pid, *others]) - cpu_before
-        cpu_wait = max(map(footprint.cpu_wait, others), default=0.0)
         slot.memory = footprint.PROCESS_BYTES + memory
-        if index is not None and slot.process is process and process.journal.running() == index:
-            # A pack's process knows better what each of its short jobs added.
-            brief = index > 0 and now - header.started_at < _LONGEST_PAUSE
-            slot.observe(index, 0 if brief else memory - retained, cpu_seconds, cpu_wait)
+        # In a pack, this would lay on a short job what those before it left.
+        if index is not None and (index == 0 or now - header.started_at > _LONGEST_PAUSE):
+            slot.observe(index, memory=memory - retained)
         return now + 10 * (time.thread_time() - began)
 
     def _guard_memory(self, slots: list[Slot]) -> int:
@@ -131,14 +143,14 @@ class Watchdog:
             )
             slot.stop(Outcome.OUT_OF_MEMORY, error=error)
 
-    def _cpu_seconds(self, trees: dict[int, list[int]]) -> tuple[float, float, float]:
+    def _cpu_seconds(self) -> tuple[float, float, float]:
         """Used so far by the jobs, by the worker itself and by the whole machine."""
-        started = (pid for others in trees.values() for pid in others)
+        started = (pid for others in self._trees.values() for pid in others)
         jobs = footprint.cpu_seconds([self._spawner.pid, *self._pool.pids(), *started])
         return jobs, footprint.cpu_seconds([os.getpid()]), machine.busy_seconds()
 
-    def _read_load(self, now: float, trees: dict[int, list[int]]) -> None:
-        (then, *before), after = self._last_load, self._cpu_seconds(trees)
+    def _read_load(self, now: float) -> None:
+        (then, *before), after = self._last_load, self._cpu_seconds()
         self._last_load = (now, *after)
         seconds = now - then
         jobs, worker, everyone = (
