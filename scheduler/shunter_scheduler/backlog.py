@@ -8,17 +8,21 @@ from itertools import groupby
 from math import floor, inf, log2
 from operator import attrgetter
 
-from shunter_scheduler.fairness import Arrears, Usage
+from shunter_scheduler.activity import Activity, User
+from shunter_scheduler.arrears import Arrears
 from shunter_scheduler.fleet import Fleet
 from shunter_scheduler.lanes import Entry, Lane, LaneKey, Timing
 from shunter_scheduler.limits import Limits
 from shunter_scheduler.model import Job, Profile
-from shunter_scheduler.needs import Estimates, assess
+from shunter_scheduler.needs import Estimates, Need, assess, width
 from shunter_scheduler.policies import Candidate, Policy, weigh
 
 URGENT, DEDICATED, GENERAL = range(3)
 SLICE = 1000  # lanes weighed again, or jobs moved between lanes, in one decision
+FEW_LANES = 64
 SIZE_MATTERS = 1.25  # the ratio of estimates from which a profile's jobs are told apart by size
+LEAD_RUNS = 3  # mean run times before its latest start from which a job is pressed for time
+CROWD = 1.0
 PROFILE = attrgetter("profile")
 
 
@@ -51,15 +55,17 @@ class Backlog:
         self.estimates = estimates
         self.fleet = fleet
         self.limits = limits
-        self.usage = Usage()
+        self.activity = Activity()
         self.paused: set[str] = set()
         self.lanes: dict[LaneKey, Lane] = {}
         self.by_type: dict[str, dict[Lane, None]] = {}
+        self.by_user: dict[User, dict[Lane, None]] = {}
         self.lines: dict[tuple[bool, str | None], Line] = defaultdict(Line)
         self.front: list[Entry] = []  # the first of each shelf, in order
         self.stale: dict[Lane, None] = {}
         self._shelves: dict[tuple[object, ...], list[Entry]] = {}
         self._sized: set[str] = set()  # types whose needs depend on size
+        self._paid = 0
         self._timers: list[tuple[float, Lane]] = []
 
     def add(self, jobs: Iterable[Job], now: float) -> list[Lane]:
@@ -68,6 +74,7 @@ class Backlog:
             if (lane := self.lanes.get(key)) is None:
                 lane = self.lanes[key] = Lane(key)
                 self.by_type.setdefault(key[0].type, {})[lane] = None
+                self.by_user.setdefault(key[0].user, {})[lane] = None
             self._unfile(lane)
             lane.add(members)
             self._file(lane, now)
@@ -108,6 +115,44 @@ class Backlog:
         lanes = list(self.lanes.values())
         self.add([job for lane in lanes for job in self.take(lane, lane.count, now)], now)
 
+    def charge(self, profile: Profile, need: Need, seconds: float, overdue: bool) -> None:
+        """Count slot time: what is expected at the offer, and the difference at the end."""
+        if line := self.lines.get((profile.urgent, profile.group)):
+            turnover = max(self.activity.mean_seconds, 1e-6) * self.fleet.slots
+            line.arrears.charge(seconds * max(need.demand.cpus, 1.0), overdue, turnover)
+
+    def count_offer(self, user: User, now: float) -> list[Lane]:
+        """Returns the lanes whose weights it has changed."""
+        self._paid += 1
+        changed = []
+        for each in self.activity.hold(user):
+            lanes = self.by_user.get(each, {})
+            if self._may_reweigh(lanes) and self.activity.publish_share(each):
+                changed += self._reweigh(lanes, now)
+        return changed
+
+    def check_overrun(self, type: str, seconds: float, now: float) -> list[Lane]:
+        """Returns the lanes whose weights it has changed."""
+        lanes = self.by_type.get(type, {})
+        if self._may_reweigh(lanes) and self.activity.publish_overrun(type, seconds, now):
+            return self._reweigh(lanes, now)
+        return []
+
+    def _may_reweigh(self, lanes: dict[Lane, None]) -> bool:
+        """The more lanes there are, the more runs must pay for weighing them all again."""
+        return len(lanes) <= FEW_LANES + self._paid
+
+    def _reweigh(self, lanes: dict[Lane, None], now: float) -> list[Lane]:
+        if self.policy.name not in ("smart", "custom"):
+            return []
+        if len(lanes) > FEW_LANES:
+            self._paid = 0
+            self.stale.update(lanes)
+            return []
+        for lane in lanes:
+            self.refile(lane, now)
+        return list(lanes)
+
     def refile(self, lane: Lane, now: float) -> None:
         if lane.count:
             self._unfile(lane)
@@ -127,7 +172,10 @@ class Backlog:
         while self.stale and budget > 0:
             lane = self.stale.popitem()[0]
             if misplaced := self._misplaced(lane, now):
-                self.add(self.take(lane, misplaced, now), now)
+                sized = self._sized & {lane.profile.type}
+                jobs = self.take(lane, misplaced, now)
+                self._sized |= sized  # forgotten if those were the type's last jobs
+                self.add(jobs, now)
             else:
                 self.refile(lane, now)
             budget -= 1 + misplaced // 8
@@ -150,7 +198,7 @@ class Backlog:
         left, lead = None, 0.0
         if job.deadline is not None:
             left = job.deadline - now
-            lead = self.lead(profile)
+            lead = self._lead(lane)
         return Candidate(
             profile.type,
             profile.user,
@@ -161,12 +209,24 @@ class Backlog:
             need.demand.memory,
             now - job.ready_at,
             left,
-            self.usage.share(profile.user),
+            self.activity.shares.get(profile.user, 0.0),
+            self.activity.overruns.get(profile.type, 0.0),
             lead,
         )
 
-    def lead(self, profile: Profile) -> float:
-        return self.usage.mean_seconds + self.line(profile).due_work / (self.fleet.slots or 1)
+    def rank(self, lane: Lane, job: Job, now: float) -> tuple[Entry, float]:
+        """Where the job stands in the order, and for how many seconds that holds."""
+        if lane.profile.urgent:
+            return (URGENT, 0.0, -job.ready_at, -job.id, lane), inf
+        weight, lasts = weigh(self.policy, self.candidate(lane, job, now), now)
+        return (channel_of(lane.profile), -weight, job.ready_at, job.id, lane), lasts
+
+    def _lead(self, lane: Lane) -> float:
+        """Time for a slot to come free, and for other jobs with deadlines to have their turns."""
+        line = self.lines.get((lane.profile.urgent, lane.profile.group))
+        crowd = 0.0 if line is None else max(line.due_work - lane.need.seconds, 0.0)
+        mean = self.activity.mean_seconds or lane.need.seconds
+        return LEAD_RUNS * mean + (CROWD * crowd / width(lane.need) if crowd else 0.0)
 
     def _sort(self, jobs: Iterable[Job], now: float) -> dict[LaneKey, list[Job]]:
         lanes: dict[LaneKey, list[Job]] = defaultdict(list)
@@ -175,7 +235,7 @@ class Backlog:
             members = list(alike)
             timed = self.policy.heeds_deadlines and not profile.urgent
             sized = profile.type in self._sized
-            if not sized and not (timed and any([j.deadline is not None for j in members])):
+            if not sized and not (timed and any(j.deadline is not None for j in members)):
                 lanes[profile, Timing.PLAIN, None] += members
                 continue
             for job in members:
@@ -227,16 +287,13 @@ class Backlog:
         if lane.key[1] is Timing.DUE:
             line.due_work += lane.work
 
-        if profile.urgent:
-            lane.entry = URGENT, 0.0, -head.ready_at, -head.id, lane
-            head = lane.at(lane.count - 1)
-        else:
-            weight, lasts = weigh(self.policy, self.candidate(lane, head, now), now)
-            lane.entry = channel_of(profile), -weight, head.ready_at, head.id, lane
-            if (at := now + max(lasts, 1e-3)) < lane.reweigh_at:
-                lane.reweigh_at = at
-                heappush(self._timers, (at, lane))
+        lane.entry, lasts = self.rank(lane, head, now)
+        if (at := now + max(lasts, 1e-3)) < lane.reweigh_at:
+            lane.reweigh_at = at
+            heappush(self._timers, (at, lane))
 
+        if profile.urgent:
+            head = lane.at(lane.count - 1)
         lane.age = head.ready_at, head.id, lane
         if not need.pools or profile.type in self.paused:
             insort(line.ages_aside, lane.age)
@@ -282,7 +339,9 @@ class Backlog:
 
     def _drop(self, lane: Lane) -> None:
         profile = lane.profile
-        del self.lanes[lane.key], self.by_type[profile.type][lane]
+        del self.lanes[lane.key], self.by_type[profile.type][lane], self.by_user[profile.user][lane]
+        if not self.by_user[profile.user]:
+            del self.by_user[profile.user]
         self.stale.pop(lane, None)
         lane.reweigh_at = inf
         if not self.by_type[profile.type]:

@@ -5,7 +5,8 @@ from math import inf
 
 from msgspec import Struct
 
-from shunter_scheduler.lanes import Entry
+from shunter_scheduler.activity import Activity
+from shunter_scheduler.lanes import Lane
 from shunter_scheduler.limits import Limits
 from shunter_scheduler.machines import Demand, Machine
 from shunter_scheduler.model import Job, Profile, Run
@@ -26,6 +27,9 @@ class Hold(Struct, eq=False):
     started: bool = False
     shared: bool = False
     stopping: bool = False
+    overdue: bool = False  # it was given the turn of the oldest job
+    expected_end: float = 0.0
+    mark: int = 0  # from the activity
 
     def ends_at(self, now: float, each: float) -> float:
         """When it ends if each job takes this long. Once past that, it runs as long again."""
@@ -34,13 +38,16 @@ class Hold(Struct, eq=False):
 
 
 class Holds:
-    def __init__(self, limits: Limits, first_run_id: int, look_ahead: bool) -> None:
+    def __init__(
+        self, limits: Limits, activity: Activity, first_run_id: int, look_ahead: bool
+    ) -> None:
         self.all: dict[int, Hold] = {}
         self.offers: dict[int, Hold] = {}  # oldest first
-        self.ahead: dict[int, Entry] = {}  # offers that count on a run's end, and how they ranked
+        self.ahead: dict[int, Lane] = {}  # offers that count on a run's end, and their lanes
         self.preemptible: dict[int, Hold] = {}
         self.next_id = first_run_id
         self._limits = limits
+        self._activity = activity
         self._look_ahead = look_ahead
         self._endings: list[tuple[float, int]] = []
 
@@ -69,16 +76,21 @@ class Holds:
         del self.offers[run.id]
         self.ahead.pop(run.id, None)
         hold.started, hold.since = True, at
+        hold.expected_end = at + need.seconds * len(run.jobs)
+        hold.mark = self._activity.start(hold.profile.type, hold.expected_end)
         if hold.profile.limit:
             self._limits.start(hold.profile.limit, at)
         if hold.profile.preemptible and not hold.profile.urgent:
             self.preemptible[run.id] = hold
         predictable = need.samples >= KNOWN_AFTER and need.upper - need.seconds < 2 * LOOK_AHEAD
         if self._look_ahead and predictable:
-            heappush(self._endings, (at + need.seconds * len(run.jobs) - LOOK_AHEAD, run.id))
+            heappush(self._endings, (hold.expected_end - LOOK_AHEAD, run.id))
 
-    def close(self, hold: Hold) -> None:
+    def close(self, hold: Hold, now: float) -> None:
         run_id = hold.run.id
+        self._activity.release(hold.profile.user)
+        if hold.started:
+            self._activity.end(hold.profile.type, hold.expected_end, hold.mark, now - hold.since)
         del self.all[run_id]
         self.offers.pop(run_id, None)
         self.ahead.pop(run_id, None)

@@ -105,6 +105,11 @@ class Machine:
     def __lt__(self, other: "Machine") -> bool:
         return self.worker.id > other.worker.id
 
+    @property
+    def in_service(self) -> bool:
+        """Whether it can be counted on. A single decline says little."""
+        return not self.status.draining and not self.silent and self.strikes < 3
+
     def room_now(self) -> Room:
         """Its room without counting on runs that are about to end."""
         if not self.ending:

@@ -63,3 +63,15 @@ def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) ->
         size,
         (estimates.version(profile.type), fleet.version),
     )
+
+
+def width(need: Need) -> float:
+    """How many such jobs the live workers run side by side."""
+    demand, total = need.demand, 0.0
+    for pool in need.pools:
+        has = pool.model.capacity
+        shares = [(has.cpus, demand.cpus), (pool.memory, demand.memory)]
+        shares += [(has.named.get(name, 0), amount) for name, amount in demand.named]
+        each = min([pool.model.slots, *(whole // part for whole, part in shares if part)])
+        total += len(pool.machines) * (1 if demand.alone else max(each, 1))
+    return total or 1.0

@@ -2,15 +2,17 @@
 
 from bisect import bisect_right
 from heapq import heappop, heappush
+from itertools import islice
 from math import ceil, inf
 
 from shunter.spec import DEFAULT_PRIORITY
-from shunter_scheduler.backlog import DEDICATED, URGENT, Backlog, channel_of
+from shunter_scheduler.backlog import DEDICATED, URGENT, Backlog, Line, channel_of
 from shunter_scheduler.holds import KNOWN_AFTER, OFFER_SECONDS, Hold, Holds
 from shunter_scheduler.lanes import Entry, Lane, Timing
 from shunter_scheduler.machines import Machine, Pool
 from shunter_scheduler.model import Action, Level, Offer, Preempt
 from shunter_scheduler.needs import Need, assess
+from shunter_scheduler.policies import HEAVY
 from shunter_scheduler.reservations import Reservation, reserve, victims
 
 PACK_JOBS = 1000
@@ -18,6 +20,7 @@ PACK_SECONDS = 0.05
 TINY_SECONDS = 0.01
 LEAST_PACK_SECONDS = 0.002  # a smaller pack costs more to send than to run
 BACKFILL_DEPTH = 200  # lanes of one shelf that are searched for a job short enough to pass
+RIVALS = 16  # users, and lanes of each, that are searched for one who is shut out
 RESERVATIONS = 4  # in one pool
 
 
@@ -40,8 +43,7 @@ class Round:
     def play(self) -> None:
         backlog, queue, pools = self.backlog, self._queue, self.backlog.fleet.pools
         for line in backlog.lines.values():
-            if line.arrears.owed > 0 and line.ages:
-                self._promote(line.ages[0][-1])
+            self._promote_oldest(line)
         while queue:
             entry = heappop(queue)
             lane = entry[-1]
@@ -50,16 +52,23 @@ class Round:
             overdue = self._overdue.get(lane) is entry
             if lane.entry is not entry and not overdue:
                 continue
-            if not any([pool.free_slots for pool in pools]) and not self.holds.preemptible:
+            if not any(pool.free_slots for pool in pools) and not self.holds.preemptible:
                 return
-            self._consider(lane, entry, overdue)
+            self._consider(lane, entry, overdue, excused=overdue or lane.profile.urgent)
 
-    def _consider(self, lane: Lane, entry: Entry, overdue: bool) -> None:
+    def _consider(self, lane: Lane, entry: Entry, overdue: bool, excused: bool) -> None:
+        """An `excused` job gives its turn to no other."""
         backlog, now, shelf = self.backlog, self.now, lane.shelf
         assert shelf
         limit = lane.profile.limit
         if not backlog.is_current(lane) or (limit and backlog.limits.opens_at(limit) > now):
             backlog.refile(lane, now)
+            self._requeue(lane, shelf)
+            return
+        if not overdue and (
+            changed := backlog.check_overrun(lane.profile.type, lane.need.seconds, now)
+        ):
+            self._requeue_all(changed)
             self._requeue(lane, shelf)
             return
         machine = self._find(lane)
@@ -71,9 +80,9 @@ class Round:
                 self._preempt(lane)
         if machine is None:
             self._pass_over(lane, shelf)
-        elif not overdue and (needier := self._needier(lane, machine)):
+        elif not excused and (other := self._needier(lane, machine) or self._shut_out(lane)):
             heappush(self._queue, entry)
-            self._consider(needier, needier.entry, False)
+            self._consider(other, other.entry, overdue=False, excused=True)
         else:
             self._offer(lane, machine, over_cpu, overdue)
             self._requeue(lane, shelf)
@@ -88,6 +97,11 @@ class Round:
                 self.backlog.refile(freed, self.now)
                 heappush(self._queue, freed.entry)
 
+    def _requeue_all(self, reweighed: list[Lane]) -> None:
+        for lane in reweighed:
+            if lane.shelf:
+                self._queue_from(lane.shelf, 0)
+
     def _queue_from(self, shelf: list[Entry], start: int, longest: float = inf) -> None:
         for place in range(start, min(len(shelf), BACKFILL_DEPTH)):
             lane = shelf[place][-1]
@@ -101,9 +115,12 @@ class Round:
         if self._passing > 0:
             self._queue_from(shelf, bisect_right(shelf, lane.entry), self._passing)
 
-    def _promote(self, lane: Lane) -> None:
-        entry = self._overdue[lane] = (lane.entry[0], -inf, -inf, 0, lane)
-        heappush(self._queue, entry)
+    def _promote_oldest(self, line: Line) -> None:
+        if line.ages and line.arrears.is_due(line.ages[0][0]):
+            lane = line.ages[0][-1]
+            weight = inf if line.arrears.full else HEAVY
+            entry = self._overdue[lane] = (lane.entry[0], -weight, -inf, 0, lane)
+            heappush(self._queue, entry)
 
     def _find(self, lane: Lane, over_cpu: bool = False) -> Machine | None:
         need, now = lane.need, self.now
@@ -153,7 +170,7 @@ class Round:
     def _needier(self, lane: Lane, machine: Machine) -> Lane | None:
         """A waiting job that needs this strong worker, if a weaker one would do for this job."""
         pools = lane.need.pools
-        if pools[0] is machine.pool or lane.profile.urgent or self.backlog.policy.name == "fifo":
+        if pools[0] is machine.pool or self.backlog.policy.name == "fifo":
             return None
         for channel, *_, other in self.backlog.front:
             if (
@@ -166,6 +183,28 @@ class Round:
             ):
                 return None if self._is_pressed(lane) else other
         return None
+
+    def _shut_out(self, lane: Lane) -> Lane | None:
+        """Another user's job of no lower priority, if this job's user has had every slot."""
+        backlog, profile = self.backlog, lane.profile
+        if (
+            len(backlog.by_user) < 2
+            or backlog.policy.name != "smart"
+            or -lane.entry[1] > HEAVY
+            or not backlog.activity.monopolises(profile.user)
+        ):
+            return None
+        rivals = [
+            other
+            for user, lanes in islice(backlog.by_user.items(), RIVALS)
+            if user != profile.user
+            for other in islice(lanes, RIVALS)
+            if other.shelf
+            and other.entry[0] == lane.entry[0]
+            and other.profile.priority >= profile.priority
+            and other not in self._stuck
+        ]
+        return min(rivals, key=lambda other: other.entry, default=None)
 
     def _is_pressed(self, lane: Lane) -> bool:
         """Whether it is urgent, or could miss its deadline by waiting for room."""
@@ -212,7 +251,7 @@ class Round:
 
     def _offer(self, lane: Lane, machine: Machine, over_cpu: bool, overdue: bool) -> None:
         backlog, now = self.backlog, self.now
-        profile, need, entry = lane.profile, lane.need, lane.entry
+        profile, need = lane.profile, lane.need
         count = self._pack_size(lane)
         if count > 1 and lane.largest > need.size:
             largest = assess(profile, lane.largest, backlog.estimates, backlog.fleet)
@@ -225,29 +264,24 @@ class Round:
         jobs = [lane.at(0)]
         hold = self.holds.open(self.holds.next_id, jobs, need, need.demand, machine, now)
         hold.run.jobs = backlog.take(lane, count, now)
+        hold.overdue = overdue
         if ahead:
-            self.holds.ahead[hold.run.id] = entry
+            self.holds.ahead[hold.run.id] = lane
         if (kept_for := self.reservations.get(machine)) and now + need.upper > kept_for.at:
             kept_for.room.take(hold.run.needs, hold.slots)
         level = _level(lane)
         self.actions.append(Offer(hold.run, level, not ahead, over_cpu, OFFER_SECONDS))
-        line = backlog.lines.get((False, profile.group))
-        if line and line.arrears.owed > 0 and line.ages:
-            self._promote(line.ages[0][-1])
+        self._requeue_all(backlog.count_offer(profile.user, now))
+        if line := backlog.lines.get((False, profile.group)):
+            self._promote_oldest(line)
 
     def _account(self, lane: Lane, seconds: float, overdue: bool) -> None:
         backlog, profile = self.backlog, lane.profile
-        backlog.usage.charge(profile, seconds, backlog.fleet.slots)
-        if backlog.policy.name != "smart" or profile.urgent:
-            return
-        line = backlog.line(profile)
-        work = max(seconds, 1e-6) * max(lane.need.demand.cpus, 1.0)
-        if overdue:
-            line.arrears.paid(work)
-        elif line.ages[0][-1] is lane:
-            line.arrears.caught_up()
-        else:
-            line.arrears.passed(work, backlog.fleet.slots)
+        if backlog.policy.name == "smart" and not profile.urgent:
+            line = backlog.line(profile)
+            if line.ages[0][-1] is not lane:
+                line.arrears.count_pass(backlog.activity.side_by_side, self.now)
+            backlog.charge(profile, lane.need, max(seconds, 1e-6), overdue)
 
     def _pack_size(self, lane: Lane) -> int:
         need, profile = lane.need, lane.profile

@@ -1,13 +1,29 @@
 """How much each waiting job weighs. Within a channel the heaviest starts first."""
 
 from collections.abc import Callable
-from math import inf, isfinite, isnan
+from math import inf, isfinite, isnan, sqrt
 
 from msgspec import Struct
 
 from shunter.errors import InvalidInput
+from shunter.units import format_duration
 
-POLICIES = ("smart", "fifo", "priority", "spt", "edf", "ratio", "weighted")
+POLICY_SUMMARIES = {
+    "smart": "priority over time, adjusted for deadlines and fair share",
+    "fifo": "first in, first out",
+    "priority": "the highest priority first",
+    "spt": "the shortest job first",
+    "edf": "the earliest deadline first",
+    "ratio": "priority over time",
+    "weighted": "priority over time plus time to deadline",
+}
+POLICIES = tuple(POLICY_SUMMARIES)
+
+# Under `smart`: a weight above all ordinary ones, and below those of jobs pressed for time.
+HEAVY = 1e20
+PRESSED = 1e40
+FAIRNESS = 4  # a user who holds every slot weighs a fifth
+LATE = 3
 
 
 class Candidate(Struct, gc=False):
@@ -22,7 +38,8 @@ class Candidate(Struct, gc=False):
     memory: int
     waited: float
     time_left: float | None  # until its deadline; negative once that has passed
-    user_share: float = 0.0  # its user's part of the recent work, from 0 to 1
+    user_share: float = 0.0  # its user's part of the slots in use, from 0 to 1
+    overrun: float = 0.0  # by how much running jobs of its type suggest that `seconds` is too low
     lead: float = 0.0  # how long a job with a deadline may expect to queue, even at the front
 
 
@@ -91,11 +108,51 @@ def _custom(policy: Policy, job: Candidate) -> tuple[float, float]:
 
 
 def _smart(job: Candidate) -> tuple[float, float]:
-    weight = _divide(job.priority, job.seconds * max(job.cpus, 1.0)) / (1 + job.user_share)
-    lasts = max(job.waited, job.seconds)
+    seconds = _planned_seconds(job)
+    lasts = inf
     if job.time_left is not None and job.time_left > 0:
-        slack = job.time_left - job.seconds_upper
-        if slack <= job.lead:
-            return weight * 1e6, job.time_left
-        lasts = min(lasts, slack - job.lead)
+        spare = job.time_left - job.seconds - job.lead
+        if spare <= 0:
+            return _divide(PRESSED, job.time_left if seconds else 0), job.time_left / 8
+        lasts = min(job.time_left / 4, spare)  # the lead drifts, so look again on the way
+    weight = _divide(job.priority, seconds)
+    for _, factor in _factors(job):
+        weight *= factor
     return weight, lasts
+
+
+def _planned_seconds(job: Candidate) -> float:
+    """Between typical and upper: waits add up by the mean, and run times have a long tail."""
+    return sqrt(job.seconds * job.seconds_upper) + job.overrun
+
+
+def _factors(job: Candidate) -> list[tuple[str, float]]:
+    factors = []
+    if job.cpus > 1:
+        factors.append(("Several CPUs", 1 / sqrt(job.cpus)))
+    if job.user_share:
+        factors.append(("Its user's share of the slots", 1 / (1 + FAIRNESS * job.user_share**2)))
+    if job.time_left is not None and job.time_left <= 0:
+        factors.append(("Past its deadline", LATE))
+    return factors
+
+
+def itemise(policy: Policy, job: Candidate, now: float) -> list[tuple[str, str]]:
+    """How the job's weight comes about, for people to read."""
+    rows = [("Policy", f"{policy.name}: {POLICY_SUMMARIES[policy.name]}")]
+    if policy.name in ("smart", "priority", "ratio", "weighted"):
+        rows.append(("Priority", str(job.priority)))
+    if policy.name in ("smart", "spt", "ratio", "weighted"):
+        rows.append(("Expected time", format_duration(job.seconds)))
+    if policy.heeds_deadlines:
+        left = "no deadline" if job.time_left is None else format_duration(job.time_left)
+        rows.append(("Time to deadline", left))
+    weight = weigh(policy, job, now)[0]
+    if policy.name == "smart" and HEAVY < weight < inf:
+        return [*rows, ("Weight", "pressed for time: at the front, in the order of deadlines")]
+    if policy.name == "smart":
+        rows.append(("Time with a margin", format_duration(_planned_seconds(job))))
+        rows += [(label, f"times {factor:.2g}") for label, factor in _factors(job)]
+    if policy.name in ("smart", "ratio", "weighted"):
+        rows.append(("Weight", f"{weight:.3g}"))
+    return rows

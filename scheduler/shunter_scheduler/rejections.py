@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from shunter.units import format_bytes
 from shunter.wire import Resources
 from shunter_scheduler import words
 from shunter_scheduler.fleet import Fleet, could_run
@@ -40,7 +41,7 @@ class Rejections:
         short, closest = min(gaps, key=lambda gap: (len(gap[0]), -gap[1].capacity.memory))
         if not short:
             return (
-                f"a job of this type and no greater size ran out of {words.memory(least - 1)} "
+                f"a job of this type and no greater size ran out of {format_bytes(least - 1)} "
                 "alone on the largest worker"
             )
         needed, present = (" and ".join(side) for side in zip(*short, strict=True))

@@ -1,6 +1,6 @@
 """Events in, actions out. The dispatcher and the simulator both drive this class."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from itertools import groupby
 from math import inf
 
@@ -41,7 +41,7 @@ class Scheduler:
         self._fleet = Fleet()
         self._limits = Limits()
         self._backlog = Backlog(policy, estimator, self._fleet, self._limits)
-        self._holds = Holds(self._limits, first_run_id, look_ahead)
+        self._holds = Holds(self._limits, self._backlog.activity, first_run_id, look_ahead)
         self._rejections = Rejections(estimator, self._fleet)
         self._jobs: dict[int, Job] = {}  # waiting, offered or rejected
         self._declined: set[int] = set()
@@ -80,13 +80,13 @@ class Scheduler:
         self._jobs.update(new)
         lanes = self._admit(new.values(), now, rejected)
         if self._holds.ahead:
-            self._recall_outweighed(lanes, now)
+            self._recall_outweighed(new, lanes, now)
         self._eventful = True
 
     def withdraw(self, ids: Iterable[int], now: float) -> None:
         for hold in self._remove(self._jobs.keys() & ids, now):
             if not hold.run.jobs:
-                self._holds.close(hold)
+                self._holds.close(hold, now)
         self._eventful = True
 
     def know(self, worker: Worker) -> None:
@@ -107,7 +107,7 @@ class Scheduler:
         if machine := self._fleet.machines.get(worker_id):
             self._recall([hold for hold in machine.holds.values() if not hold.started], now)
             for hold in list(machine.holds.values()):
-                self._holds.close(hold)
+                self._holds.close(hold, now)
             self._fleet.leave(machine)
             self._eventful = True
 
@@ -194,6 +194,7 @@ class Scheduler:
         demand = Demand(needs.cpus, needs.memory, tuple(needs.named.items()))
         hold = self._holds.open(run_id, jobs, need, demand, self._fleet.machines[worker_id], now)
         self._holds.start(hold, started_at)
+        self._backlog.count_offer(hold.profile.user, now)
         return hold.run
 
     def restore_start(self, limit: Limit, started_at: float) -> None:
@@ -209,7 +210,9 @@ class Scheduler:
         if hold and not hold.started:
             self._recall([hold], now)
         elif hold:
-            self._holds.close(hold)
+            self._holds.close(hold, now)
+            self._backlog.charge(hold.profile, hold.need, now - hold.expected_end, hold.overdue)
+            self._backlog.check_overrun(hold.profile.type, hold.need.seconds, now)
             self._check_estimate(hold.profile.type, now)
             self._eventful = True
 
@@ -225,7 +228,7 @@ class Scheduler:
     def _next_timer(self) -> float:
         backlog = self._backlog
         # A new weight changes nothing while no job could start or be stopped.
-        movable = self._holds.preemptible or any([p.free_slots for p in self._fleet.pools])
+        movable = self._holds.preemptible or any(p.free_slots for p in self._fleet.pools)
         return min(
             self._holds.wake_at(looking_ahead=bool(backlog.front)),
             self._fleet.wake_at,
@@ -276,24 +279,30 @@ class Scheduler:
 
     def _recall(self, offers: list[Hold], now: float) -> None:
         for hold in offers:
-            self._holds.close(hold)
+            self._holds.close(hold, now)
             self._admit(hold.run.jobs, now)
             self._eventful = True
 
-    def _recall_outweighed(self, arrivals: list[Lane], now: float) -> None:
+    def _recall_outweighed(self, new: Container[int], arrivals: list[Lane], now: float) -> None:
         """Take back look-ahead offers, the lightest first, that a new job should go before."""
-        ahead = self._holds.ahead
-        for lane in sorted((lane for lane in arrivals if lane.shelf), key=lambda a: a.entry):
+        ahead, holds = self._holds.ahead, self._holds.all
+        # A job that joined a lane behind its head outweighs nothing new.
+        entries = sorted(lane.entry for lane in arrivals if lane.shelf and lane.at(0).id in new)
+        if not entries:
+            return
+        ranked = [
+            (self._backlog.rank(ahead[id], holds[id].run.jobs[0], now)[0], id) for id in ahead
+        ]
+        ranked.sort(reverse=True)
+        for entry in entries[: len(ranked)]:
+            lane = entry[-1]
             lighter = [
-                self._holds.all[run_id]
-                for _, run_id in sorted((e, id) for id, e in ahead.items() if lane.entry < e)
-                if self._holds.all[run_id].machine.pool in lane.need.pools
-                and (ahead[run_id][-1].key != lane.key or lane.key[1])
+                holds[id]
+                for rank, id in ranked
+                if entry < rank and id in ahead and holds[id].machine.pool in lane.need.pools
             ]
-            if not lighter:
-                return
             # An urgent job is not offered ahead, so it must get whichever slot ends first.
-            self._recall(lighter if lane.profile.urgent else lighter[-lane.count :], now)
+            self._recall(lighter if lane.profile.urgent else lighter[: lane.count], now)
 
     def _turn_down(self, hold: Hold, by: Machine | None, now: float, silent: bool) -> None:
         ahead = hold.run.id in self._holds.ahead

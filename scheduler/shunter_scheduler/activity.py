@@ -1,0 +1,110 @@
+"""What running jobs say about waiting ones: who holds the slots, and which types overrun.
+
+Lanes are weighed by published figures that move in steps. So all lanes of one user or type stay
+comparable, and a start does not have them all weighed again.
+"""
+
+from collections import Counter, deque
+
+from msgspec import Struct
+
+User = str | int | None
+
+SHARE_STEP = 0.25
+EXTRA_TURNS = 2  # ended runs that still count as their users', beyond those not yet replaced
+OVERRUN_STEP = 1.3
+MEMORY = 100  # turnovers over which run times are averaged
+
+
+class _Running(Struct):
+    """Sums over the running jobs of one type."""
+
+    count: int = 0
+    expected_ends: float = 0.0
+    ended: int = 0  # runs, since the type last had none running
+    ended_before: int = 0  # what `ended` was at each start
+
+
+class Activity:
+    def __init__(self) -> None:
+        self.shares: dict[User, float] = {}
+        self.overruns: dict[str, float] = {}
+        self.mean_seconds = 0.0  # of recent runs
+        self._held: Counter[User] = Counter()
+        self._holders = 0
+        self._released: deque[User] = deque()
+        self._running: dict[str, _Running] = {}
+        self._ends = 0
+
+    def hold(self, user: User) -> list[User]:
+        """Count an offer, and return the users whose shares it may have moved."""
+        self._held[user] += 1
+        self._holders += 1
+        touched = [user]
+        # Two for one, so that the turns of a busier time fade.
+        for _ in range(min(2, len(self._released) - EXTRA_TURNS)):
+            touched.append(former := self._released.popleft())
+            self._holders -= 1
+            self._held[former] -= 1
+            if not self._held[former]:
+                del self._held[former]
+        return list(dict.fromkeys([*touched, *self.shares]))
+
+    def release(self, user: User) -> None:
+        self._released.append(user)
+
+    @property
+    def side_by_side(self) -> int:
+        """About how many runs there are at a time."""
+        return max(self._holders - EXTRA_TURNS, 1)
+
+    def monopolises(self, user: User) -> bool:
+        return self._held.get(user, 0) == self._holders > EXTRA_TURNS
+
+    def publish_share(self, user: User) -> bool:
+        """Returns whether it moved."""
+        share = self._held.get(user, 0) / max(self._holders, EXTRA_TURNS + 1)
+        if abs(share - self.shares.get(user, 0.0)) < SHARE_STEP:
+            return False
+        self.shares[user] = round(share / SHARE_STEP) * SHARE_STEP
+        if not self.shares[user]:
+            del self.shares[user]
+        return True
+
+    def start(self, type: str, expected_end: float) -> int:
+        """Returns a mark to give to `end`."""
+        running = self._running.get(type) or self._running.setdefault(type, _Running())
+        running.count += 1
+        running.expected_ends += expected_end
+        running.ended_before += running.ended
+        return running.ended
+
+    def end(self, type: str, expected_end: float, mark: int, seconds: float) -> None:
+        self._ends += 1
+        counted = min(self._ends, MEMORY * self.side_by_side)
+        self.mean_seconds += (seconds - self.mean_seconds) / counted
+        running = self._running[type]
+        running.count -= 1
+        running.expected_ends -= expected_end
+        running.ended_before -= mark
+        running.ended += 1
+        if not running.count:
+            del self._running[type]
+
+    def publish_overrun(self, type: str, seconds: float, now: float) -> bool:
+        """Returns whether it moved, for a type whose jobs are thought to take `seconds`.
+
+        Long runs end last, so the estimator hears of them late. The overrun is the time that
+        running jobs have taken beyond their estimates, for each job that has ended meanwhile.
+        """
+        overrun = 0.0
+        if running := self._running.get(type):
+            ended = running.ended - running.ended_before / running.count
+            overrun = max(running.count * now - running.expected_ends, 0.0) / (1 + ended)
+        new, old = seconds + overrun, seconds + self.overruns.get(type, 0.0)
+        if not overrun:
+            return self.overruns.pop(type, None) is not None
+        if max(new, old) <= OVERRUN_STEP * min(new, old):
+            return False
+        self.overruns[type] = overrun
+        return True

@@ -1,0 +1,158 @@
+"""Drives the scheduler as the dispatcher does, with workers that claim every offer at once."""
+
+from collections.abc import Callable, Sequence
+from heapq import heappop, heappush
+from math import inf
+
+from msgspec import Struct, structs
+
+from shunter_scheduler.estimates import Declared, Estimate, Estimator, Sample
+from shunter_scheduler.measures import Measures, Record, measure
+from shunter_scheduler.model import Job, Offer, Preempt, Profile, Run, Worker
+from shunter_scheduler.policies import Policy
+from shunter_scheduler.scheduler import CPU_CAP, Scheduler
+from shunter_scheduler.simulation.traces import TraceJob
+
+ESTIMATES = ("learned", "declared", "exact")
+MOST_PREEMPTIONS = 3
+PROGRESS_STEP = 500
+
+
+class Placed(Struct, gc=False):
+    job: TraceJob
+    start: float
+    worker: str
+    cpus: float
+
+    @property
+    def end(self) -> float:
+        return self.start + self.job.runtime
+
+
+class Outcome(Struct):
+    placed: list[Placed]  # in the order of their ends
+    never_ran: list[TraceJob]  # no worker of the fleet can run them
+    measures: Measures
+
+
+class _Trusting(Estimator):
+    """Believes a declared time, and learns the rest."""
+
+    def estimate(
+        self, type: str, size: float, declared: Declared, user: str | int | None = None
+    ) -> Estimate:
+        learned = super().estimate(type, size, declared, user)
+        if declared.seconds is None:
+            return learned
+        return structs.replace(learned, seconds=declared.seconds, seconds_upper=declared.seconds)
+
+
+def replay(
+    trace: Sequence[TraceJob],
+    fleet: Sequence[Worker],
+    policy: Policy,
+    estimates: str = "learned",
+    progress: Callable[[int], object] = lambda jobs: None,
+) -> Outcome:
+    """`progress` is told from time to time how many jobs have ended."""
+    simulation = _Simulation(trace, fleet, policy, estimates)
+    simulation.run(progress)
+    placed = simulation.placed
+    records = [
+        Record(p.job.submit, p.start, p.end, p.job.priority, p.job.deadline, p.cpus, p.job.gpus)
+        for p in placed
+    ]
+    cpus = sum(worker.capacity.cpus for worker in fleet)
+    gpus = sum(worker.capacity.named.get("gpu", 0) for worker in fleet)
+    ran = {id(p.job) for p in placed}
+    return Outcome(
+        placed, [job for job in trace if id(job) not in ran], measure(records, cpus, gpus)
+    )
+
+
+class _Simulation:
+    def __init__(
+        self, trace: Sequence[TraceJob], fleet: Sequence[Worker], policy: Policy, estimates: str
+    ) -> None:
+        self.trace = sorted(trace, key=lambda job: job.submit)
+        self.placed: list[Placed] = []
+        self._exact = estimates == "exact"
+        self._profiles: dict[Profile, Profile] = {}
+        self._running: dict[int, tuple[Run, float]] = {}
+        self._ends: list[tuple[float, int]] = []
+        self._preemptions: dict[int, int] = {}
+        # Times in a trace do not stretch, so going over the CPU budget would cost nothing. It is
+        # allowed only in a fleet that has spare slots for it.
+        elastic = any(worker.slots > worker.capacity.cpus for worker in fleet)
+        self._scheduler = Scheduler(
+            policy,
+            Estimator() if estimates == "learned" else _Trusting(),
+            look_ahead=False,
+            cpu_cap=CPU_CAP if elastic else 1.0,
+        )
+        for worker in fleet:
+            self._scheduler.join(worker, -inf)
+
+    def run(self, progress: Callable[[int], object]) -> None:
+        scheduler, ends = self._scheduler, self._ends
+        arrivals = [job.submit for job in self.trace] + [inf]
+        arrived = reported = 0
+        now = arrivals[0]
+        while now < inf:
+            while ends and ends[0][0] <= now:
+                self._end(heappop(ends)[1], now)
+            first = arrived
+            while arrivals[arrived] <= now:
+                arrived += 1
+            if arrived > first:
+                scheduler.submit(map(self._job, range(first, arrived)), now)
+            for action in scheduler.decide(now):
+                if isinstance(action, Offer):
+                    self._start(action.run, now)
+                elif isinstance(action, Preempt):
+                    self._stop(action.run, now)
+            if len(self.placed) >= reported + PROGRESS_STEP:
+                progress(reported := len(self.placed))
+            before, now = now, min(arrivals[arrived], ends[0][0] if ends else inf)
+            # With nothing running and nothing to come, what still waits will never start.
+            if (wake_at := scheduler.wake_at) is not None and (now < inf or wake_at <= before):
+                now = min(now, wake_at)
+        progress(len(self.trace))
+
+    def _job(self, number: int) -> Job:
+        job = self.trace[number]
+        profile = Profile(
+            type=job.type,
+            user=job.user,
+            group=job.group,
+            urgent=job.urgent,
+            priority=job.priority,
+            declared=Declared(job.runtime if self._exact else job.estimate, job.memory, job.cpus),
+            resources=(("gpu", job.gpus),) if job.gpus else (),
+            preemptible=job.preemptible and self._preemptions.get(number, 0) < MOST_PREEMPTIONS,
+            packable=False,  # a start costs nothing here, so a pack would save nothing
+        )
+        profile = self._profiles.setdefault(profile, profile)
+        return Job(number, profile, job.submit, job.size, job.deadline)
+
+    def _start(self, run: Run, now: float) -> None:
+        self._scheduler.claim(run.id, run.worker.id, now)
+        self._running[run.id] = run, now
+        heappush(self._ends, (now + self.trace[run.jobs[0].id].runtime, run.id))
+
+    def _stop(self, run_id: int, now: float) -> None:
+        number = self._running.pop(run_id)[0].jobs[0].id
+        self._preemptions[number] = self._preemptions.get(number, 0) + 1
+        self._scheduler.finish(run_id, now)
+        self._scheduler.submit([self._job(number)], now)
+
+    def _end(self, run_id: int, now: float) -> None:
+        if run_id not in self._running:
+            return  # it was preempted
+        run, start = self._running.pop(run_id)
+        job = run.jobs[0]
+        traced = self.trace[job.id]
+        self.placed.append(Placed(traced, start, run.worker.name, run.needs.cpus))
+        used = traced.runtime, traced.peak_memory, traced.cpu_seconds
+        self._scheduler.observe(job, Sample(job.size, *used, job.profile.declared, True), now)
+        self._scheduler.finish(run_id, now)

@@ -1,0 +1,121 @@
+import random
+
+import pytest
+
+from shunter_scheduler.measures import Measures, Record, measure
+from shunter_scheduler.policies import Policy
+from shunter_scheduler.simulation import TraceJob, replay
+from shunter_scheduler.simulation.fleets import machine, parse_workers
+
+
+def starts(trace, fleet, policy, estimates="learned"):
+    return {p.job.id: p.start for p in replay(trace, fleet, Policy(policy), estimates).placed}
+
+
+def easy_backfilling(trace, cpus):
+    """The textbook algorithm, written the slow and obvious way."""
+    began, now = {}, 0
+    while len(began) < len(trace):
+        running = [j for j in trace if j.id in began and began[j.id] + j.runtime > now]
+        shadow = None
+        for job in [j for j in trace if j.id not in began and j.submit <= now]:
+            free = cpus - sum(j.cpus for j in running)
+            ends = {j.id: began[j.id] + j.estimate for j in running}
+
+            def free_at(time, ends=ends, running=running):
+                return cpus - sum(j.cpus for j in running if ends[j.id] > time)
+
+            if job.cpus > free:
+                shadow = shadow or (min(t for t in ends.values() if free_at(t) >= job.cpus), job)
+            elif (
+                not shadow
+                or now + job.estimate <= shadow[0]
+                or free_at(shadow[0]) - job.cpus >= shadow[1].cpus
+            ):
+                began[job.id] = now
+                running.append(job)
+        events = [j.submit for j in trace] + [began[j.id] + j.runtime for j in running]
+        now = min(time for time in events if time > now)
+    return began
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_fifo_on_declared_times_is_easy_backfilling(seed):
+    rng = random.Random(seed)
+    trace = []
+    for n in range(80):
+        runtime, cpus = rng.randint(1, 100), rng.choice([1, 1, 2, 3, 8])
+        trace.append(
+            TraceJob(str(n), 9 * n, runtime, estimate=runtime * rng.randint(1, 4), cpus=cpus)
+        )
+    assert starts(trace, [machine(8)], "fifo", "declared") == easy_backfilling(trace, 8)
+
+
+def test_a_runtime_is_learned_only_when_its_job_has_ended():
+    def pair(submit):
+        return [
+            TraceJob(f"{type}{submit}", submit, s, type) for type, s in (("slow", 90), ("fast", 1))
+        ]
+
+    trace = pair(0) + pair(500)
+    assert starts(trace, [machine(1)], "spt") == {
+        "slow0": 0, "fast0": 90, "fast500": 500, "slow500": 501,
+    }  # fmt: skip
+    assert starts(trace, [machine(1)], "spt", "exact")["fast0"] == 0
+
+
+def mixed_load(seed, scale=1.0):
+    rng, now, trace = random.Random(seed), 0.0, []
+    for n in range(1200):
+        now += rng.expovariate(1 / 9)
+        type, typical = rng.choice([("page", 1), ("page", 1), ("report", 20), ("index", 120)])
+        runtime = typical * rng.lognormvariate(0, 0.3)
+        deadline = (now + 4 * typical + 120) * scale if rng.random() < 0.3 else None
+        user, priority = rng.choice("abc"), rng.randint(1, 10)
+        trace.append(TraceJob(str(n), now * scale, runtime * scale, type, user, priority, deadline))
+    return trace
+
+
+@pytest.mark.parametrize("scale", [0.01, 1, 1000])
+def test_smart_beats_fixed_priorities_on_any_time_scale(scale):
+    trace = mixed_load(1, scale)
+    smart, fixed = (replay(trace, [machine(4)], Policy(p)).measures for p in ("smart", "priority"))
+    assert smart.weighted_wait < 0.8 * fixed.weighted_wait
+    assert smart.deadline_misses < 0.3 * fixed.deadline_misses
+
+
+def test_a_preempted_job_runs_again_and_jobs_with_no_worker_are_left_out():
+    trace = [
+        TraceJob("index", 0, 100, preemptible=True),
+        TraceJob("alarm", 10, 5, urgent=True),
+        TraceJob("stray", 0, 1, group="elsewhere", deadline=50),
+        TraceJob("huge", 0, 1, memory=2**40),
+    ]
+    outcome = replay(trace, parse_workers("cpus=1,memory=1GiB", "w"), Policy())
+    assert [(p.job.id, p.start) for p in outcome.placed] == [("alarm", 10), ("index", 15)]
+    assert [job.id for job in outcome.never_ran] == ["stray", "huge"]
+
+
+def test_measures_of_a_schedule_worked_out_by_hand():
+    records = [
+        Record(0, 0, 100, priority=1, cpus=2),
+        Record(50, 100, 105, priority=3, deadline=101, gpus=1),
+        Record(51, 151, 200, priority=6, deadline=200),
+    ]
+    assert measure(records, cpus=2, gpus=1) == Measures(
+        jobs=3,
+        mean_wait=50,
+        weighted_wait=75,
+        p95_wait=100,
+        longest_wait=100,
+        bounded_slowdown=pytest.approx((1 + 5.5 + 149 / 49) / 3),
+        deadlines=2,
+        deadline_misses=1,
+        weighted_tardiness=12,
+        cpu_utilisation=254 / 400,
+        gpu_utilisation=5 / 200,
+        burst_jobs=2,
+        burst_wait=pytest.approx(750 / 9),
+        burst_cleared=101,
+    )
+    assert measure([]).readable()["Jobs"] == "0"
