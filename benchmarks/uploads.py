@@ -18,19 +18,26 @@ CASES = ("csv", "csv-own-options", "csv-european", "jsonl", "json", "xlsx")
 
 # Each case has a process to itself, so that its peak memory is its own.
 MEASURE = """
-import csv, json, resource, time
+import csv, json, psutil, resource, sys, time
 from pathlib import Path
+from shunter_site.startup import setup_django
+setup_django()
 from django.contrib.auth.models import User
 from python_calamine import CalamineWorkbook
 from shunter_jobs import catalogue
 from shunter_jobs.models import Account
 from shunter_jobs.uploads import accepting, checking, export
+from shunter_jobs.store import sql
 from tests.workloads.filed import product
+
+path = Path(sys.argv[1])
+postgres = psutil.Process(sql.run("SELECT pg_backend_pid()")[0][0])
 
 def timed(work):
     def clocks():
         used = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
-        return time.monotonic(), sum(each.ru_utime + each.ru_stime for each in used)
+        own = sum(each.ru_utime + each.ru_stime for each in used)
+        return time.monotonic(), own + sum(postgres.cpu_times()[:2])
     before = clocks()
     work()
     return [end - start for start, end in zip(before, clocks())]
@@ -48,7 +55,8 @@ def parse():
     elif path.suffix == ".json":
         json.loads(path.read_bytes())
     else:
-        sum(1 for _ in (csv.reader(path.open()) if path.suffix == ".csv" else map(json.loads, path.open())))
+        lines = path.open(encoding="utf-8")
+        sum(1 for _ in (csv.reader(lines) if path.suffix == ".csv" else map(json.loads, lines)))
 
 catalogue.announce([product.spec])
 user = User.objects.create(username=path.name)
@@ -108,14 +116,16 @@ def write(folder: Path, case: str, count: int) -> Path:
 @click.option("--rows", "count", default=100_000, show_default=True, type=click.IntRange(1))
 @click.option("--case", "cases", multiple=True, type=click.Choice(CASES), help="Default: all.")
 def command(count: int, cases: tuple[str, ...]) -> None:
-    """Upload a file of each kind as an ordinary user. CPU time leaves out Postgres's."""
+    """Upload a file of each kind as an ordinary user. CPU time includes Postgres's."""
     unit = 2**20 if sys.platform == "darwin" else 2**10
     click.echo(f"{'':16}{'parser':>9}{'upload':>9}{'its CPU':>9}{'export':>9}{'its CPU':>9}   peak")
     with Servers() as servers, Installation(servers) as site, TemporaryDirectory() as folder:
         for case in cases or CASES:
             path = write(Path(folder), case, count)
-            program = f"from pathlib import Path; path = Path({str(path)!r})\n{MEASURE}"
-            figures = json.loads(site.django(program))
+            finished = site.python("-c", MEASURE, path, timeout=None)
+            if finished.returncode:
+                raise click.ClickException(finished.stderr)
+            figures = json.loads(finished.stdout)
             if figures["jobs"] != count:
                 raise click.ClickException(f"{case} gave {figures['jobs']:,} jobs.")
             times = [figures["parser"][0], *figures["upload"], *figures.get("export", ())]

@@ -4,6 +4,7 @@ import pytest
 from django.contrib.auth.models import User
 from django.core.files.storage import default_storage
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.test import Client
 from django.utils import timezone
 
 from shunter_jobs.models import Batch, Job
@@ -68,3 +69,11 @@ def test_abandoned_files_are_removed(client, send):
     chores.remove_abandoned_uploads()
     assert not default_storage.exists(stored)
     assert [client.get(each).status_code for each in (address, recent)] == [404, 200]
+
+
+def test_an_oversized_file_is_refused_unread_and_a_forged_form_too(user):
+    browser = Client(enforce_csrf_checks=True)
+    browser.force_login(user)
+    assert browser.post("/upload/").status_code == 403
+    refused = browser.post("/upload/", CONTENT_LENGTH=str(2**31))
+    assert "over the limit of 100 MiB" in browser.get(refused.url).text

@@ -87,3 +87,11 @@ def test_a_workbook_that_unpacks_hugely_is_refused(read):
 def test_half_a_workbook_is_refused(read):
     with pytest.raises(InvalidInput, match="damaged"):
         read(workbook(Jobs=[["sku"], ["a"]])[:2_000])
+
+
+@pytest.mark.parametrize("shown", ["0.00", "#,##0.00", "0.00E+00", "[$-F400]h:mm:ss"])
+def test_other_number_formats_do_not_cast_doubt_on_text(args, shown):
+    def add_figure(book, sheet):
+        sheet.write("B2", 0.5, book.add_format({"num_format": shown}))
+
+    assert args(workbook(add_figure, Jobs=[["sku", "#figure"], [7]])) == [{"sku": "7"}]

@@ -97,7 +97,7 @@ def _check_complete(columns: list[str], spec: TypeSpec, roles: Roles, unknown: l
                 "Rename it, or put # before its name to leave it out."
             )
     missing = [name for name in absent if name in spec.schema.get("required", ())]
-    if missing or not (roles.arguments or roles.options or len(unknown) < len(columns)):
+    if missing or 0 < len(unknown) == len(columns):
         wanted = shorten(", ".join(map(quote, missing or absent or ["priority"])), 200)
         found = shorten(", ".join(quote(name) for name in columns if name), 200) or "no name"
         raise InvalidInput(

@@ -30,7 +30,13 @@ class UploadForm(forms.Form):
         self.fields["type"] = _type_field(types)
         self.fields["file"] = forms.FileField(
             help_text=f"CSV, TSV, xlsx, JSON or JSON Lines, up to {format_bytes(UPLOAD_BYTES)}.",
-            widget=forms.FileInput({"accept": ".csv,.tsv,.txt,.xlsx,.json,.jsonl,.ndjson"}),
+            widget=forms.FileInput(
+                {
+                    "accept": ".csv,.tsv,.txt,.xlsx,.json,.jsonl,.ndjson",
+                    "data-most-bytes": UPLOAD_BYTES,
+                    "data-too-large": TOO_LARGE,
+                }
+            ),
         )
 
     def clean_file(self) -> "UploadedFile[Any]":
@@ -48,10 +54,12 @@ class ChoicesForm(forms.Form):
     ) -> None:
         super().__init__(initial=initial)
         self.fields["type"] = _type_field(types)
-        automatic = ("", "Automatic")
         if len(sheets) > 1:
-            choices = [automatic, *_pairs(sheets)]
+            choices = [("", "The one with the jobs"), *_pairs(sheets)]
             self.fields["sheet"] = forms.ChoiceField(choices=choices, required=False)
         if is_text:
-            choices = [automatic, *ENCODINGS.items()]
+            choices = [
+                ("", "Unicode"),
+                *(each for each in ENCODINGS.items() if "utf" not in each[0]),
+            ]
             self.fields["encoding"] = forms.ChoiceField(choices=choices, required=False)

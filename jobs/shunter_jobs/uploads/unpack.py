@@ -8,6 +8,7 @@ import re
 import resource
 import sys
 import zipfile
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, time, timedelta
 from pathlib import Path
@@ -33,7 +34,7 @@ TOO_MANY_CELLS = (
     "Delete stray cells far from the table, or split it."
 )
 
-_PADDED_FORMAT = re.compile(rb'formatCode="(?:[^"#.,]*?)00[^".,]*"')
+_PADDED_FORMAT = re.compile(rb'formatCode="(?:\[[^]"]*]|[^["#.,])*?00[^".,]*"')
 _FORMULA_WITHOUT_VALUE = re.compile(rb"</f>(?:</c>|<v ?/>|<v></v>)")
 
 
@@ -100,8 +101,9 @@ def _write(sheet: CalamineSheet, target: Path) -> None:
         if 0 <= column - left < sheet.width:
             merged.setdefault(top, []).append((column - left, bottom))
     spanning: dict[int, tuple[Any, int]] = {}
+    rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
     with target.open("wb") as file:
-        for index, row in enumerate(sheet.iter_rows(preserve_errors=True)):
+        for index, row in enumerate(rows):
             cells = [cell if type(cell) is str else _plain(cell) for cell in row]
             # A cell that is merged downwards speaks for each row beside it.
             if spanning and any(cell != "" for cell in cells):

@@ -6,13 +6,17 @@ from urllib.parse import urlencode
 from uuid import UUID
 
 from django.contrib import messages
+from django.db import transaction
 from django.db.models import QuerySet
 from django.http import FileResponse, HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
 from django.shortcuts import redirect, render
 from django.urls import reverse
+from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_safe
 
 from shunter.errors import Conflict, Forbidden, InvalidInput, NotFound
+from shunter.limits import MIB, UPLOAD_BYTES
 from shunter.units import format_bytes, format_duration
 from shunter.wording import shorten
 from shunter_jobs import catalogue, records
@@ -31,9 +35,19 @@ MOST_KEPT = 10  # files of one user
 _shows_a_form = require_http_methods(["GET", "HEAD", "POST"])
 
 
+@transaction.non_atomic_requests
+@csrf_exempt  # `page` checks the token, which means reading the whole body.
+def upload(request: HttpRequest) -> HttpResponseBase:
+    length = request.headers.get("Content-Length", "")
+    if length.isdecimal() and int(length) > UPLOAD_BYTES + MIB:
+        messages.error(request, checking.TOO_LARGE)
+        return redirect("shunter:upload")
+    return _upload(request)
+
+
 @page
 @_shows_a_form
-def upload(request: HttpRequest) -> HttpResponse:
+def _upload(request: HttpRequest) -> HttpResponse:
     types = type_names(request.user)
     if request.method != "POST":
         only = types[0] if len(types) == 1 else ""
