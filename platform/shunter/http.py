@@ -165,7 +165,8 @@ class HttpBackend:
                 retries=_RESEND if resend else _RESEND_IF_UNSENT,
                 # A write may be a million jobs. The connect timeout also covers sending the body.
                 timeout=urllib3.Timeout(
-                    connect=3 if is_small else 600, read=60 if method == "GET" else 600
+                    connect=3 if is_small else 600,
+                    read=60 if method == "GET" and not stream else 600,
                 ),
             )
         except urllib3.exceptions.HTTPError as error:

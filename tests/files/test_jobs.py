@@ -230,3 +230,42 @@ def test_the_command_line_sends_paths_and_downloads_results(filing, tmp_path, mo
     batch = jobs.shout.submit_many([{"text": File("a")}])
     batch.wait(30)
     assert Path(shunter("download", "--batch", str(batch.id))).read_text() == "A"
+
+
+def test_the_site_does_not_read_ahead_of_a_slow_download(filing):
+    size = 64 * 2**20
+    id = File.new("large", bytes(size)).store().reference()["$file"]
+    [(location,)] = filing.sql("SELECT location FROM shunter_storedfile WHERE id = %s", [id])
+
+    def position():
+        opened = (file for process in filing.site.family() for file in process.open_files())
+        return next((file.position for file in opened if file.path.endswith(location)), size)
+
+    with filing.client.send("GET", f"files/{id}", stream=True) as response:
+        response.read(1)
+        for _ in range(20):  # Time enough for it to have read all.
+            filing.client.get("types")
+        assert position() < size / 2
+        assert len(response.read()) == size - 1
+
+
+def test_a_refusal_reaches_a_client_that_is_still_sending(filing):
+    with using(HttpBackend(filing.url, "wrong")), pytest.raises(Forbidden, match="SHUNTER_TOKEN"):
+        File.new("large", bytes(32 * 2**20)).store()
+
+
+def test_a_form_takes_a_file_and_the_jobs_page_gives_the_result(filing):
+    printed = filing.django("""
+import io, re, shunter
+from django.contrib.auth.models import User
+from django.test import Client
+
+browser = Client(SERVER_NAME="localhost")
+browser.force_login(User.objects.get(username="ann"))
+texts = [io.BytesIO(b"one "), io.BytesIO(b"two")]
+sent = browser.post("/submit/tests.workloads.filing.gather/", {"arg-texts": texts})
+shunter.get(sent.url.split("/")[-2]).wait(30)
+[link] = re.findall(r'href="([^"]+)" download>whole.txt', browser.get(sent.url).text)
+print(b"".join(browser.get(link).streaming_content).decode())
+""")
+    assert printed == "one two\n"
