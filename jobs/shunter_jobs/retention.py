@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from django.db import transaction
 
 from shunter_jobs.adoption.models import CeleryNote
+from shunter_jobs.files.chores import release as release_files
 from shunter_jobs.models import Alert, Attempt, Batch, Config, Dependency, Job, LogPiece
 from shunter_jobs.models.history import Period
 from shunter_jobs.models.notifications import Notice, Watch
@@ -41,7 +42,7 @@ _JOB_MAY_GO = f"""
     AND (batch_id IS NULL OR NOT EXISTS (SELECT FROM shunter_batch WHERE id = old.batch_id))
 """
 
-# What goes with a job. Each has a column `job_id`.
+# What goes with a job, besides its files. Each has a column `job_id`.
 _WITH_A_JOB = (Attempt, LogPiece, Dependency, Notice, Watch, CeleryNote)
 
 
@@ -50,6 +51,7 @@ def _delete_jobs(ids: list[int]) -> None:
     array = sql.as_array(ids)
     for model in _WITH_A_JOB:
         sql.run(f"DELETE FROM {model._meta.db_table} WHERE job_id = ANY(%(ids)s)", ids=array)
+    release_files(ids)
     sql.run("DELETE FROM shunter_job WHERE id = ANY(%(ids)s)", ids=array)
 
 

@@ -47,7 +47,7 @@ def test_an_operators_day(fresh_installation, page, sign_in):
 
     page.goto(f"{site.url}/admin/")
     link("Rejected jobs")
-    link("everyday.add")
+    link(str(too_big.id))
     press("Try anyway")
     assert too_big.result(30) == 2
 

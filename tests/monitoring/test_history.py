@@ -3,6 +3,7 @@ from datetime import timedelta
 
 import pytest
 from django.utils import timezone
+from msgspec import structs
 
 from shunter.errors import InvalidInput
 from shunter_jobs import control, history
@@ -51,11 +52,11 @@ def test_two_periods_within_one_minute_are_told_apart():
 def test_totals_agree_with_the_jobs_once_those_are_gone(seed):
     rng = random.Random(seed)
     for _ in range(60):
-        at = ago(minutes=rng.uniform(5, 300))
+        at = ago(minutes=rng.uniform(5, 200))
         deadline = rng.choice([None, at + timedelta(seconds=rng.uniform(-60, 60))])
         wait, priority = rng.lognormvariate(1, 2), rng.randint(1, 10)
         past.ended(at, wait, rng.uniform(1, 30), priority=priority, deadline=deadline)
-    past.ended(ago(minutes=100), wait=30, count=20)
+    past.ended(ago(minutes=300), wait=30, count=20)
     exact = report(hours=12)
     Attempt.objects.all().delete()
     Job.objects.all().delete()
@@ -63,10 +64,10 @@ def test_totals_agree_with_the_jobs_once_those_are_gone(seed):
     summed = report(hours=12)
 
     assert (exact.exact, summed.exact) == (True, False)
-    tolerances = {"p95_wait": 0.06, "burst_jobs": 0.15, "burst_wait": 1, "burst_cleared": 10}
-    for name in exact.measures.__struct_fields__:
-        expected = pytest.approx(getattr(exact.measures, name), rel=tolerances.get(name, 1e-5))
-        assert getattr(summed.measures, name) == expected, name
+    expected, found = map(structs.asdict, (exact.measures, summed.measures))
+    assert found.pop("p95_wait") == pytest.approx(expected.pop("p95_wait"), rel=0.06)
+    assert found == pytest.approx(expected, abs=1e-3)
+    assert found["burst_jobs"] == 20
 
 
 def test_each_job_counts_once_however_late_it_is_reported(monkeypatch):

@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
 from shunter_jobs import access
-from shunter_jobs.admin.base import ModelForm, OperatorAdmin, audit, counted, user_field
+from shunter_jobs.admin.base import ModelForm, OperatorAdmin, audit, counted, time_of, user_field
 from shunter_jobs.models import Account, Token
 
 _USER_NAME = f"user__{get_user_model().USERNAME_FIELD}"
@@ -68,7 +68,8 @@ class TokenForm(ModelForm):
 class TokenAdmin(OperatorAdmin):
     can_add = True
     when_empty = "No token yet. The API, the command line and Prometheus each need one."
-    list_display = ["name", "user", "created_at"]
+    list_display = ["name", "user", "made"]
+    made = time_of("created_at", "made")
     list_display_links = None
     list_select_related = ["user"]
     search_fields = ["name", _USER_NAME]

@@ -159,7 +159,15 @@ def counted(count: int, noun: str) -> str:
 
 
 def when(moment: datetime | None) -> str:
-    return f"{timezone.localtime(moment):%Y-%m-%d %H:%M:%S}" if moment else "-"
+    if moment is None:
+        return "-"
+    local = timezone.localtime(moment)
+    return format_html('<time title="{}">{}</time>', local.tzname(), f"{local:%Y-%m-%d %H:%M:%S}")
+
+
+def time_of(field: str, label: str) -> Any:
+    """A column for a time, to the second. Django's own format stops at the minute."""
+    return admin.display(description=label)(lambda _, row: when(getattr(row, field)))
 
 
 def state_badge(state: str) -> str:

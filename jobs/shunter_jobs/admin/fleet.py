@@ -16,6 +16,7 @@ from shunter_jobs.admin.base import (
     counted,
     names,
     state_badge,
+    time_of,
     users_field,
 )
 from shunter_jobs.models import JobType, Worker, WorkerGroup
@@ -48,7 +49,7 @@ class _Pausable(OperatorAdmin):
 
 
 class GrantsForm(ModelForm):
-    users = users_field("Who may submit it, one name to a line. Staff always may.")
+    users = users_field("One name to a line. Staff need no grant.")
 
     class Meta:
         widgets = {"user_groups": forms.CheckboxSelectMultiple}
@@ -60,13 +61,13 @@ class JobTypeAdmin(_Pausable):
     can_change = True
     when_empty = "No job type yet. A worker brings its types when it starts."
     form = GrantsForm
-    list_display = ["name", "status", "public", "runs", "time", "memory", "error"]
+    list_display = ["name", "status", "open_to", "runs", "time", "memory", "error"]
     search_fields = ["name"]
     actions = ["pause", "resume", "reset"]
-    readonly_fields = ["status", "about", "public", "runs", "time", "memory", "cpus", "error"]
+    readonly_fields = ["status", "about", "open_to", "runs", "time", "memory", "cpus", "error"]
     fieldsets = [
         (None, {"fields": ["status", "about"]}),
-        ("Who may submit it", {"fields": ["public", "users", "user_groups"]}),
+        ("Who may submit it", {"fields": ["open_to", "users", "user_groups"]}),
         ("What was learned", {"fields": ["runs", "time", "memory", "cpus", "error"]}),
     ]
 
@@ -93,9 +94,12 @@ class JobTypeAdmin(_Pausable):
     def about(self, type: JobType) -> str:
         return type.spec.doc or "-"
 
+    def open_to(self, type: JobType) -> str:
+        return "all users" if type.public else "those granted"
+
     def runs(self, type: JobType) -> str:
         learned = _learned(type)
-        return f"{learned.samples:,}" if learned else "none yet"
+        return f"{learned.samples:,}" if learned else "0"
 
     def time(self, type: JobType) -> str:
         if not (learned := _learned(type)):
@@ -169,11 +173,14 @@ class LiveFilter(admin.SimpleListFilter):
 class WorkerAdmin(OperatorAdmin):
     when_empty = "No worker here. Start one with `shunter worker MODULE`."
     ordering = ["-ended_at", "group", "name"]
-    list_display = ["name", "status", "group", "slots", "cpus", "memory", "release", "seen_at"]
+    list_display = ["name", "status", "group", "slots", "cpus", "memory", "release"]
     list_filter = [LiveFilter]
     search_fields = ["name", "group", "host"]
     actions = ["drain"]
-    fields = [*list_display, "host", "other_resources", "job_types", "started_at", "ended_at"]
+    fields = [*list_display, "host", "other_resources", "job_types", "started", "seen", "ended"]
+    started = time_of("started_at", "started")
+    seen = time_of("seen_at", "last heard")
+    ended = time_of("ended_at", "ended")
 
     @admin.action(description="Drain")
     def drain(self, request: HttpRequest, selection: QuerySet[Worker]) -> None:

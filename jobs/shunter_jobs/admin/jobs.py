@@ -16,7 +16,7 @@ from shunter.units import format_bytes, format_duration
 from shunter.wording import shorten
 from shunter_jobs import access, retention
 from shunter_jobs.admin.actions import APPLIES_TO, ActsOnJobs
-from shunter_jobs.admin.base import state_badge, when
+from shunter_jobs.admin.base import state_badge, time_of, when
 from shunter_jobs.answers import answers
 from shunter_jobs.filters import parse_filter
 from shunter_jobs.models import Attempt, Batch, Job, JobType
@@ -55,7 +55,8 @@ class TypeFilter(_JobFilter):
 class AttemptInline(Inline):
     model = Attempt
     ordering = ["number"]
-    fields = readonly_fields = ["number", "outcome", "worker", "started_at", "time", "peak", "why"]
+    fields = readonly_fields = ["number", "outcome", "worker", "started", "time", "peak", "why"]
+    started = time_of("started_at", "started")
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return access.is_operator(request.user)
@@ -88,8 +89,7 @@ class AttemptInline(Inline):
 @admin.register(Job)
 class JobAdmin(ActsOnJobs):
     when_empty = "No job matches."
-    list_display = ["id", "type", "status", "priority", "channel", "owner", "submitted", "note"]
-    list_display_links = ["id", "type"]
+    list_display = ["id", "job", "status", "priority", "channel", "owner", "submitted"]
     list_filter = [StateFilter, TypeFilter]
     list_select_related = ["owner"]
     search_fields = ["type"]  # shows the box; `get_search_results` does the search
@@ -98,10 +98,14 @@ class JobAdmin(ActsOnJobs):
     inlines = [AttemptInline]
     fieldsets = [
         (None, {"fields": ["type", "status", "explanation", "owner", "in_batch"]}),
-        ("Scheduling", {"fields": ["priority", "channel", "deadline", "options"]}),
+        ("Scheduling", {"fields": ["priority", "channel", "due", "options"]}),
         ("Data", {"fields": ["arguments", "returned", "error"]}),
-        ("Times", {"fields": ["submitted", "started_at", "finished_at", "deleted_at"]}),
+        ("Times", {"fields": ["submitted", "started", "finished", "deleted_at"]}),
     ]
+    submitted = time_of("created_at", "submitted")
+    started = time_of("started_at", "first started")
+    finished = time_of("finished_at", "finished")
+    due = time_of("deadline", "deadline")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Job]:
         return Job.objects.defer("args", "result")
@@ -130,11 +134,9 @@ class JobAdmin(ActsOnJobs):
         place = f"group {job.group}" if job.group else ""
         return ", ".join(filter(None, ["urgent" if job.urgent else "", place])) or "general"
 
-    def submitted(self, job: Job) -> str:
-        return when(job.created_at)
-
-    def note(self, job: Job) -> str:
-        return shorten(job.error or job.reason, 100)
+    @admin.display(description="type")
+    def job(self, job: Job) -> str:
+        return format_html("{}<small>{}</small>", job.type, shorten(job.error or job.reason, 120))
 
     @admin.display(description="reason")
     def explanation(self, job: Job) -> str:
@@ -166,7 +168,7 @@ class JobAdmin(ActsOnJobs):
 @admin.register(RejectedJob)
 class RejectedJobAdmin(JobAdmin):
     when_empty = "No job is rejected. One comes here if no known worker could ever run it."
-    list_display = ["id", "type", "channel", "owner", "submitted", "reason"]
+    list_display = ["id", "job", "channel", "owner", "submitted"]
     list_filter = []
     actions = ["try_anyway", "cancel"]
 
@@ -177,11 +179,13 @@ class RejectedJobAdmin(JobAdmin):
 @admin.register(Batch)
 class BatchAdmin(ActsOnJobs):
     when_empty = "No batch yet. An upload or `submit_many` makes one."
-    list_display = ["id", "name", "owner", "members", "created_at", "finished_at"]
+    list_display = ["id", "name", "owner", "members", "submitted", "finished"]
     list_display_links = ["id", "name"]
     list_select_related = ["owner"]
-    fields = ["name", "owner", "members", "created_at", "finished_at", "deleted_at"]
+    fields = ["name", "owner", "members", "submitted", "finished", "deleted_at"]
     actions = ["cancel", "retry", "reprioritise"]
+    submitted = time_of("created_at", "submitted")
+    finished = time_of("finished_at", "finished")
 
     def jobs_in(self, selection: QuerySet[Any]) -> QuerySet[Job]:
         return Job.objects.filter(batch__in=selection.order_by().values("id"))

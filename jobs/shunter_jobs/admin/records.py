@@ -11,7 +11,7 @@ from django.db.models.signals import post_save
 from django.dispatch import receiver
 from django.http import HttpRequest
 
-from shunter_jobs.admin.base import HistoryAdmin, audit, counted, state_badge, when
+from shunter_jobs.admin.base import HistoryAdmin, audit, counted, state_badge, time_of
 from shunter_jobs.models import Alert, AuditRecord
 from shunter_jobs.store import sql
 
@@ -19,10 +19,14 @@ from shunter_jobs.store import sql
 @admin.register(Alert)
 class AlertAdmin(HistoryAdmin):
     when_empty = "No alert. Rejections, stalls, lost workers, overruns and failures appear here."
-    list_display = ["kind", "status", "message", "count", "last_at", "sent_at"]
+    list_display = ["kind", "status", "message", "count", "last_seen"]
     list_filter = ["kind"]
-    fields = ["kind", "status", "message", "count", "first_at", "last_at", "sent_at", "closed_at"]
+    fields = ["kind", "status", "message", "count", "first_seen", "last_seen", "sent", "closed"]
     actions = ["close"]
+    first_seen = time_of("first_at", "first seen")
+    last_seen = time_of("last_at", "last seen")
+    sent = time_of("sent_at", "sent")
+    closed = time_of("closed_at", "closed")
 
     @admin.action(description="Close")
     def close(self, request: HttpRequest, selection: QuerySet[Alert]) -> None:
@@ -50,9 +54,7 @@ class AuditRecordAdmin(HistoryAdmin):
     list_display = ["time", "who", "what"]
     list_display_links = None
     search_fields = ["who", "what"]
-
-    def time(self, record: AuditRecord) -> str:
-        return when(record.at)
+    time = time_of("at", "time")
 
 
 @receiver(post_save, sender=LogEntry)

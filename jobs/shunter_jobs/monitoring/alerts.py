@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
 
-from shunter.states import State
 from shunter.units import format_duration
 from shunter_jobs import profiles
 from shunter_jobs.models import Alert, Grant, Job, JobType
@@ -63,8 +62,9 @@ def _is_over(alert: Alert, now: datetime, overruns: dict[str, str]) -> bool:
         case Alert.Kind.REJECTION:
             # The concatenation keeps the planner on the index of states, off the type's history.
             return not sql.run(
-                "SELECT FROM shunter_job WHERE state = %(state)s AND type || '' = %(type)s LIMIT 1",
-                state=State.REJECTED.value,
+                """
+                SELECT 1 FROM shunter_job WHERE state = 'rejected' AND type || '' = %(type)s LIMIT 1
+                """,
                 type=alert.subject,
             )
     return False  # whoever noted it closes it

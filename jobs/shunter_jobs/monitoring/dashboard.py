@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from django.http import HttpRequest, HttpResponse
 
 from shunter.errors import InvalidInput
+from shunter.units import format_duration
 from shunter_jobs.answers import latest_outlook
 from shunter_jobs.models import Config, JobType
 from shunter_jobs.monitoring import alerts, charts, load, periods, storage, timeline
@@ -110,11 +111,12 @@ def _over_time(times: list[datetime], parts: list[Totals]) -> list[tuple[str, Ch
         ("Ended", "chart-1", counted(lambda part: part.jobs)),
         ("Failed", "bad", counted(lambda part: part.failed)),
     )
+    per = f"per {format_duration((times[1] - times[0]).total_seconds())}"
     return [
         ("Wait before starting", waits, "No job has ended in this time."),
-        ("Deadlines", deadlines, "No job with a deadline has ended in this time."),
+        (f"Deadlines, {per}", deadlines, "No job with a deadline has ended in this time."),
         ("Utilisation", utilisation, "No worker has run in this time."),
-        ("Bursts and throughput", bursts, "No job has ended in this time."),
+        (f"Bursts of jobs, {per}", bursts, "No job has ended in this time."),
         ("Jobs waiting", chart(charts.JOBS, *by_channel("depth")), "No queue has formed."),
         ("Oldest wait", chart(charts.SECONDS, *by_channel("oldest_wait")), "No queue has formed."),
     ]

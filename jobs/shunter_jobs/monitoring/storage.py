@@ -29,6 +29,8 @@ class Storage:
         size = f"Shunter's tables take {format_bytes(self.size)}."
         if self.retention_days is not None:
             return f"{size} Finished jobs are deleted after {_days(self.retention_days)}."
+        if not self.daily_growth:
+            return f"{size} Nothing is deleted until a retention period is set."
         return (
             f"{size} Nothing is deleted. A retention period of {_days(self.suggested_days)} would "
             f"keep about {format_bytes(self.suggested_days * self.daily_growth)} at this rate."
@@ -43,9 +45,9 @@ def measure() -> Storage:
         """,
         tables=r"shunter\_%",
     )
-    oldest = Job.objects.order_by("id").values_list("created_at", flat=True).first() or now
-    days = max((now - oldest).total_seconds() / 86_400, 1)
-    return Storage(size, size / days, Config.current().retention_days)
+    oldest = Job.objects.order_by("id").values_list("created_at", flat=True).first()
+    growth = size / max((now - oldest).total_seconds() / 86_400, 1) if oldest else 0
+    return Storage(size, growth, Config.current().retention_days)
 
 
 def _days(count: float) -> str:
