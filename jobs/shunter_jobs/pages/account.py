@@ -52,7 +52,8 @@ def account(request: HttpRequest) -> HttpResponse:
     form = ZoneForm(request.POST)
     if not form.is_valid():
         return _account_page(request, zone_form=form)
-    Account.objects.update_or_create(user=request.user, defaults=form.cleaned_data)
+    user: access.User = request.user
+    Account.objects.update_or_create(user=user, defaults=form.cleaned_data)
     messages.success(request, "Your time zone is saved.")
     return redirect("shunter:account")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from django.conf import settings
+from django.conf import global_settings, settings
 from django.contrib.auth.views import redirect_to_login
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
@@ -71,7 +71,7 @@ def render_live(request: HttpRequest, name: str, context: dict[str, Any]) -> Htt
 def login_url() -> str:
     """The project's own login if it has one, else Shunter's."""
     url = resolve_url(settings.LOGIN_URL)
-    unset = not settings.is_overridden("LOGIN_URL") and not is_valid_path(url)
+    unset = url == global_settings.LOGIN_URL and not is_valid_path(url)
     return reverse("shunter:login") if unset else url
 
 

@@ -75,7 +75,7 @@ def job(request: HttpRequest, id: int) -> HttpResponse:
         "job": job,
         "answer": answer,
         "is_waiting": job.state in WAITING,
-        "this_job": urlencode({"ids": job.pk, "next": request.path}),
+        "this_job": urlencode({"ids": str(job.pk), "next": request.path}),
         "attempts": attempts,
         "timeline": story.timeline(job, attempts[::-1], answer),
         "options": story.options(job),

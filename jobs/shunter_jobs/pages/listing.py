@@ -15,7 +15,7 @@ from shunter_jobs.filters import JobFilter
 from shunter_jobs.models import Job
 
 PAGE = 50
-MOST_COUNTED = 10_000
+MOST_COUNTED = 1_000
 MOST_SEARCHED = 50_000  # for one page, by filters that no index serves
 PREVIEW = 300  # characters of the arguments and of the result
 
@@ -67,7 +67,7 @@ def page(
     jobs: QuerySet[Job], cursor: str | None, *, newest_first: bool = True, limit: int = PAGE
 ) -> tuple[list[Row], str | None]:
     """Arguments and results may each be a megabyte, so only their starts are read."""
-    light = jobs.select_related("owner").defer("args", "result")
+    light: QuerySet[Any] = jobs.select_related("owner").defer("args", "result")
     found, following = filters.page(
         light.annotate(args_start=_start_of("args"), result_start=_start_of("result")),
         cursor,

@@ -1,6 +1,6 @@
 """What has happened to a job and what was asked of it, in words."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -48,7 +48,7 @@ class Event:
     ahead: bool = False
 
 
-def timeline(job: Job, attempts: list[Attempt], answer: Answer) -> list[Event]:
+def timeline(job: Job, attempts: Sequence[Attempt], answer: Answer) -> list[Event]:
     events = [Event(job.created_at, "Submitted")]
     if job.ready_at and (job.ready_at - job.created_at).total_seconds() >= 1:
         events.append(Event(job.ready_at, "Queued"))
