@@ -90,13 +90,14 @@ class Submitter(Generic[P]):
         for option, value in structs.asdict(self._options).items():
             if isinstance(value, datetime) or (option in _OF_ONE_JOB and value is not None):
                 raise InvalidInput(f"Option {option!r} as given suits one job, not a schedule.")
+        cron, zone = check_cron(cron), check_zone(zone)
         data = self._type.signature.encode(dict(arguments or {}))
         if MARK in data:
             raise InvalidInput("A schedule cannot keep a File. Have the job read or fetch it.")
         schedule = ScheduleSpec(
             name=check_name(spec.name if name is None else name),
-            cron=check_cron(cron),
-            zone=check_zone(zone),
+            cron=cron,
+            zone=zone,
             arguments=json.decode(data),
             options=self._options,
         )
