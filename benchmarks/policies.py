@@ -89,6 +89,7 @@ def _scheduler(workers: int, seconds: float) -> Scheduler:
     for n in range(workers):
         has = Resources(4, 2**34 + 4096 * n)
         scheduler.join(Worker(id=str(n), name=str(n), group="default", slots=4, capacity=has), 0)
+    scheduler.decide(0)
     return scheduler
 
 
@@ -141,7 +142,8 @@ def scale(data: Path) -> None:
         drained = time.process_time()
         scheduler.outlook(STARTS * 1e-3)
         click.echo(
-            f"  {count:>9,} {name:24} {workers:3} workers: {(filled - began) / count * 1e6:5.1f} us,"
+            f"  {count:>9,} {name:24} {workers:3} workers:"
+            f" {(filled - began) / count * 1e6:5.1f} us,"
             f" {(drained - filled) / runs * 1e6:4.0f} us,"
             f" {(time.process_time() - drained) * 1e3:4.1f} ms"
         )

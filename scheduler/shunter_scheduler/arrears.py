@@ -17,6 +17,7 @@ class Arrears:
         self._turnovers: deque[float] = deque(maxlen=PATIENCE)  # when each ended
         self._part = 0.0
         self._overdue = False
+        self._promised: tuple[int, float] | None = None
 
     def is_due(self, oldest: float) -> bool:
         """Whether the job that has waited since `oldest` goes next."""
@@ -24,6 +25,12 @@ class Arrears:
         if not self._overdue:
             self.owed, self.full = 0.0, False
         return self.owed > 0
+
+    def promise(self, job: int, at: float) -> float:
+        """By when passing jobs must end. It never slips, or each overrun would let more pass."""
+        if self._promised is None or self._promised[0] != job or at < self._promised[1]:
+            self._promised = job, at
+        return self._promised[1]
 
     def count_pass(self, running: int, now: float) -> None:
         self._part += 1 / running

@@ -16,10 +16,12 @@ from shunter_scheduler.limits import Limits
 from shunter_scheduler.model import Job, Profile
 from shunter_scheduler.needs import Estimates, Need, assess, width
 from shunter_scheduler.policies import Candidate, Policy, weigh
+from shunter_scheduler.rejections import Rejections
 
 URGENT, DEDICATED, GENERAL = range(3)
 SLICE = 1000  # lanes weighed again, or jobs moved between lanes, in one decision
 FEW_LANES = 64
+REVIEW_PAUSE = 2e-4  # seconds for each lane, so that a restless estimate cannot take all the CPU
 SIZE_MATTERS = 1.25  # the ratio of estimates from which a profile's jobs are told apart by size
 LEAD_RUNS = 3  # mean run times before its latest start from which a job is pressed for time
 CROWD = 1.0
@@ -56,6 +58,7 @@ class Backlog:
         self.fleet = fleet
         self.limits = limits
         self.activity = Activity()
+        self.rejections = Rejections(estimates, fleet)
         self.paused: set[str] = set()
         self.lanes: dict[LaneKey, Lane] = {}
         self.by_type: dict[str, dict[Lane, None]] = {}
@@ -65,8 +68,17 @@ class Backlog:
         self.stale: dict[Lane, None] = {}
         self._shelves: dict[tuple[object, ...], list[Entry]] = {}
         self._sized: set[str] = set()  # types whose needs depend on size
+        self._fleet_version = 0
+        self._reviews: dict[str, tuple[int, float]] = {}  # the last version, and the next time
         self._paid = 0
         self._timers: list[tuple[float, Lane]] = []
+
+    def admit(self, jobs: Iterable[Job], now: float, rejected: bool = False) -> list[Lane]:
+        """Add the jobs that some worker could run, and reject the others."""
+        passed = []
+        for _, alike in groupby(jobs, PROFILE):
+            passed += self.rejections.screen(list(alike), rejected)
+        return self.add(passed, now)
 
     def add(self, jobs: Iterable[Job], now: float) -> list[Lane]:
         lanes = []
@@ -99,8 +111,6 @@ class Backlog:
                     members = lane.remove(members)
                     self._file(lane, now)
             absent += members
-            if profile.limit:
-                self.limits.loosen(profile.limit)
         return absent
 
     def set_policy(self, policy: Policy, now: float) -> None:
@@ -158,8 +168,31 @@ class Backlog:
             self._unfile(lane)
             self._file(lane, now)
 
+    def types(self) -> list[str]:
+        return list({**self.by_type, **self.rejections.held})
+
+    def check_estimate(self, type: str, now: float) -> bool:
+        """Have the type's lanes weighed again if its estimate has moved, and say whether it has."""
+        version = self.estimates.version(type)
+        reviewed, not_before = self._reviews.get(type, (None, -inf))
+        if version == reviewed or now < not_before:
+            return False
+        lanes = len(self.by_type.get(type, ())) + len(self.rejections.held.get(type, ()))
+        self._reviews[type] = version, now + REVIEW_PAUSE * lanes if lanes > FEW_LANES else -inf
+        self._review(type, now)
+        return True
+
+    def _review(self, type: str, now: float) -> None:
+        if held := self.rejections.held.pop(type, None):
+            self.admit(held.values(), now, rejected=True)
+        self.stale.update(self.by_type.get(type, ()))
+
     def refresh(self, now: float) -> None:
         """Weigh again a slice of the lanes whose weights time or new estimates have changed."""
+        if self._fleet_version != self.fleet.version:
+            self._fleet_version = self.fleet.version
+            for type in self.types():
+                self._review(type, now)
         timers = self._timers
         for _ in range(SLICE):
             if not timers or timers[0][0] > now:
@@ -171,7 +204,10 @@ class Backlog:
         budget = SLICE
         while self.stale and budget > 0:
             lane = self.stale.popitem()[0]
-            if misplaced := self._misplaced(lane, now):
+            misplaced = self._misplaced(lane, now)
+            if self.rejections.threatens(lane.profile, lane.largest):
+                self.admit(self.take(lane, lane.count, now), now)
+            elif misplaced:
                 sized = self._sized & {lane.profile.type}
                 jobs = self.take(lane, misplaced, now)
                 self._sized |= sized  # forgotten if those were the type's last jobs
@@ -343,6 +379,8 @@ class Backlog:
         if not self.by_user[profile.user]:
             del self.by_user[profile.user]
         self.stale.pop(lane, None)
+        if profile.limit:
+            self.limits.loosen(profile.limit)
         lane.reweigh_at = inf
         if not self.by_type[profile.type]:
             del self.by_type[profile.type]

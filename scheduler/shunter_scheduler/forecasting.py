@@ -15,6 +15,7 @@ from msgspec import Struct
 from shunter.wire import Resources
 from shunter_scheduler import words
 from shunter_scheduler.backlog import Backlog, Line
+from shunter_scheduler.giving_way import buried
 from shunter_scheduler.holds import Holds
 from shunter_scheduler.lanes import Lane, Timing
 from shunter_scheduler.machines import Machine, Pool
@@ -165,6 +166,8 @@ class _Survey:
 
     def _play_front(self, sights: list[_Sight]) -> None:
         heap = [(_rank(sight.lane, sight.lane.at(0)), 0, sight) for sight in sights]
+        if heap and (first := buried(self.backlog, min(heap)[2].lane, (), self.now)):
+            heap = [((rank[0], -inf) if s.lane is first else rank, 0, s) for rank, _, s in heap]
         heapify(heap)
         ahead: Counter[Pool] = Counter()
         while heap and len(self.outlook.turns) < TURNS:

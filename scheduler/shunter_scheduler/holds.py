@@ -108,14 +108,19 @@ class Holds:
         return min(at, self._endings[0][0]) if looking_ahead and self._endings else at
 
     def look_ahead(self, now: float) -> None:
-        """Count as free the room of runs that are about to end."""
+        """Count as free the room of runs that are about to end, until they overrun."""
         while self._endings and self._endings[0][0] <= now:
-            at, run_id = heappop(self._endings)
-            if (hold := self.all.get(run_id)) and now < at + 2 * LOOK_AHEAD:
-                machine = hold.machine
+            run_id = heappop(self._endings)[1]
+            if (hold := self.all.get(run_id)) is None:
+                continue
+            machine, overdue_at = hold.machine, hold.expected_end + LOOK_AHEAD
+            if now < overdue_at:
                 machine.ending[run_id] = hold
                 machine.room.give(hold.run.needs, hold.slots)
-                machine.pool.relist(machine)
+                heappush(self._endings, (overdue_at, run_id))
+            elif machine.ending.pop(run_id, None):
+                machine.room.take(hold.run.needs, hold.slots)
+            machine.pool.relist(machine)
 
     def stop_looking_ahead(self, machine: Machine) -> None:
         machine.room = machine.room_now()

@@ -42,13 +42,15 @@ def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) ->
     memory = max(estimate.memory_upper, floor)
     allowed = fleet.pools_for(profile)
     able = allowed if profile.forced else [p for p in allowed if p.could_hold(profile, floor)]
-    pools = tuple([pool for pool in able if pool.memory > memory])
+    # A learned need that fills a worker would wait for ever for the little that others take.
+    usable = 1.0 if memory == floor else 0.9
+    pools = tuple([pool for pool in able if pool.memory * usable > memory])
     # What is only learned never keeps a job out: it gets the largest worker to itself.
     alone = bool(able) and (profile.forced or not pools)
     if alone:
         largest = max(able, key=lambda pool: (pool.could_hold(profile, 0), pool.memory))
         pools = tuple([p for p in able if p is largest or p.rank == largest.rank])
-        memory = 0 if profile.forced else floor
+        memory = 0 if profile.forced else max(floor, largest.memory // 2)
     demand = Demand(estimate.cpus, memory, () if profile.forced else profile.resources, alone)
     channel = (profile.urgent, profile.group)
     shape = (channel, pools, ceil(4 * demand.cpus), int(8 * log2(memory + 1)), demand.named, alone)

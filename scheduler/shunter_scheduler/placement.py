@@ -3,24 +3,24 @@
 from bisect import bisect_right
 from heapq import heappop, heappush
 from itertools import islice
-from math import ceil, inf
+from math import inf
 
 from shunter.spec import DEFAULT_PRIORITY
 from shunter_scheduler.backlog import DEDICATED, URGENT, Backlog, Line, channel_of
-from shunter_scheduler.holds import KNOWN_AFTER, OFFER_SECONDS, Hold, Holds
+from shunter_scheduler.giving_way import buried, needier
+from shunter_scheduler.holds import OFFER_SECONDS, Hold, Holds
 from shunter_scheduler.lanes import Entry, Lane, Timing
 from shunter_scheduler.machines import Machine, Pool
 from shunter_scheduler.model import Action, Level, Offer, Preempt
 from shunter_scheduler.needs import Need, assess
+from shunter_scheduler.packing import in_turn, pack_size
 from shunter_scheduler.policies import HEAVY
 from shunter_scheduler.reservations import Reservation, reserve, victims
 
-PACK_JOBS = 1000
-PACK_SECONDS = 0.05
-TINY_SECONDS = 0.01
-LEAST_PACK_SECONDS = 0.002  # a smaller pack costs more to send than to run
 BACKFILL_DEPTH = 200  # lanes of one shelf that are searched for a job short enough to pass
-RIVALS = 16  # users, and lanes of each, that are searched for one who is shut out
+HURRIED = 8  # lanes of one shelf that may start over the CPU budget, or preempt
+STICKY = True
+COMPARED = 16  # workers of one pool
 RESERVATIONS = 4  # in one pool
 
 
@@ -59,12 +59,15 @@ class Round:
     def _consider(self, lane: Lane, entry: Entry, overdue: bool, excused: bool) -> None:
         """An `excused` job gives its turn to no other."""
         backlog, now, shelf = self.backlog, self.now, lane.shelf
-        assert shelf
+        if shelf is None:
+            return
         limit = lane.profile.limit
         if not backlog.is_current(lane) or (limit and backlog.limits.opens_at(limit) > now):
             backlog.refile(lane, now)
             self._requeue(lane, shelf)
-            return
+            # It keeps this turn. Otherwise each lane of its type might sink in turn, all at once.
+            if (shelf := lane.shelf) is None:
+                return
         if not overdue and (
             changed := backlog.check_overrun(lane.profile.type, lane.need.seconds, now)
         ):
@@ -80,7 +83,7 @@ class Round:
                 self._preempt(lane)
         if machine is None:
             self._pass_over(lane, shelf)
-        elif not excused and (other := self._needier(lane, machine) or self._shut_out(lane)):
+        elif not excused and (other := self._gives_way_to(lane, machine)):
             heappush(self._queue, entry)
             self._consider(other, other.entry, overdue=False, excused=True)
         else:
@@ -112,8 +115,16 @@ class Round:
     def _pass_over(self, lane: Lane, shelf: list[Entry]) -> None:
         self._stuck.add(lane)
         self._blocked.append(lane)
+        behind = bisect_right(shelf, lane.entry)
         if self._passing > 0:
-            self._queue_from(shelf, bisect_right(shelf, lane.entry), self._passing)
+            self._queue_from(shelf, behind, self._passing)
+        if self._can_hurry() and behind <= HURRIED:
+            for entry in shelf[behind:HURRIED]:
+                if entry[-1].key[1] is Timing.DUE:
+                    heappush(self._queue, entry)
+
+    def _can_hurry(self) -> bool:
+        return self.cpu_cap > 1 or bool(self.holds.preemptible)
 
     def _promote_oldest(self, line: Line) -> None:
         if line.ages and line.arrears.is_due(line.ages[0][0]):
@@ -123,32 +134,42 @@ class Round:
             heappush(self._queue, entry)
 
     def _find(self, lane: Lane, over_cpu: bool = False) -> Machine | None:
-        need, now = lane.need, self.now
-        demand = need.demand
+        """The best worker with room. One that has been declining, or is not free yet, is last."""
+        need, demand = lane.need, lane.need.demand
         self._passing = 0.0
-        best = None
+        best: tuple[tuple[int, bool, tuple[float, ...], float], Machine] | None = None
         for pool in need.pools:
-            if not pool.free_slots or (best and not best.strikes and pool.rank > best.pool.rank):
+            if not pool.free_slots or (best and best[0] < (0, False, pool.rank)):
                 continue
             extra = (self.cpu_cap - 1) * pool.model.capacity.cpus if over_cpu else 0.0
-            for machine in pool.with_room(demand, extra):
+            for machine in islice(pool.with_room(demand, extra), COMPARED):
                 ahead = bool(machine.ending) and not machine.room_now().fits(demand, extra)
                 if ahead and (over_cpu or lane.profile.urgent or demand.alone):
                     continue
-                if self._blocked:
-                    self._reserve_in(pool)
-                kept = self.reservations.get(machine)
-                if kept and not over_cpu and (ahead or now + need.upper > kept.at):
-                    if not kept.spares(demand):
-                        self._passing = max(self._passing, 0.0 if ahead else kept.at - now)
-                        continue
-                elif kept and over_cpu and demand.memory > kept.room.memory - kept.demand.memory:
+                if self._delays_reservation(machine, need, ahead, over_cpu):
                     continue
-                if best is None or _appeal(machine) > _appeal(best):
-                    best = machine
-                if not machine.strikes:
+                found = (machine.strikes, ahead, pool.rank, -machine.room.cpus), machine
+                best = found if best is None or found[0] < best[0] else best
+                if not machine.strikes and not ahead:
                     break
-        return best
+        return best and best[1]
+
+    def _delays_reservation(
+        self, machine: Machine, need: Need, ahead: bool, over_cpu: bool
+    ) -> bool:
+        if self._blocked:
+            self._reserve_in(machine.pool)
+        kept = self.reservations.get(machine)
+        if kept is None:
+            return False
+        if over_cpu:  # it may crowd the reserved job's CPUs, but not take its memory
+            return need.demand.memory > kept.room.memory - kept.demand.memory
+        if ahead:
+            return not kept.spares(need.demand)
+        if allows(kept, need, self.now):
+            return False
+        self._passing = max(self._passing, kept.at - self.now)
+        return True
 
     def _reserve_in(self, pool: Pool) -> None:
         """Make the reservations that a start in this pool must respect."""
@@ -158,6 +179,10 @@ class Round:
         for lane in [lane for lane in self._blocked if pool in lane.need.pools]:
             self._blocked.remove(lane)
             if found := reserve(lane.need, self.reservations, self.now):
+                if STICKY and lane in self._overdue:
+                    found.at = self.backlog.line(lane.profile).arrears.promise(
+                        lane.at(0).id, found.at
+                    )
                 self._keep(found)
                 if self._reserved.get(pool, 0) >= most:
                     return
@@ -167,50 +192,17 @@ class Round:
         self.reservations[machine] = reservation
         self._reserved[machine.pool] = self._reserved.get(machine.pool, 0) + 1
 
-    def _needier(self, lane: Lane, machine: Machine) -> Lane | None:
-        """A waiting job that needs this strong worker, if a weaker one would do for this job."""
-        pools = lane.need.pools
-        if pools[0] is machine.pool or self.backlog.policy.name == "fifo":
-            return None
-        for channel, *_, other in self.backlog.front:
-            if (
-                other.need.scarce
-                and channel == lane.entry[0]
-                and machine.pool in other.need.pools
-                and len(other.need.pools) < len(pools)
-                and pools[0] not in other.need.pools
-                and other not in self._stuck
-            ):
-                return None if self._is_pressed(lane) else other
-        return None
-
-    def _shut_out(self, lane: Lane) -> Lane | None:
-        """Another user's job of no lower priority, if this job's user has had every slot."""
-        backlog, profile = self.backlog, lane.profile
-        if (
-            len(backlog.by_user) < 2
-            or backlog.policy.name != "smart"
-            or -lane.entry[1] > HEAVY
-            or not backlog.activity.monopolises(profile.user)
-        ):
-            return None
-        rivals = [
-            other
-            for user, lanes in islice(backlog.by_user.items(), RIVALS)
-            if user != profile.user
-            for other in islice(lanes, RIVALS)
-            if other.shelf
-            and other.entry[0] == lane.entry[0]
-            and other.profile.priority >= profile.priority
-            and other not in self._stuck
-        ]
-        return min(rivals, key=lambda other: other.entry, default=None)
+    def _gives_way_to(self, lane: Lane, machine: Machine) -> Lane | None:
+        other = needier(self.backlog, lane, machine.pool, self._stuck)
+        if other and not self._is_pressed(lane):
+            return other
+        return buried(self.backlog, lane, self._stuck, self.now)
 
     def _is_pressed(self, lane: Lane) -> bool:
         """Whether it is urgent, or could miss its deadline by waiting for room."""
         if lane.profile.urgent:
             return True
-        if lane.key[1] is not Timing.DUE or (self.cpu_cap <= 1 and not self.holds.preemptible):
+        if lane.key[1] is not Timing.DUE or not self._can_hurry():
             return False
         job = lane.at(0)
         assert job.deadline is not None
@@ -252,7 +244,9 @@ class Round:
     def _offer(self, lane: Lane, machine: Machine, over_cpu: bool, overdue: bool) -> None:
         backlog, now = self.backlog, self.now
         profile, need = lane.profile, lane.need
-        count = self._pack_size(lane)
+        count = pack_size(lane)
+        if count > 1 and (profile.urgent or backlog.policy.name == "fifo"):
+            count = min(count, in_turn(lane, [*(lane.shelf or [])[:2], *self._queue[:3]]))
         if count > 1 and lane.largest > need.size:
             largest = assess(profile, lane.largest, backlog.estimates, backlog.fleet)
             if largest.demand != need.demand:
@@ -283,28 +277,6 @@ class Round:
                 line.arrears.count_pass(backlog.activity.side_by_side, self.now)
             backlog.charge(profile, lane.need, max(seconds, 1e-6), overdue)
 
-    def _pack_size(self, lane: Lane) -> int:
-        need, profile = lane.need, lane.profile
-        if (
-            lane.count == 1
-            or need.seconds > TINY_SECONDS
-            or need.upper > PACK_SECONDS
-            or need.samples < KNOWN_AFTER
-            or not profile.packable
-            or (profile.limit and profile.limit.rate)
-        ):
-            return 1
-        seconds = max(need.seconds, 1e-9)
-        takers = sum(pool.free_slots for pool in need.pools)
-        fair_part = max(ceil(lane.count / takers), int(LEAST_PACK_SECONDS / seconds))
-        count = min(PACK_JOBS, int(PACK_SECONDS / seconds), fair_part, lane.count)
-        if profile.urgent or self.backlog.policy.name == "fifo":
-            assert lane.shelf
-            for channel, *_, rival in (*lane.shelf[:2], *self._queue[:3]):
-                if rival is not lane and channel == lane.entry[0] and rival.count:
-                    count = min(count, lane.before(rival.at(0)) or count)
-        return count
-
     def can_share(self, hold: Hold) -> bool:
         """Whether any worker that listens to the group's queue could take this offer."""
         chosen, need = hold.machine, hold.need
@@ -332,10 +304,6 @@ class Round:
 
 def allows(reservation: Reservation, need: Need, now: float) -> bool:
     return now + need.upper <= reservation.at or reservation.spares(need.demand)
-
-
-def _appeal(machine: Machine) -> tuple[int, int, float]:
-    return -machine.strikes, -len(machine.ending), machine.room.cpus
 
 
 def _level(lane: Lane) -> Level:

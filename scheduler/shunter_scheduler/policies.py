@@ -22,8 +22,10 @@ POLICIES = tuple(POLICY_SUMMARIES)
 # Under `smart`: a weight above all ordinary ones, and below those of jobs pressed for time.
 HEAVY = 1e20
 PRESSED = 1e40
+END_OF_TIME = 1e12
 FAIRNESS = 4  # a user who holds every slot weighs a fifth
 LATE = 3
+MARGIN = 0.2  # of the time allowed for a job, kept in hand for estimates that prove wrong
 
 
 class Candidate(Struct, gc=False):
@@ -68,7 +70,7 @@ def weigh(policy: Policy, job: Candidate, now: float) -> tuple[float, float]:
     """The job's weight, and for how many seconds that stays close enough to true."""
     match policy.name:
         case "smart":
-            return _smart(job)
+            return _smart(job, now)
         case "fifo":
             return 0.0, inf
         case "priority":
@@ -107,21 +109,21 @@ def _custom(policy: Policy, job: Candidate) -> tuple[float, float]:
     return -inf if isnan(weight) else weight, 0.1 * max(span, 0.1 * job.seconds)
 
 
-def _smart(job: Candidate) -> tuple[float, float]:
-    seconds = _planned_seconds(job)
+def _smart(job: Candidate, now: float) -> tuple[float, float]:
+    seconds = planned_seconds(job)
     lasts = inf
     if job.time_left is not None and job.time_left > 0:
-        spare = job.time_left - job.seconds - job.lead
-        if spare <= 0:
-            return _divide(PRESSED, job.time_left if seconds else 0), job.time_left / 8
-        lasts = min(job.time_left / 4, spare)  # the lead drifts, so look again on the way
+        spare = job.time_left - job.seconds - max(job.lead, MARGIN * (job.waited + job.time_left))
+        if spare <= 0 < seconds:
+            return PRESSED * (1 - (now + job.time_left) / END_OF_TIME), job.time_left
+        lasts = min(job.time_left / 4, abs(spare))  # the lead drifts, so look again on the way
     weight = _divide(job.priority, seconds)
     for _, factor in _factors(job):
         weight *= factor
     return weight, lasts
 
 
-def _planned_seconds(job: Candidate) -> float:
+def planned_seconds(job: Candidate) -> float:
     """Between typical and upper: waits add up by the mean, and run times have a long tail."""
     return sqrt(job.seconds * job.seconds_upper) + job.overrun
 
@@ -151,7 +153,7 @@ def itemise(policy: Policy, job: Candidate, now: float) -> list[tuple[str, str]]
     if policy.name == "smart" and HEAVY < weight < inf:
         return [*rows, ("Weight", "pressed for time: at the front, in the order of deadlines")]
     if policy.name == "smart":
-        rows.append(("Time with a margin", format_duration(_planned_seconds(job))))
+        rows.append(("Time with a margin", format_duration(planned_seconds(job))))
         rows += [(label, f"times {factor:.2g}") for label, factor in _factors(job)]
     if policy.name in ("smart", "ratio", "weighted"):
         rows.append(("Weight", f"{weight:.3g}"))

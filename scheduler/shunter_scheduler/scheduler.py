@@ -1,11 +1,10 @@
 """Events in, actions out. The dispatcher and the simulator both drive this class."""
 
 from collections.abc import Container, Iterable
-from itertools import groupby
 from math import inf
 
 from shunter.wire import Resources, Status
-from shunter_scheduler.backlog import PROFILE, Backlog
+from shunter_scheduler.backlog import SLICE, Backlog
 from shunter_scheduler.estimates import Sample
 from shunter_scheduler.fleet import Fleet
 from shunter_scheduler.forecasting import survey
@@ -18,7 +17,6 @@ from shunter_scheduler.needs import Estimates, assess
 from shunter_scheduler.outlook import Outlook
 from shunter_scheduler.placement import Round, allows
 from shunter_scheduler.policies import Policy
-from shunter_scheduler.rejections import Rejections
 from shunter_scheduler.reservations import Reservation
 
 CPU_CAP = 2.0  # times a worker's CPUs, for jobs that cannot wait
@@ -42,12 +40,10 @@ class Scheduler:
         self._limits = Limits()
         self._backlog = Backlog(policy, estimator, self._fleet, self._limits)
         self._holds = Holds(self._limits, self._backlog.activity, first_run_id, look_ahead)
-        self._rejections = Rejections(estimator, self._fleet)
+        self._rejections = self._backlog.rejections
         self._jobs: dict[int, Job] = {}  # waiting, offered or rejected
         self._declined: set[int] = set()
         self._reservations: dict[Machine, Reservation] = {}
-        self._versions: dict[str, int] = {}  # of the estimates that waiting jobs were weighed by
-        self._fleet_version = 0
         self._eventful = False
         self._pressed_at = inf
         self._now = 0.0
@@ -78,7 +74,7 @@ class Scheduler:
         if replaced := new.keys() & self._jobs.keys():
             self._recall(self._remove(replaced, now), now)
         self._jobs.update(new)
-        lanes = self._admit(new.values(), now, rejected)
+        lanes = self._backlog.admit(new.values(), now, rejected)
         if self._holds.ahead:
             self._recall_outweighed(new, lanes, now)
         self._eventful = True
@@ -126,10 +122,6 @@ class Scheduler:
             self._turn_down(hold, hold.machine, now, silent=True)
         self._fleet.wake(now)
         self._holds.look_ahead(now)
-        if self._fleet_version != self._fleet.version:
-            self._fleet_version = self._fleet.version
-            for type in self._waiting_types():
-                self._review(type, now)
         self._backlog.refresh(now)
         for lane in self._limits.unpark(now):
             self._backlog.refile(lane, now)
@@ -203,7 +195,7 @@ class Scheduler:
 
     def observe(self, job: Job, sample: Sample, now: float) -> None:
         self._estimates.observe(job.profile.type, sample, job.profile.user)
-        self._check_estimate(job.profile.type, now)
+        self._eventful |= self._backlog.check_estimate(job.profile.type, now)
 
     def finish(self, run_id: int, now: float) -> None:
         hold = self._holds.all.get(run_id)
@@ -213,7 +205,7 @@ class Scheduler:
             self._holds.close(hold, now)
             self._backlog.charge(hold.profile, hold.need, now - hold.expected_end, hold.overdue)
             self._backlog.check_overrun(hold.profile.type, hold.need.seconds, now)
-            self._check_estimate(hold.profile.type, now)
+            self._backlog.check_estimate(hold.profile.type, now)
             self._eventful = True
 
     def is_largest(self, worker_id: str, profile: Profile) -> bool:
@@ -221,47 +213,22 @@ class Scheduler:
         return machine is not None and machine.pool.memory >= self._fleet.most_memory(profile)
 
     def outlook(self, now: float) -> Outlook:
-        for type in self._waiting_types():  # an operator may have reset one
-            self._check_estimate(type, now)
+        for type in self._backlog.types():  # an operator may have reset one
+            self._eventful |= self._backlog.check_estimate(type, now)
         return survey(self._backlog, self._holds, now)
 
     def _next_timer(self) -> float:
         backlog = self._backlog
         # A new weight changes nothing while no job could start or be stopped.
         movable = self._holds.preemptible or any(p.free_slots for p in self._fleet.pools)
+        piling_up = backlog.stale or len(backlog.lanes) > SLICE
         return min(
             self._holds.wake_at(looking_ahead=bool(backlog.front)),
             self._fleet.wake_at,
             self._limits.wake_at,
             self._pressed_at,
-            backlog.reweigh_at if backlog.stale or (movable and self._cpu_cap > 1) else inf,
+            backlog.reweigh_at if piling_up or (movable and self._cpu_cap > 1) else inf,
         )
-
-    def _waiting_types(self) -> list[str]:
-        return list({**self._backlog.by_type, **self._rejections.held})
-
-    def _admit(self, jobs: Iterable[Job], now: float, rejected: bool = False) -> list[Lane]:
-        passed = []
-        for _, alike in groupby(jobs, PROFILE):
-            passed += self._rejections.screen(list(alike), rejected)
-        return self._backlog.add(passed, now)
-
-    def _check_estimate(self, type: str, now: float) -> None:
-        version = self._estimates.version(type)
-        if self._versions.get(type) != version:
-            self._versions[type] = version
-            self._review(type, now)
-
-    def _review(self, type: str, now: float) -> None:
-        """The type's estimate or the fleet has changed."""
-        backlog = self._backlog
-        if held := self._rejections.held.pop(type, None):
-            self._admit(held.values(), now, rejected=True)
-        for lane in list(backlog.by_type.get(type, ())):
-            if self._rejections.threatens(lane.profile, lane.largest):
-                self._admit(backlog.take(lane, lane.count, now), now)
-        backlog.stale.update(backlog.by_type.get(type, ()))
-        self._eventful = True
 
     def _remove(self, ids: set[int], now: float) -> list[Hold]:
         """Forget these jobs, and return the offers that held any."""
@@ -280,7 +247,7 @@ class Scheduler:
     def _recall(self, offers: list[Hold], now: float) -> None:
         for hold in offers:
             self._holds.close(hold, now)
-            self._admit(hold.run.jobs, now)
+            self._backlog.admit(hold.run.jobs, now)
             self._eventful = True
 
     def _recall_outweighed(self, new: Container[int], arrivals: list[Lane], now: float) -> None:

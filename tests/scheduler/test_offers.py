@@ -115,6 +115,18 @@ def test_the_next_job_is_offered_just_before_a_run_ends_unless_a_weightier_one_a
     assert ids(yard.offers()) == [urgent]
 
 
+def test_a_free_worker_is_preferred_to_one_that_is_about_to_be():
+    yard = Yard(worker("a"), worker("b"))
+    yard.estimates.learn("t", seconds=lambda size: 0.05)
+    for _ in range(2):
+        yard.add()
+        yard.start()
+    assert {run.worker.id for run in yard.runs.values()} == {"a", "b"}
+    yard.now += 1
+    yard.add()
+    assert yard.offers() == []
+
+
 def test_looking_ahead_stops_when_the_run_overruns():
     yard = Yard(worker("a"))
     yard.estimates.learn("t", seconds=lambda size: 0.05)
@@ -122,6 +134,8 @@ def test_looking_ahead_stops_when_the_run_overruns():
     yard.start()
     (ahead,) = yard.offers()
     yard.scheduler.decline(ahead.run.id, "a", yard.now)
+    assert yard.offers() == []
+    yard.now += 1
     assert (yard.offers(), yard.scheduler.wake_at) == ([], None)
     yard.finish(first)
     assert yard.start() == [second]

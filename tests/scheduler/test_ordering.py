@@ -126,6 +126,17 @@ def test_what_a_user_had_a_moment_ago_is_not_held_against_them():
     assert yard.drain().index(single) < 6
 
 
+@pytest.mark.parametrize("due_in", [None, 1000])
+def test_a_flood_of_short_unimportant_jobs_does_not_bury_the_same_users_report(due_in):
+    yard = Yard(worker("a"))
+    (first, *_) = yard.add_many(10_000, 0.1, priority=1, due_in=due_in)
+    yard.start()
+    report = yard.add(60, priority=9)
+    assert yard.why(report).start == pytest.approx(1000.1)
+    yard.finish(first)
+    assert yard.start() == [report]
+
+
 def test_many_jobs_due_at_one_time_start_early_enough_for_all():
     yard = Yard(worker("a", slots=2))
     yard.add_many(1000, 5, priority=9)

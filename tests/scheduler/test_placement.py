@@ -64,6 +64,15 @@ def test_a_report_with_a_near_deadline_starts_over_the_cpu_budget():
     assert (ids([offer]), offer.over_cpu, offer.shared) == ([report], True, False)
 
 
+def test_a_report_behind_weightier_jobs_still_starts_over_the_cpu_budget():
+    yard = Yard(worker("a", slots=2, cpus=1))
+    yard.add(7200)
+    yard.start()
+    yard.add(1, priority=10)
+    report = yard.add(60, due_in=600)
+    assert yard.start() == [report]
+
+
 def test_a_report_starts_in_time_when_the_jobs_before_it_overrun():
     yard = Yard(worker("a", slots=2, cpus=1))
     yard.add(0.001)
