@@ -25,7 +25,7 @@ class Unsupported(InvalidInput):
         return "Shunter does not support {}. {}".format(*self.args)
 
 
-class Celery(celery.Celery):  # type: ignore[type-arg]
+class Celery(celery.Celery):
     """An app whose tasks are stored as jobs, and run by Shunter's workers."""
 
     amqp_cls = f"{_PARTS}.publishing:Publisher"

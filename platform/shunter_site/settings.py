@@ -10,6 +10,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from zoneinfo import ZoneInfo
 
 import dj_database_url
+from django.conf import global_settings
 
 from shunter import instance
 from shunter.errors import InvalidInput
@@ -104,6 +105,7 @@ except (LookupError, OSError, ValueError):
 STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True  # Serve from the installed packages, with no collectstatic step.
 MEDIA_ROOT = instance.home() / "files"
+FILE_UPLOAD_HANDLERS = ["shunter_jobs.files.forms.SizeGuard", *global_settings.FILE_UPLOAD_HANDLERS]
 FILE_UPLOAD_PERMISSIONS = 0o600
 FILE_UPLOAD_DIRECTORY_PERMISSIONS = 0o700
 

@@ -14,6 +14,10 @@ from tests import harness
 from tests.adoption.host import Host, blocks, scripts
 from tests.harness.process import PROJECT
 
+PROBING = """
+import json, probes, shunter
+send = lambda job: job.options(group="probes").submit
+"""
 CELERY_OUTCOMES = {
     "delay": [5, "SUCCESS", True],
     "by_name": 3,
@@ -130,7 +134,7 @@ def test_a_task_may_retry_more_often_than_one_job_may(host):
 from shop.tasks import retry_until
 from shunter_jobs.models import Job
 
-result = retry_until.delay(27)
+result = retry_until.delay(27, pause=0)
 assert result.get(timeout=60) == 27
 jobs = Job.objects.filter(idempotency_key__contains=result.id).order_by("id")
 print([job.attempts_ended for job in jobs])
@@ -154,7 +158,7 @@ api = Client(headers={"Authorization": f"Bearer {Token.issue(buyer, 'test')}"})
 def post(**args):
     return api.post("/work/api/v1/jobs", {"type": add.name, "args": args}, "application/json")
 own = post(args=[20, 22]).json()
-assert own["owner"] == "buyer@shop.test", own
+assert shunter.get(own["id"]).info()["owner"] == "buyer@shop.test"
 assert shunter.get(own["id"]).result(60) == 42
 seen = {"forged request": post(args=[1, 1], request={"callbacks": []}).status_code}
 
@@ -175,10 +179,7 @@ print(json.dumps(seen))
 
 
 def test_jobs_that_use_the_orm_outlive_a_restart_of_postgres(host, probes, postgres, tmp_path):
-    prelude = (
-        "import json, probes, shunter\nsend = lambda job: job.options(group='probes').submit\n"
-    )
-    finishing = host.django(f"""{prelude}
+    finishing = host.django(f"""{PROBING}
 send(probes.count_events_async)().result(60)
 print(send(probes.finish_when_told)({str(tmp_path)!r}).id)
 """)
@@ -186,7 +187,7 @@ print(send(probes.finish_when_told)({str(tmp_path)!r}).id)
     postgres.stop()
     (tmp_path / "finish").touch()
     postgres.start()
-    jobs = host.django(f"""{prelude}
+    jobs = host.django(f"""{PROBING}
 kinds = [probes.count_events_async] + [probes.count_events] * 4
 handles = [shunter.get({finishing}), *(send(kind)() for kind in kinds)]
 print(json.dumps([[each.wait(60), len(each.info()["attempts"])] for each in handles]))
@@ -195,9 +196,7 @@ print(json.dumps([[each.wait(60), len(each.info()["attempts"])] for each in hand
 
 
 def test_no_connection_crosses_a_fork_or_carries_a_transaction_on(host, probes, postgres):
-    sessions = host.django("""
-import json, probes
-send = lambda job: job.options(group="probes").submit
+    sessions = host.django(f"""{PROBING}
 send(probes.leave_a_transaction_open)().result(60)
 send(probes.write)("committed").result(60)
 print(json.dumps(send(probes.sessions)().result(60)))

@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from shunter import Conflict, Fail, InvalidInput, JobFailed, Retry, current, job, testing
+from shunter import Conflict, Fail, File, InvalidInput, JobFailed, Retry, current, job, testing
 from tests.adoption.host import FILE, blocks, scripts
 
 
@@ -103,6 +103,14 @@ def test_a_failed_parent_cancels_dependants_until_it_is_retried(jobs):
     assert (strict.state, lenient.result()) == ("cancelled", [["failed", None]])
     assert batch.retry_failed() == 1
     assert strict.result() == [["succeeded", 5]]
+
+
+def test_files_pass_through_a_sandbox():
+    @job
+    def shout(text: File):
+        return File.new("loud.txt", text.read_text().upper())
+
+    assert testing.run(shout, File.new("quiet.txt", "hello")).read_text() == "HELLO"
 
 
 def test_an_idempotency_key_gives_one_job(jobs):

@@ -4,11 +4,10 @@ import math
 import re
 import socket
 import traceback
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from django.tasks import DEFAULT_TASK_QUEUE_NAME, signals
 from django.tasks.backends.base import BaseTaskBackend
@@ -23,6 +22,9 @@ from shunter.backend import Record
 from shunter.spec import DEFAULT_PRIORITY
 from shunter.states import State
 from shunter_jobs.adoption import calls
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _STATUSES = {
     State.RUNNING: TaskResultStatus.RUNNING,
@@ -51,8 +53,8 @@ class ShunterBackend(BaseTaskBackend):
             _known[task.module_path] = task, made
 
     def enqueue(
-        self, task: "Task[..., Any]", args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> "TaskResult[..., Any]":
+        self, task: "Task[P, R]", args: list[Any], kwargs: dict[str, Any]
+    ) -> "TaskResult[P, R]":
         self.validate_task(task)
         request = {
             "backend": self.alias,
@@ -61,17 +63,18 @@ class ShunterBackend(BaseTaskBackend):
             "run_after": task.run_after and task.run_after.isoformat(),
             "enqueued_at": timezone.now().isoformat(),
         }
-        args, kwargs = normalize_json([args, kwargs])
+        plain: Any = normalize_json([args, kwargs])
+        args, kwargs = plain
         submission = calls.submission(
             _known[task.module_path][1],
-            list(args),
+            args,
             kwargs,
             request,
             priority=_priority(task.priority),
             group=calls.group_for(task.queue_name, DEFAULT_TASK_QUEUE_NAME),
             start_at=task.run_after,
         )
-        result = _result(task, backend.chosen().submit(submission), list(args), kwargs, request)
+        result = _result(task, backend.chosen().submit(submission), args, kwargs, request)
         signals.task_enqueued.send(type(self), task_result=result)
         return result
 

@@ -11,6 +11,7 @@ from typing import Any
 import django
 from celery import current_app
 from django.apps import apps
+from django.conf import settings
 from django.utils.module_loading import autodiscover_modules
 
 from shunter import definition
@@ -28,6 +29,8 @@ def _load() -> list[definition.JobType[..., Any]]:
     if apps.is_installed("shunter_jobs") and isinstance(current_app, Celery):
         current_app.prepare_for_jobs()
     connections.look_after()
+    if site := getattr(settings, "SHUNTER_URL", None):  # Jobs' files go to and from there.
+        os.environ.setdefault("SHUNTER_URL", site)
     if not definition.defined:
         raise InvalidInput(
             "the project defines no job. Put some in an app's jobs.py or tasks.py, "

@@ -1,11 +1,13 @@
 """A backend that keeps jobs in a list, and runs them when someone waits. No time passes in it."""
 
 import heapq
+import secrets
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 from msgspec import Raw, json, structs
 
@@ -13,6 +15,7 @@ from shunter import definition, runner
 from shunter.backend import Record
 from shunter.definition import JobType
 from shunter.errors import Conflict, InvalidInput, NotFound
+from shunter.files.references import Reference
 from shunter.spec import DEFAULT_PRIORITY, Child, Options, Ref, Submission
 from shunter.states import FINAL, Outcome, State
 from shunter.wire import End, Parent, Work
@@ -57,6 +60,18 @@ class MemoryBackend:
         self._keys: dict[tuple[bool, str], tuple[object, int]] = {}
         self._dependants: defaultdict[int, list[Submitted]] = defaultdict(list)
         self._ready: list[tuple[int, int]] = []  # a heap, by priority and then arrival
+        self._files: dict[str, bytes] = {}
+
+    def store_file(self, path: Path, name: str) -> Reference:
+        content = path.read_bytes()
+        file_id = secrets.token_hex(16)
+        self._files[file_id] = content
+        return {"$file": file_id, "name": name, "size": len(content)}
+
+    def fetch_file(self, reference: Reference, sink: IO[bytes]) -> None:
+        if reference["$file"] not in self._files:
+            raise NotFound(f"There is no file {reference['name']!r} in this sandbox.")
+        sink.write(self._files[reference["$file"]])
 
     def submit(self, submission: Submission) -> int:
         return self._accept(Child(submission, False))

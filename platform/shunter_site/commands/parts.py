@@ -54,6 +54,7 @@ def dispatcher() -> None:
 
     instance.require("SHUNTER_DATABASE_URL")
     broker_url = instance.require("SHUNTER_BROKER_URL")
+    instance.require("SHUNTER_SECRET_KEY")  # It signs each attempt's access to files.
     setup_django()
     from shunter_jobs.dispatcher import run
 

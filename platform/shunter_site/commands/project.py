@@ -14,6 +14,7 @@ from shunter.cli.worker import worker as plain_worker
 from shunter.errors import Conflict
 from shunter_site.commands.up import up as plain_up
 from shunter_site.local.files import locked, private_folder, write_private
+from shunter_site.local.modules import through_django
 from shunter_site.local.parts import Part
 from shunter_site.local.rabbitmq import RabbitMQ
 from shunter_site.local.service import Service
@@ -45,7 +46,7 @@ def dispatcher() -> None:
 @click.command(params=[each for each in plain_worker.params if each.name != "modules"])
 @click.argument("modules", nargs=-1, metavar="[MODULE]...")
 @click.pass_context
-def worker(ctx: click.Context, modules: tuple[str, ...], **settings: Any) -> None:
+def worker(ctx: click.Context, /, modules: tuple[str, ...], **settings: Any) -> None:
     """Run the project's jobs: those in each app's jobs.py and tasks.py, and in each MODULE.
 
     Ctrl-C or SIGTERM lets running jobs finish. A second one hands them back.
@@ -56,18 +57,17 @@ def worker(ctx: click.Context, modules: tuple[str, ...], **settings: Any) -> Non
         url = project.require_broker_url() if project.has_app() else instance.require(_BROKER)
         # Reading the settings has imported the project's Celery hooks, which are not for us.
         _start_again(SHUNTER_BROKER_URL=url)
-    os.environ["SHUNTER_MODULES"] = " ".join(modules)
-    ctx.invoke(plain_worker, modules=["shunter_jobs.adoption.loading"], **settings)
+    ctx.invoke(plain_worker, modules=through_django(modules), **settings)
 
 
 @click.command(params=plain_up.params)
 @click.pass_context
-def up(ctx: click.Context, modules: tuple[str, ...], no_worker: bool, **more: Any) -> None:
+def up(ctx: click.Context, /, modules: tuple[str, ...], no_worker: bool, **more: Any) -> None:
     """Run a dispatcher and a worker for the project, and RabbitMQ if it names none."""
     from shunter_jobs.adoption import project
 
     if not project.has_app():
-        ctx.invoke(plain_up, modules=modules, no_worker=no_worker, **more)
+        ctx.invoke(plain_up, modules=modules, in_project=True, no_worker=no_worker, **more)
         return
     if more["port"]:
         raise click.UsageError("The project serves the pages itself, so --port has no use.")

@@ -5,7 +5,7 @@ import click
 
 from shunter import instance, logs
 from shunter_site.local.instance import LocalInstance
-from shunter_site.local.modules import check_modules
+from shunter_site.local.modules import check_modules, through_django
 
 _USUAL_PORT = 8000
 
@@ -18,7 +18,9 @@ _USUAL_PORT = 8000
     help=f"The site's port. [default: as last time, else {_USUAL_PORT}, else any free one]",
 )
 @click.option("--no-worker", is_flag=True, help="Run no worker.")
-def up(modules: tuple[str, ...], port: int | None, no_worker: bool) -> None:
+def up(
+    modules: tuple[str, ...], port: int | None, no_worker: bool, in_project: bool = False
+) -> None:
     """Run all of Shunter here, with a worker for the jobs in each MODULE."""
     logs.configure()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -37,7 +39,7 @@ def up(modules: tuple[str, ...], port: int | None, no_worker: bool) -> None:
     )
     try:
         if worker:
-            check_modules(worker)
+            check_modules(through_django(worker) if in_project else worker)
         with local:
             _welcome(local, worker)
             try:

@@ -1,10 +1,17 @@
 """Finds a bad job module before any server starts, without running users' code in this process."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Sequence
 
 from shunter.errors import InvalidInput
+
+
+def through_django(names: Sequence[str]) -> list[str]:
+    """The module to load in their place, which starts the project before it imports them."""
+    os.environ["SHUNTER_MODULES"] = " ".join(names)
+    return ["shunter_jobs.adoption.loading"]
 
 
 def check_modules(names: Sequence[str]) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from celery.app.task import Context
 from celery.utils.time import maybe_make_aware, rate
 from kombu import serialization
 
@@ -25,6 +26,13 @@ class Message:
     args: list[Any]
     kwargs: dict[str, Any]
     request: dict[str, Any]
+
+    def call(self) -> list[Any]:
+        """What is asked for, apart from when."""
+        request: Any = Context(self.request)
+        follow_ups = [request.callbacks, request.errbacks]
+        options = [request.delivery_info, request.timelimit, request.headers]
+        return [self.args, self.kwargs, follow_ups, options]
 
     def options(self, task: Any) -> dict[str, object]:
         request, conf = self.request, task.app.conf

@@ -1,7 +1,8 @@
 """Where Celery would publish a message, a job is submitted."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from celery.app.amqp import AMQP
 from django.db import InterfaceError, OperationalError, connection
@@ -9,18 +10,13 @@ from kombu.common import Broadcast
 
 from shunter_jobs.celery import Unsupported
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
 _following_success = ContextVar("following_success", default=False)
 
 
 class Publisher(AMQP):
     app: Any
 
-    def send_task_message(  # type: ignore[override]
-        self, producer: Any, name: str, message: Any, **options: Any
-    ) -> None:
+    def send_task_message(self, producer: Any, name: str, message: Any, **options: Any) -> None:
         """Celery's own sender still sends its signals, but its producer is ours."""
         from shunter_jobs.adoption.celery import message as messages
 
@@ -31,7 +27,7 @@ class Publisher(AMQP):
         send: Callable[..., None] = self._create_task_sender()  # type: ignore[attr-defined]
         send(producer, name, message._replace(sent_event=None), **options | {"retry": False})
 
-    def _retry_publish(self, publish: "Callable[..., Any]", *args: Any, **kwargs: Any) -> Any:
+    def _retry_publish(self, publish: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """The tracer sends links, a chain's next step and a chord's body through here."""
         token = _following_success.set(not self.app.conf.task_always_eager)
         try:

@@ -6,7 +6,7 @@ from typing import Any
 from celery import states
 from celery.backends.base import BaseBackend
 from celery.exceptions import TaskRevokedError, TimeLimitExceeded, WorkerLostError
-from celery.result import result_from_tuple  # type: ignore[attr-defined]
+from celery.result import result_from_tuple
 from django.db import DatabaseError
 from django.db.models.functions import Now
 
@@ -27,6 +27,7 @@ _PENDING = {"status": states.PENDING, "result": None}
 
 
 class JobResults(BaseBackend):
+    app: Any
     supports_autoexpire = True  # by Shunter's retention
 
     def wait_for(  # type: ignore[override]
@@ -43,7 +44,7 @@ class JobResults(BaseBackend):
     def _get_task_meta_for(self, task_id: str) -> Any:
         job = _job_of(task_id).defer("args").first()
         note = CeleryNote.objects.filter(task_id=task_id).first() or CeleryNote()
-        meta = {"task_id": task_id, "traceback": None, "children": []} | self._meta(job, note)
+        meta = {"task_id": task_id, "traceback": None, "children": [], **self._meta(job, note)}
         if job and job.finished_at and meta["status"] in states.READY_STATES:
             meta["date_done"] = job.finished_at.isoformat()
         if job and self.app.conf.result_extended:
@@ -82,16 +83,20 @@ class JobResults(BaseBackend):
             log.warning("Could not store the state %s: %s", state, error)
 
     def mark_as_done(
-        self, task_id: str, result: Any, request: Any = None, *args: Any, **options: Any
+        self,
+        task_id: str,
+        result: Any,
+        request: Any = None,
+        store_result: bool = True,
+        state: str = states.SUCCESS,
     ) -> None:
-        if current.id is None or request is None:
-            super().mark_as_done(task_id, result, request, *args, **options)
-            return
-        # The job carries the result. One that cannot be encoded has to fail in the tracer.
-        if not request.ignore_result:
+        if current.id is None or request is None or request.is_eager:
+            super().mark_as_done(task_id, result, request, store_result, state)
+        elif store_result:
+            # The job carries the result. One that cannot be encoded has to fail in the tracer.
             message.to_json(self.prepare_value(result))
             if request.children:
-                self.store_result(task_id, None, states.SUCCESS, request=request)
+                self.store_result(task_id, None, state, request=request)
 
     def mark_as_failure(self, *args: Any, **options: Any) -> None:
         """Noted even with `ignore_result`: the note shows that the errbacks have been called."""
@@ -110,7 +115,7 @@ class JobResults(BaseBackend):
 
     def _restore_group(self, group_id: str) -> dict[str, Any] | None:
         note = CeleryNote.objects.filter(task_id=f"group:{group_id}").first()
-        return {"result": result_from_tuple(note.meta, self.app)} if note else None
+        return {"result": result_from_tuple(note.meta, self.app)} if note and note.meta else None
 
     def _delete_group(self, group_id: str) -> None:
         CeleryNote.objects.filter(task_id=f"group:{group_id}").delete()

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any, NoReturn
-from uuid import uuid4
 
 from celery import current_app, signals, states
 from celery.app import trace
 from celery.app.task import Context
 from celery.exceptions import SoftTimeLimitExceeded, TaskRevokedError
-from celery.result import denied_join_result  # type: ignore[attr-defined]
+from celery.result import denied_join_result
 from django.db import transaction
 from msgspec import Raw
 
@@ -84,7 +83,7 @@ def pass_on_failure() -> None:
     if parent.state is State.SUCCEEDED:
         return
     ended = Job.objects.get(id=parent.id)
-    request = Context(message.from_json(ended.args["request"]))
+    request: Any = Context(message.from_json(ended.args["request"]))
     store: Any = current_app.backend
     if error := results.unreported_error(ended, request.id):
         revoked = isinstance(error, TaskRevokedError)
@@ -118,6 +117,7 @@ def _run(task: Any, args: list[Any], kwargs: dict[str, Any], request: dict[str, 
         unwanted = request.get("ignore_result", task.ignore_result) and not request.get("chord")
         return None if unwanted else message.to_json(task.backend.prepare_value(value))
     elif trouble.state == states.REJECTED and trouble.retval.requeue and task.acks_late:
+        sent.request["retries"] += asked
         send(task.app, sent, with_outcome=True)
     elif trouble.state not in (states.IGNORED, states.RETRY):
         raise trouble.retval
@@ -133,11 +133,8 @@ def _retry(task: Any, first: Message, retry: Message, asked: int) -> None:
             raise Retry("Not all of the chord's tasks have been sent.")
         send(task.app, retry, with_outcome=True, after_finished=parents, start_at=None)
         return
-    same = (first.args, first.kwargs) == (retry.args, retry.kwargs) and all(
-        first.request.get(key) == retry.request.get(key) for key in ("delivery_info", "timelimit")
-    )
     # A job expires only before its first attempt.
-    if same and asked < RETRIES_ASKED and "expires" not in retry.request:
+    if first.call() == retry.call() and asked < RETRIES_ASKED and "expires" not in retry.request:
         eta = retry.options(task)["start_at"] or task.app.now()
         raise Retry("The task retries.", after=max((eta - task.app.now()).total_seconds(), 0))
     send(task.app, retry, with_outcome=True)
@@ -156,16 +153,16 @@ def _plain_request(task: Any) -> dict[str, Any]:
     """For a job that came from a form, the API or a schedule."""
     queue = task.app.conf.task_default_queue
     return {
-        "id": str(uuid4()),
+        "id": f"job-{current.id}",
         "task": task.name,
         "retries": 0,
-        "timelimit": [None, None],
-        "delivery_info": {"exchange": "", "routing_key": queue, "priority": None},
+        "timelimit": [task.time_limit, task.soft_time_limit],
+        "delivery_info": {"exchange": "", "routing_key": queue, "priority": task.priority},
     }
 
 
 def _retries_asked() -> int:
-    if current.attempt == 1:
+    if current.id is None or current.attempt == 1:
         return 0
     setbacks = Job.objects.filter(id=current.id).values_list("setbacks", flat=True).first()
     return int((setbacks or {}).get("retries_asked", 0))

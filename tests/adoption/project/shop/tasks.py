@@ -75,20 +75,20 @@ def introspect(self):
 
 
 @shared_task(bind=True, max_retries=30)
-def retry_until(self, retries):
+def retry_until(self, retries, pause=0.5):
     if self.request.retries < retries:
-        raise self.retry(countdown=0, exc=Declined("not yet"))
+        raise self.retry(countdown=pause, exc=Declined("not yet"))
     return self.request.retries
 
 
 @shared_task(bind=True)
 def count_down(self, left, seen=()):
     if left:
-        raise self.retry(args=[left - 1, [*seen, self.request.retries]], countdown=0.1)
+        raise self.retry(args=[left - 1, [*seen, self.request.retries]], countdown=0.5)
     return seen
 
 
-@shared_task(autoretry_for=[Declined], max_retries=2, default_retry_delay=0.1)
+@shared_task(autoretry_for=[Declined], max_retries=2, default_retry_delay=0.5)
 def always_declined(topic):
     record(topic, "tried")
     raise Declined("never")
