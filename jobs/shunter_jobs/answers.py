@@ -29,7 +29,7 @@ class Answer:
 
 def latest_outlook() -> Outlook | None:
     snapshot = Snapshot.objects.first()
-    return snapshot and msgspec.json.decode(snapshot.outlook, type=Outlook)
+    return msgspec.json.decode(snapshot.outlook, type=Outlook) if snapshot else None
 
 
 def answers(jobs: Iterable[Job]) -> dict[int, Answer]:

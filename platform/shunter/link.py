@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 PART_BYTES = 512 * limits.KIB
 _TICK_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 2.0
-_BACKLOG = 20_000
+_BACKLOG_BYTES = 64 * limits.MIB
 
 _Outgoing = tuple[float, bytes, str, str, dict[str, Any]]
 
@@ -65,12 +65,15 @@ class Sender(_Line):
     def __init__(self, url: str, declare: Iterable[Exchange | Queue] = ()) -> None:
         self._declare = list(declare)
         self._outbox: queue.SimpleQueue[_Outgoing] = queue.SimpleQueue()
+        self._bytes_in = self._bytes_out = 0
         super().__init__(url, "sender")
 
     def send(
         self, body: bytes, exchange: str = "", routing_key: str = "", **properties: Any
     ) -> None:
-        if self._outbox.qsize() < _BACKLOG:
+        """Not for two threads at once."""
+        if self._bytes_in - self._bytes_out < _BACKLOG_BYTES:
+            self._bytes_in += len(body)
             self._outbox.put((time.monotonic(), body, exchange, routing_key, properties))
 
     def _serve(self, connection: Connection) -> None:
@@ -90,6 +93,7 @@ class Sender(_Line):
                 with suppress(TimeoutError):
                     connection.drain_events(timeout=0.001)
             else:
+                self._bytes_out += len(body)
                 if time.monotonic() - queued_at < broker.MESSAGE_LIFE_SECONDS:
                     for message in _split(body, stamp | properties):
                         channel.basic_publish(message, exchange, key)
@@ -136,7 +140,7 @@ class Receiver(_Line):
                 connection.drain_events(timeout=_TICK_SECONDS)
             connection.heartbeat_check()
 
-    def _receive(self, message: amqp.Message) -> None:
+    def _receive(self, message: Any) -> None:
         user = message.properties.get("user_id")
         try:
             body = self._join(message, user) if message.headers else message.body
@@ -145,7 +149,7 @@ class Receiver(_Line):
         except Exception:
             log.exception("Dropped a message from %r that could not be read.", user)
 
-    def _join(self, part: amqp.Message, user: str | None) -> bytes | None:
+    def _join(self, part: Any, user: str | None) -> bytes | None:
         now = time.monotonic()
         self._partial = {
             key: entry

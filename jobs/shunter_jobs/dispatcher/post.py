@@ -42,7 +42,7 @@ class Post:
         task = self._tasks.as_task_v2(
             f"offer-{run.id}",
             broker.RUN_TASK,
-            args=[message],
+            args=(message,),
             shadow=message.type,
             argsrepr=f"job {first.id}"
             + (f" and {message.jobs - 1} more" if message.jobs > 1 else ""),

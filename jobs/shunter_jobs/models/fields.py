@@ -8,7 +8,7 @@ from django.db import models
 UNCHECKED: dict[str, Any] = {"db_constraint": False, "db_index": False}
 
 
-class JsonText(models.Field):  # type: ignore[type-arg]
+class JsonText(models.Field):
     """JSON kept as it was written. `jsonb` reorders keys, rewrites numbers and refuses NUL."""
 
     def get_internal_type(self) -> str:
