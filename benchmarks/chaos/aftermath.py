@@ -65,6 +65,17 @@ def count(site: Installation, source: str) -> int:
     return site.sql(f"SELECT count(*) FROM {source}")[0][0]
 
 
+def breakdowns(cluster: Cluster) -> Iterator[str]:
+    """A part that starts over after an exception loses no job, but it has a bug all the same."""
+    for process in cluster.site.processes:
+        part = process.log_file.stem
+        if not process.running and process not in cluster.killed:
+            yield f"{part} ended with status {process.exit_code}"
+        for line in process.log.splitlines():
+            if "Traceback (most recent call last)" in line:
+                yield f"{part} logged a traceback: {line[-200:]}"
+
+
 def held_capacity(site: Installation, patience: float) -> Iterator[str]:
     """What the dispatcher or a worker still holds in memory shows when all of it is asked for."""
     probes = {

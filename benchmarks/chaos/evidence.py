@@ -61,7 +61,7 @@ class Evidence:
     marks: list[Mark]
     harms: list[Harm]
     leftovers: list[str]
-    deaths: list[str]  # of parts that nobody killed
+    breakdowns: list[str]
     lost_after: float
     concurrency: int
     rate: Rate

@@ -38,7 +38,7 @@ class Load:
         self._plain_jobs()
         self._draw.choice([self._pipeline, self._doomed_pipeline, self._revived_pipeline])()
         self._cancelled_jobs()
-        self._batch(lasting, 7, [0.02, 0.02, 0.3], limited=True)
+        self._batch(lasting, 5, [0.02, 0.02, 0.3], limited=True)
         while (left := until_jobs - self._accepted) > 0:
             # A member that runs long splits its pack.
             seconds = [0] * 300 + [0.002] * 30 + [0.4]

@@ -102,11 +102,7 @@ class Trial:
         new_tick = f"shunter_job WHERE type = 'tick' AND created_at > to_timestamp({calm_since})"
         comes_true(lambda: count(site, new_tick), patience)
         site.sql("UPDATE shunter_schedule SET paused = true")
-        deaths = [
-            f"{process.log_file.stem} ended with status {process.exit_code}"
-            for process in site.processes
-            if not process.running and process not in cluster.killed
-        ]
+        breakdowns = list(aftermath.breakdowns(cluster))
 
         self.tell("Looking for what is left over")
         # With jobs stuck the run has failed already, and waiting would change nothing.
@@ -124,7 +120,7 @@ class Trial:
             marks=[mark for mark in marks.read(cluster.marks_file) if mark.name != aftermath.PROBE],
             harms=cluster.harms,
             leftovers=leftovers,
-            deaths=deaths,
+            breakdowns=breakdowns,
             lost_after=self.lost_after,
             concurrency=CONCURRENCY,
             rate=RATE,
