@@ -63,7 +63,7 @@ user = User.objects.create(username=path.name)
 Account.objects.create(user=user, waiting_quota=10**7)
 figures = {"upload": timed(upload), "jobs": batch.total}
 if path.stem in ("csv", "xlsx"):
-    figures["export"] = timed(lambda: export.export(batch, path.stem).close())
+    figures["export"] = timed(lambda: export.export(batch, path.stem).file_to_stream.close())
 who = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
 figures["peak"] = max(resource.getrusage(each).ru_maxrss for each in who)
 figures["parser"] = timed(parse)

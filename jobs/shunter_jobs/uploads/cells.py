@@ -124,7 +124,9 @@ class Cells:
             )
         if not isinstance(value, str):
             return value
-        text = self._notation.date(self._notation.number(value, column, whole=False), column)
+        text = value
+        if text[4:5] != "-":
+            text = self._notation.date(self._notation.number(text, column, whole=False), column)
         if text[4:5] == "-":
             with suppress(ValueError):  # Spares the slow attempt to read it as a duration.
                 return datetime.fromisoformat(text)
