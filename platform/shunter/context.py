@@ -3,13 +3,18 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from shunter import limits
 from shunter.errors import InvalidInput, ShunterError
+from shunter.files.references import MARK
 from shunter.spec import Child
 from shunter.wire import Parent, Work
+
+if TYPE_CHECKING:
+    from shunter.files.attempt import AttemptFiles
 
 Gpu = int | str  # an index, or a UUID if the worker's CUDA_VISIBLE_DEVICES names devices that way
 OnProgress = Callable[[float | None, str], None]
@@ -18,14 +23,29 @@ OnProgress = Callable[[float | None, str], None]
 class Running:
     """The state of one attempt."""
 
-    __slots__ = ("_children", "_parents", "forked", "gpus", "on_progress", "work")
+    __slots__ = (
+        "_children",
+        "_parents",
+        "files",
+        "forked",
+        "gpus",
+        "on_progress",
+        "signature",
+        "work",
+    )
 
     def __init__(
-        self, work: Work, gpus: Sequence[Gpu] = (), on_progress: OnProgress | None = None
+        self,
+        work: Work,
+        gpus: Sequence[Gpu] = (),
+        on_progress: OnProgress | None = None,
+        signature: str = "",
     ) -> None:
         self.work = work
         self.gpus = gpus
         self.on_progress = on_progress
+        self.signature = signature
+        self.files: AttemptFiles | None = None  # once it has any
         self.forked = False  # this is a copy, in a process that the job started
         self._children: list[Child] = []
         self._parents: list[Parent] | None = None
@@ -34,6 +54,11 @@ class Running:
     def parents(self) -> list[Parent]:
         if self._parents is None:
             self._parents = msgspec.json.decode(self.work.parents, type=list[Parent] | None)
+            if MARK in bytes(self.work.parents):
+                from shunter.files.file import revive
+
+                for parent in self._parents or ():
+                    parent.result = revive(parent.result)
         if self._parents is None:
             raise ShunterError(
                 "The results of the jobs that this one waited for are over the limit of "

@@ -39,9 +39,10 @@ def run(
     work: Work,
     gpus: Sequence[context.Gpu] = (),
     on_progress: context.OnProgress | None = None,
+    signature: str = "",
 ) -> End:
     """Whatever the job returns or raises becomes an `End`. Raises `Unfit` if it cannot start."""
-    attempt = context.Running(work, gpus, on_progress)
+    attempt = context.Running(work, gpus, on_progress, signature)
     end = End(work.job, Outcome.SUCCEEDED, 0.0, 0.0)
     started = time.monotonic()
     outer = context.switch(attempt)
@@ -49,6 +50,8 @@ def run(
         _attempt(job_type, attempt, end)
     finally:
         context.switch(outer)
+        if attempt.files and not attempt.forked:
+            attempt.files.close()
     end.seconds = time.monotonic() - started
     return end
 

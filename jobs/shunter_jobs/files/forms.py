@@ -53,7 +53,9 @@ def field_for(schema: object, root: typed_text.Schema) -> forms.FileField | None
     return None
 
 
-def stored(value: UploadedFile | list[UploadedFile], user: access.User) -> Reference | list[Any]:
+def stored(
+    value: "UploadedFile[Any] | list[UploadedFile[Any]]", user: access.User
+) -> Reference | list[Any]:
     """Store what such a field gave, and return the argument."""
     if isinstance(value, list):
         return [stored(each, user) for each in value]

@@ -45,7 +45,7 @@ def check_room(owner: access.User, name: str, size: int) -> None:
         )
 
 
-def store(source: Any, size: int, name: str, owner_id: object) -> StoredFile:
+def store(source: Any, size: int, name: str, owner_id: Any) -> StoredFile:
     """Keep what `source.read` gives, which has to be `size` bytes."""
     name = safe_name(name)
     check_size(name, size)
@@ -58,7 +58,7 @@ def store(source: Any, size: int, name: str, owner_id: object) -> StoredFile:
                 whole.write(chunk)
             if whole.tell() != size:
                 raise InvalidInput(f"{quote(name)} was cut short or changed. Send it again.")
-            file = StoredFile(digest.hexdigest()[:32], owner_id, name, size)
+            file = StoredFile(id=digest.hexdigest()[:32], owner_id=owner_id, name=name, size=size)
             _keep(file, whole)
     except OSError as error:
         log.error("Cannot store a file: %s", error)

@@ -66,7 +66,7 @@ def split_off_files(
     site: HttpBackend, job_type: str, given: dict[str, list[str]]
 ) -> dict[str, object]:
     """Take out of `given` the arguments that name local files, store those, and return them."""
-    root = next((each["schema"] for each in site.get("types", name=job_type)), {})
+    root: Schema = next((each["schema"] for each in site.get("types", name=job_type)), {})
     values: dict[str, object] = {}
     for name, schema in root.get("properties", {}).items():
         texts = given.get(name, [""])

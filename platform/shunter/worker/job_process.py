@@ -71,7 +71,7 @@ class JobLoop:
         job_type, gpus = self._types.get(order.type), order.gpus or ()
         if order.gpus is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, gpus))
-        last, note_progress = order.work[-1], journal.note_progress
+        last, note_progress, signature = order.work[-1], journal.note_progress, order.signature
         meter.start()
         measured_at = now = time.monotonic()
         cpu_before = time.process_time()
@@ -81,7 +81,9 @@ class JobLoop:
             header.started_at = now
             header.started += 1
             try:
-                end = runner.run(job_type, work, gpus, note_progress) if job_type else None
+                end = (
+                    runner.run(job_type, work, gpus, note_progress, signature) if job_type else None
+                )
             except runner.Unfit:
                 end = None
             self._flush()

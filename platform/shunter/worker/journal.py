@@ -32,6 +32,7 @@ class Order(msgspec.Struct, array_like=True):
     gpus: list[Gpu] | None  # None on a worker that has none to assign
     granted_at: float
     deadline: float  # after this, no job starts but the first
+    signature: str = ""  # of the grant
 
 
 class Header(ctypes.Structure):

@@ -19,6 +19,7 @@ import msgspec
 
 from shunter.definition import JobType, load_modules
 from shunter.errors import InvalidInput
+from shunter.files import scratch
 from shunter.spec import TypeSpec
 from shunter.worker import trees
 from shunter.worker.job_process import Descriptors, JobLoop
@@ -50,6 +51,7 @@ class Nursery:
         trees.adopt_orphans()
 
     def serve(self) -> None:
+        scratch.sweep()
         poller = select.poll()
         poller.register(self._control, select.POLLIN)
         poller.register(self._woken, select.POLLIN)
@@ -70,6 +72,7 @@ class Nursery:
             for pid in self._channels:
                 trees.kill_tree(pid)
             trees.end_strays()
+            scratch.sweep()
 
     def _fork(self, descriptors: Descriptors) -> None:
         try:
@@ -113,6 +116,8 @@ class Nursery:
             with suppress(OSError):
                 os.write(channel, b"%d" % exit_code)
             os.close(channel)
+        if dead:
+            scratch.sweep()
 
 
 def main(descriptor: str, *modules: str) -> None:

@@ -222,7 +222,8 @@ class Worker:
         except OSError as error:
             return _unstarted(offer, error), []
         devices = process.gpus if self._pool.has_gpus else None
-        order = Order(offer.type, work, devices, slot.granted_at, time.monotonic() + PACK_SECONDS)
+        deadline = time.monotonic() + PACK_SECONDS
+        order = Order(offer.type, work, devices, slot.granted_at, deadline, slot.grant.signature)
         try:
             return slot.supervise(process, order)
         except ChildProcessError as error:
