@@ -3,8 +3,10 @@
 import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.db import transaction
+from django.db.models import QuerySet
 
 from shunter_jobs.adoption.models import CeleryNote
 from shunter_jobs.files.chores import release as release_files
@@ -73,8 +75,8 @@ def goes_at(subject: Job | Batch) -> datetime | None:
     finished_at = subject.finished_at
     if finished_at is None or (kept := period()) is None:
         return None
-    if isinstance(subject, Job) and (batch := Batch.objects.filter(pk=subject.batch_id).first()):
-        finished_at = batch.finished_at
+    if isinstance(subject, Job) and subject.batch_id is not None:
+        finished_at = (Batch.objects.filter(pk=subject.batch_id).first() or subject).finished_at
     return finished_at and finished_at + kept
 
 
@@ -91,13 +93,14 @@ class Pruner:
         self._resting_until = time.monotonic() + _REST_FACTOR * wasted
         # Longer periods stay for ever, as the totals behind reports.
         minutes_until = min(cutoff, sql.now() - MINUTES_KEPT)
-        for old in (
-            Period.objects.filter(seconds=periods.MINUTE, start__lt=minutes_until),
-            Alert.objects.filter(closed_at__lt=minutes_until, due_at=None),
-            CeleryNote.objects.filter(job_id=None, written_at__lt=cutoff),
-        ):
-            while old.filter(pk__in=old.values("pk")[:ROWS_AT_ONCE]).delete()[0] == ROWS_AT_ONCE:
-                pass
+        _delete_all(Period.objects.filter(seconds=periods.MINUTE, start__lt=minutes_until))
+        _delete_all(Alert.objects.filter(closed_at__lt=minutes_until, due_at=None))
+        _delete_all(CeleryNote.objects.filter(job_id=None, written_at__lt=cutoff))
+
+
+def _delete_all(rows: QuerySet[Any]) -> None:
+    while keys := list(rows.values_list("pk", flat=True)[:ROWS_AT_ONCE]):
+        rows.filter(pk__in=keys).delete()
 
 
 def _cutoff() -> datetime | None:

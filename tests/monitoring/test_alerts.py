@@ -6,6 +6,7 @@ from django.db.models import F
 from shunter_jobs.models import Alert, Grant, Job
 from shunter_jobs.monitoring import alerts, periods, rollup, sending
 from shunter_jobs.monitoring.watchdog import Watchdog
+from shunter_site.local.ports import free_port
 from tests.monitoring import past
 from tests.monitoring.past import ago
 
@@ -57,8 +58,6 @@ def test_a_dead_destination_is_tried_again_and_the_others_are_not_told_twice(hoo
 
 
 def test_a_dead_mail_server_loses_no_alert(settings, hook, mailoutbox):
-    from shunter_site.local.ports import free_port
-
     working = settings.EMAIL_BACKEND
     settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
     settings.EMAIL_HOST, settings.EMAIL_PORT = "127.0.0.1", free_port()

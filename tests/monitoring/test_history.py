@@ -125,7 +125,7 @@ def test_the_api_reports_to_staff_only(client, admin_user, django_user_model):
         return client.get("/api/v1/report", query, headers=headers)
 
     past.ended()
-    assert get(admin_user, since="1h").json()["measures"]["jobs"] == 1
+    assert get(admin_user).json()["measures"]["jobs"] == 1
     assert get(admin_user, since="1970-01-02", until="2999-01-01").json()["measures"]["jobs"] == 1
     assert "since: 'soon'" in get(admin_user, since="soon").json()["error"]["message"]
     assert get(django_user_model.objects.create(username="ann")).status_code == 403

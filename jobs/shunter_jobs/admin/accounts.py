@@ -32,9 +32,9 @@ class NewAccountForm(AccountForm):
 class AccountAdmin(OperatorAdmin):
     can_add = can_change = True
     when_empty = "Every user has the default quota and the site's time zone."
-    list_display = fields = ["user", "waiting_quota", "time_zone"]
+    list_display = fields = ("user", "waiting_quota", "time_zone")
     list_select_related = ["user"]
-    ordering = search_fields = [_USER_NAME]
+    ordering = search_fields = (_USER_NAME,)
 
     def get_form(
         self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any

@@ -136,7 +136,7 @@ def _learned(type: JobType) -> Summary | None:
 class WorkerGroupAdmin(_Pausable):
     noun = "group"
     when_empty = "No group yet. One appears when its first worker starts."
-    list_display = fields = ["name", "status", "workers"]
+    list_display = fields = ("name", "status", "workers")
     actions = ["pause", "resume"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[WorkerGroup]:
@@ -173,7 +173,7 @@ class LiveFilter(admin.SimpleListFilter):
 class WorkerAdmin(OperatorAdmin):
     when_empty = "No worker here. Start one with `shunter worker MODULE`."
     ordering = ["-ended_at", "group", "name"]
-    list_display = ["name", "status", "group", "slots", "cpus", "memory", "release"]
+    list_display = ("name", "status", "group", "slots", "cpus", "memory", "release")
     list_filter = [LiveFilter]
     search_fields = ["name", "group", "host"]
     actions = ["drain"]

@@ -55,7 +55,7 @@ class TypeFilter(_JobFilter):
 class AttemptInline(Inline):
     model = Attempt
     ordering = ["number"]
-    fields = readonly_fields = ["number", "outcome", "worker", "started", "time", "peak", "why"]
+    fields = readonly_fields = ("number", "outcome", "worker", "started", "time", "peak", "why")
     started = time_of("started_at", "started")
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
@@ -123,7 +123,7 @@ class JobAdmin(ActsOnJobs):
     def applies(self, action: str, obj: Job) -> bool:
         return obj.state in APPLIES_TO[action]
 
-    def view_on_site(self, job: Job) -> str:  # type: ignore[override]
+    def view_on_site(self, job: Job) -> str:
         return reverse("shunter:job", args=[job.pk])
 
     @admin.display(description="state")
@@ -190,7 +190,7 @@ class BatchAdmin(ActsOnJobs):
     def jobs_in(self, selection: QuerySet[Any]) -> QuerySet[Job]:
         return Job.objects.filter(batch__in=selection.order_by().values("id"))
 
-    def view_on_site(self, batch: Batch) -> str:  # type: ignore[override]
+    def view_on_site(self, batch: Batch) -> str:
         return reverse("shunter:batch", args=[batch.pk])
 
     @admin.display(description="jobs")

@@ -17,7 +17,8 @@ from shunter_jobs.store import sql
 
 router = Router(tags=["reports"])
 
-Moment = QueryEx[str, P(description="A time, or how long ago, as 2h.")]
+Since = QueryEx[str, P(description="A time, or how long ago, as 2h.")]
+Until = QueryEx[str, P(description="Likewise. 0s is now.")]
 
 
 class ReportRecord(TypedDict):
@@ -29,7 +30,7 @@ class ReportRecord(TypedDict):
 
 
 @router.get("/report", **documented(ReportRecord))
-def report(request: Request, since: Moment = "24h", until: Moment = "0s") -> HttpResponse:
+def report(request: Request, since: Since = "24h", until: Until = "0s") -> HttpResponse:
     """Waits, deadline misses, utilisation and the busiest burst of a period. For staff."""
     access.require_operator(request.auth)
     now = sql.now()

@@ -41,7 +41,7 @@ def _broker(settings: Settings) -> Iterator[Finding]:
         return
     connection = broker.connect(url)
     connection.connect_timeout = _PATIENCE
-    connection.transport_options |= {"read_timeout": _PATIENCE, "write_timeout": _PATIENCE}
+    connection.transport_options = {"read_timeout": _PATIENCE, "write_timeout": _PATIENCE}
     where = f"RabbitMQ at {connection.host}"
     try:
         line = connection.transport.establish_connection()
@@ -69,7 +69,7 @@ def _broker(settings: Settings) -> Iterator[Finding]:
 def _is_blocked(line: amqp.Connection) -> bool:
     """RabbitMQ tells only those who publish, so this publishes a message that goes nowhere."""
     reasons: list[str] = []
-    line.on_blocked = reasons.append
+    line.on_blocked = reasons.append  # type: ignore[attr-defined]
     until = time.monotonic() + _ALARM_SECONDS
     with suppress(OSError, amqp.AMQPError):
         line.channel().basic_publish(amqp.Message(b""), routing_key="shunter.doctor")
