@@ -1,6 +1,7 @@
 """Store a checked file as one batch: all of it or nothing, and only once."""
 
 import zlib
+from array import array
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
@@ -13,6 +14,7 @@ from shunter.spec import Submission
 from shunter_jobs import access, submission
 from shunter_jobs.models import Batch, Job
 from shunter_jobs.models.uploads import RowChunk
+from shunter_jobs.store import sql
 from shunter_jobs.uploads.checking import Checked, Row
 
 # A row's cells, and its job's id or else why it was skipped.
@@ -80,16 +82,16 @@ def _submissions(checked: Checked) -> Iterator[Submission]:
 def _keep_rows(checked: Checked, batch: Batch) -> None:
     """Ids rise in the order of the rows. A row with an idempotency key may have an older job."""
     unkeyed = batch.jobs.filter(idempotency_key="").order_by("id").values_list("id", flat=True)
-    last = 0
+    # One query: with no statistics on a new batch, each page of it might sort all the rest.
+    ids = iter(array("q", unkeyed.iterator(sql.CHUNK)))
     for chunk in checked.rows.chunks():
         keys = [_key_of(row) for row in chunk]
-        ids = iter(unkeyed.filter(id__gt=last)[: keys.count("")])
         keyed = Job.objects.filter(owner=batch.owner, idempotency_key__in=list(filter(None, keys)))
         by_key = dict(keyed.exclude(idempotency_key="").values_list("idempotency_key", "id"))
         rows: list[KeptRow] = []
         for row, key in zip(chunk, keys, strict=True):
             if key == "":
-                rows.append((row.cells, last := next(ids)))
+                rows.append((row.cells, next(ids)))
             else:
                 rows.append((row.cells, row.fault if key is None else by_key[key]))
         packed = zlib.compress(msgspec.json.encode(rows), 1)

@@ -1,11 +1,13 @@
 """A batch as a table: the rows that it was made from, each with its outcome so far."""
 
+from array import array
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from django.db import transaction
 from django.http import FileResponse
 from msgspec import Struct
 
@@ -131,10 +133,10 @@ def _uploaded(batch: Batch) -> Iterator[_Entry]:
 
 def _submitted_by_code(batch: Batch) -> Iterator[_Entry]:
     ids = batch.jobs.order_by("id").values_list("id", flat=True)
-    last = 0
-    while some := list(ids.filter(id__gt=last)[: sql.CHUNK]):
+    with transaction.atomic():  # A cursor outside one would not pass a connection pooler.
+        ordered = array("q", ids.iterator(sql.CHUNK))
+    for some in sql.chunks(ordered):
         yield from _jobs(some)
-        last = some[-1]
 
 
 def _jobs(ids: list[int]) -> Iterator[_Entry]:
