@@ -1,13 +1,15 @@
 """The share of slot time that keeps a channel's oldest jobs from starving.
 
-Time is counted in turnovers. In one turnover as many jobs start as run side by side, be they
-milliseconds or days long.
+A job is overdue when younger ones have passed it for a while, and it has waited longer than it
+would have under first in, first out. The while is counted in turnovers. In one turnover as many
+jobs start as run side by side, be they milliseconds or days long.
 """
 
 from collections import deque
 
-OVERDUE_SHARE = 0.2
-PATIENCE = 20  # turnovers for which younger jobs may pass the oldest
+OVERDUE_SHARE = 0.5
+PATIENCE = 20  # turnovers
+FADE = 0.99  # of the longest backlog, with each turnover
 
 
 class Arrears:
@@ -16,27 +18,27 @@ class Arrears:
         self.full = False  # it is owed so much that even jobs pressed for time must wait
         self._turnovers: deque[float] = deque(maxlen=PATIENCE)  # when each ended
         self._part = 0.0
+        self._longest_backlog = 0.0
+        self._oldest: tuple[int, float] | None = None  # its id, and the wait that it must bear
         self._overdue = False
-        self._promised: tuple[int, float] | None = None
 
-    def is_due(self, oldest: float) -> bool:
-        """Whether the job that has waited since `oldest` goes next."""
-        self._overdue = len(self._turnovers) == PATIENCE and oldest <= self._turnovers[0]
+    def is_due(self, job: int, since: float, backlog: float, now: float) -> bool:
+        """Whether the oldest job goes next. All that waits would take `backlog` seconds."""
+        self._longest_backlog = max(self._longest_backlog, backlog)
+        if self._oldest is None or self._oldest[0] != job:
+            self._oldest = job, self._longest_backlog  # fixed, or a growing backlog would outrun it
+        passed = len(self._turnovers) == PATIENCE and since <= self._turnovers[0]
+        self._overdue = passed and now - since > self._oldest[1]
         if not self._overdue:
             self.owed, self.full = 0.0, False
         return self.owed > 0
-
-    def promise(self, job: int, at: float) -> float:
-        """By when passing jobs must end. It never slips, or each overrun would let more pass."""
-        if self._promised is None or self._promised[0] != job or at < self._promised[1]:
-            self._promised = job, at
-        return self._promised[1]
 
     def count_pass(self, running: int, now: float) -> None:
         self._part += 1 / running
         if self._part >= 1:
             self._part -= 1
             self._turnovers.append(now)
+            self._longest_backlog *= FADE
 
     def charge(self, work: float, overdue: bool, most: float) -> None:
         """Count work given to an overdue job or to another. It is never owed more than `most`."""

@@ -41,6 +41,7 @@ class Line:
 
     def __init__(self) -> None:
         self.work = 0.0
+        self.load = 0.0  # the same in CPU seconds, with a margin
         self.due_work = 0.0  # of the jobs whose deadlines are still ahead
         self.depth = 0
         # Lanes by the arrival of their heads: those that compete, and those set aside.
@@ -320,6 +321,7 @@ class Backlog:
         lane.work = lane.count * need.seconds
         line.depth += lane.count
         line.work += lane.work
+        line.load += lane.count * need.load
         if lane.key[1] is Timing.DUE:
             line.due_work += lane.work
 
@@ -356,6 +358,7 @@ class Backlog:
         line = self.lines[lane.profile.urgent, lane.profile.group]
         line.depth -= lane.count
         line.work -= lane.work
+        line.load -= lane.count * lane.need.load
         if lane.key[1] is Timing.DUE:
             line.due_work -= lane.work
         shelf = lane.shelf

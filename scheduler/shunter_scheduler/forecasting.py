@@ -67,7 +67,8 @@ class _Survey:
         shelves = [entry[-1].shelf or [] for entry in backlog.front[:LANES]]
         competing = nsmallest(LANES, chain.from_iterable(shelf[:LANES] for shelf in shelves))
         aside = nsmallest(LANES, (a for n in backlog.lines.values() for a in n.ages_aside[:LANES]))
-        sights = [self._look_at(entry[-1]) for entry in (*competing, *aside)]
+        lanes = [entry[-1] for entry in competing] + [age[-1] for age in aside]
+        sights = [self._look_at(lane) for lane in lanes]
         moving = [sight for sight in sights if sight.first_room is not None]
         self._mark(moving)
         self._play_front([sight for sight in moving if not sight.alike.obstacle])

@@ -1,6 +1,6 @@
 """Turns an estimate into what a job must be given, and where it can get that."""
 
-from math import ceil, log2
+from math import ceil, log2, sqrt
 from typing import Protocol
 
 from msgspec import Struct
@@ -25,6 +25,7 @@ class Estimates(Protocol):
 class Need(Struct):
     seconds: float
     upper: float
+    load: float  # CPU seconds, with a margin
     samples: int
     demand: Demand
     pools: tuple[Pool, ...]  # that could take it when idle, the least precious first
@@ -57,6 +58,7 @@ def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) ->
     return Need(
         estimate.seconds,
         estimate.seconds_upper,
+        sqrt(estimate.seconds * estimate.seconds_upper) * max(estimate.cpus, 1.0),
         estimate.samples,
         demand,
         pools,

@@ -19,7 +19,6 @@ from shunter_scheduler.reservations import Reservation, reserve, victims
 
 BACKFILL_DEPTH = 200  # lanes of one shelf that are searched for a job short enough to pass
 HURRIED = 8  # lanes of one shelf that may start over the CPU budget, or preempt
-STICKY = True
 COMPARED = 16  # workers of one pool
 RESERVATIONS = 4  # in one pool
 
@@ -127,8 +126,10 @@ class Round:
         return self.cpu_cap > 1 or bool(self.holds.preemptible)
 
     def _promote_oldest(self, line: Line) -> None:
-        if line.ages and line.arrears.is_due(line.ages[0][0]):
-            lane = line.ages[0][-1]
+        if not line.ages or self.backlog.policy.name != "smart":
+            return
+        since, job, lane = line.ages[0]
+        if line.arrears.is_due(job, since, line.load / (self.backlog.fleet.slots or 1), self.now):
             weight = inf if line.arrears.full else HEAVY
             entry = self._overdue[lane] = (lane.entry[0], -weight, -inf, 0, lane)
             heappush(self._queue, entry)
@@ -179,10 +180,6 @@ class Round:
         for lane in [lane for lane in self._blocked if pool in lane.need.pools]:
             self._blocked.remove(lane)
             if found := reserve(lane.need, self.reservations, self.now):
-                if STICKY and lane in self._overdue:
-                    found.at = self.backlog.line(lane.profile).arrears.promise(
-                        lane.at(0).id, found.at
-                    )
                 self._keep(found)
                 if self._reserved.get(pool, 0) >= most:
                     return

@@ -25,7 +25,7 @@ PRESSED = 1e40
 END_OF_TIME = 1e12
 FAIRNESS = 4  # a user who holds every slot weighs a fifth
 LATE = 3
-MARGIN = 0.2  # of the time allowed for a job, kept in hand for estimates that prove wrong
+MARGIN = 0.1  # of the time allowed for a job, kept in hand for estimates that prove wrong
 
 
 class Candidate(Struct, gc=False):

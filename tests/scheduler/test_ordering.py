@@ -160,17 +160,16 @@ def test_a_type_whose_running_jobs_overrun_loses_its_place_before_any_has_ended(
 def test_a_stream_of_better_jobs_does_not_starve_an_old_one():
     yard = Yard(worker("a"))
     old = yard.add(50, priority=1)
-    yard.add_many(2000, 1, priority=10)
-    assert 20 < yard.drain().index(old) < 1000
+    assert 20 < yard.stream(100, 1, priority=10).index(old) < 100
 
 
 def test_old_jobs_get_a_share_and_do_not_bury_new_ones():
     yard = Yard(worker("a"))
     old = set(yard.add_many(3000, 1, priority=1))
     yard.now += 86_400
-    yard.add_many(2000, 1, priority=10)
-    share = len(old.intersection(yard.drain()[1000:2000])) / 1000
-    assert 0.05 < share < 0.5
+    order = yard.stream(300, 1, priority=10)
+    assert old.isdisjoint(order[:20])
+    assert len(old.intersection(order[100:300])) == pytest.approx(100, abs=5)
 
 
 def test_a_missed_deadline_does_not_cost_others_theirs():

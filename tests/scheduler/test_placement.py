@@ -31,9 +31,7 @@ def test_a_job_past_its_upper_time_is_expected_to_run_as_long_again():
 def test_large_jobs_neither_overlap_nor_starve_in_a_stream_of_small_ones():
     yard = Yard(worker("a", slots=4, memory=1000 * MIB))
     large = yard.add_many(2, 5, 700 * MIB)
-    yard.add_many(1000, 1, 200 * MIB)
-    order = yard.drain()
-    assert max(map(order.index, large)) < 200
+    assert set(large) < set(yard.stream(200, 1, 200 * MIB))
     assert yard.started[large[1]] >= yard.started[large[0]] + 5
 
 

@@ -122,6 +122,16 @@ class Yard:
             order += self.step()
         raise AssertionError("The queue never drained.")
 
+    def stream(self, steps, *declared, **fields):
+        """Keep a few such jobs waiting all the time, and return the order of all starts."""
+        order = []
+        self.add_many(4, *declared, **fields)
+        while len(order) < steps:
+            started = self.start() or self.step()
+            self.add_many(len(started), *declared, **fields)
+            order += started
+        return order
+
     def outlook(self):
         """As a page gets it."""
         saved = msgspec.json.encode(self.scheduler.outlook(self.now))
