@@ -91,7 +91,7 @@ class ShunterBackend(BaseTaskBackend):
         status = _STATUSES.get(job["state"], TaskResultStatus.READY)
         if job["state"] == State.CANCELLED or (status is TaskResultStatus.FAILED and not errors):
             errors.append(_error({"error": job["error"] or job["reason"], "traceback": None}))
-        result = replace(
+        result: TaskResult[..., Any] = replace(
             _result(task, job["id"], **job["args"]),
             status=status,
             started_at=_moment(job["started_at"]),
@@ -135,12 +135,12 @@ def _announce_end(result: "TaskResult[..., Any]", value: Any) -> None:
 
 
 def _result(
-    task: "Task[..., Any]",
+    task: "Task[P, R]",
     job_id: int | None,
     args: list[Any],
     kwargs: dict[str, Any],
     request: dict[str, Any],
-) -> "TaskResult[..., Any]":
+) -> "TaskResult[P, R]":
     """The result as it is when enqueued. A job from a form or a schedule has no request."""
     as_sent = task.using(
         priority=request.get("priority"),
