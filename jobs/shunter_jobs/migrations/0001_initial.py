@@ -1125,11 +1125,10 @@ class Migration(migrations.Migration):
             model_name="job",
             index=models.Index(
                 condition=models.Q(
-                    ("state__in", ["new", "queued", "rejected", "running"]),
-                    ("batch__isnull", False),
+                    models.Q(("state", "succeeded"), _negated=True), ("batch__isnull", False)
                 ),
-                fields=["batch"],
-                name="shunter_job_open_batch",
+                fields=["batch", "state"],
+                name="shunter_job_batch_state",
             ),
         ),
         migrations.AddIndex(
