@@ -101,6 +101,14 @@ def held_rows(cluster: Cluster, patience: float) -> Iterator[str]:
         yield "the workers on record are not those that run"
 
 
+def failed_standby(cluster: Cluster, patience: float) -> Iterator[str]:
+    """A standby that the faults have ruined looks like any other until it is needed."""
+    cluster.leader().process.stop()
+    handle = lasting.submit(PROBE)
+    if not comes_true(lambda: handle.state == "succeeded", patience):
+        yield "the standby ran no job once the leader had left"
+
+
 def stray_processes(cluster: Cluster, marks: list[Mark], patience: float) -> Iterator[str]:
     """First with the workers up, and then after they have been asked to leave."""
     daemons = []

@@ -38,7 +38,7 @@ def check(evidence: Evidence) -> dict[str, list[str]]:
         "Limits hold across workers": case.limits,
         "The schedule runs once for each due time": case.schedule,
         "No process, slot or reservation is left over": lambda: evidence.leftovers,
-        "No part dies by itself or logs a traceback": lambda: evidence.breakdowns,
+        "No part breaks down or logs a traceback": lambda: evidence.breakdowns,
     }
     return {requirement: list(find()) for requirement, find in checks.items()}
 

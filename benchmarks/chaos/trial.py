@@ -19,8 +19,6 @@ from benchmarks.chaos.load import CONCURRENCY, RATE, Load
 from benchmarks.chaos.workload import TICK_SECONDS
 from shunter.backend import using
 
-_FAULTS_AT_ONCE = 3
-
 
 @dataclass
 class Findings:
@@ -41,6 +39,7 @@ class Trial:
     seed: int
     jobs: int
     faults: list[Kind]
+    faults_at_once: int = 3
     lost_after: float = 4.0
     patience: float = 40.0  # for any one thing to happen, once the faults are over
     recovery: bool = True
@@ -67,7 +66,7 @@ class Trial:
             with using(cluster.site.client):
                 load.wave(until_jobs)
 
-        with ThreadPoolExecutor(1) as user, ThreadPoolExecutor(_FAULTS_AT_ONCE) as saboteurs:
+        with ThreadPoolExecutor(1) as user, ThreadPoolExecutor(self.faults_at_once) as saboteurs:
             try:
                 for number, kind in enumerate(self.faults, 1):
                     waves.append(user.submit(submit, self.jobs * number // len(self.faults)))
@@ -75,7 +74,7 @@ class Trial:
                     self.tell(f"Fault {number} of {len(self.faults)}: {_name(kind)}")
                     fault = Fault(cluster, f"fault {self.seed} {number}")
                     blows[saboteurs.submit(kind, fault)] = _name(kind)
-                    if number % _FAULTS_AT_ONCE == 0 or draw.random() < 0.2:
+                    if number % self.faults_at_once == 0 or draw.random() < 0.2:
                         wait(blows)
                         wait(waves, self.patience)
                         self._await_work(cluster)
@@ -111,6 +110,7 @@ class Trial:
         leftovers += aftermath.held_rows(cluster, patience)
         jobs = aftermath.stored_jobs(site)
         if settled:
+            breakdowns += aftermath.failed_standby(cluster, patience)
             leftovers += aftermath.stray_processes(
                 cluster, marks.read(cluster.marks_file), patience
             )

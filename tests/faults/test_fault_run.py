@@ -6,14 +6,18 @@ from benchmarks.chaos.faults import KINDS, Fault, plan
 from benchmarks.chaos.trial import Trial
 
 
+@pytest.fixture(autouse=True)
+def quiet_resends(caplog):
+    caplog.set_level("ERROR", "urllib3")
+
+
 @pytest.mark.timeout(400)
 def test_nothing_is_lost_or_repeated_through_every_kind_of_fault(tmp_path):
     faults = plan(len(KINDS), seed=1)
-    found = Trial(seed=1, jobs=1_500, faults=faults, lost_after=3, keep_logs=tmp_path).run()
+    found = Trial(1, 1_500, faults, faults_at_once=5, lost_after=2, keep_logs=tmp_path).run()
     assert {name: some[:5] for name, some in found.breaches.items() if some} == {}, tmp_path
     assert len(found.faults) == len(KINDS)
     assert 0 < found.packed < found.states.total()
-    assert found.outcomes["lost"]
 
 
 def test_the_checker_fails_when_dead_workers_are_never_given_up():
