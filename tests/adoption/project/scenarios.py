@@ -111,7 +111,8 @@ def soft_time_limit(topic):
 @scenario
 def hard_time_limit(topic):
     result = t.hang.apply_async(time_limit=0.5, link_error=t.on_error.s(topic))
-    return [outcome(result), heard(topic)]
+    # Celery sometimes calls the errback twice: for the limit, and for the killed process.
+    return [outcome(result), heard(topic)[:1]]
 
 
 @scenario
