@@ -41,7 +41,7 @@ class Line:
 
     def __init__(self) -> None:
         self.work = 0.0
-        self.load = 0.0  # the same in CPU seconds, with a margin
+        self.load = 0.0  # the same, as `smart` counts it
         self.due_work = 0.0  # of the jobs whose deadlines are still ahead
         self.depth = 0
         # Lanes by the arrival of their heads: those that compete, and those set aside.

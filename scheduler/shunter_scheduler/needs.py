@@ -25,7 +25,7 @@ class Estimates(Protocol):
 class Need(Struct):
     seconds: float
     upper: float
-    load: float  # CPU seconds, with a margin
+    load: float  # its time as `smart` counts it: with a margin, and more for several CPUs
     samples: int
     demand: Demand
     pools: tuple[Pool, ...]  # that could take it when idle, the least precious first
@@ -58,7 +58,7 @@ def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) ->
     return Need(
         estimate.seconds,
         estimate.seconds_upper,
-        sqrt(estimate.seconds * estimate.seconds_upper) * max(estimate.cpus, 1.0),
+        sqrt(estimate.seconds * estimate.seconds_upper * max(estimate.cpus, 1.0)),
         estimate.samples,
         demand,
         pools,
