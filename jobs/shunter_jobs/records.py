@@ -149,9 +149,12 @@ def result_page(
 
 def batch_records(batches: Sequence[Batch]) -> list[BatchRecord]:
     counts = {batch.pk: {state.value: 0 for state in State} for batch in batches}
-    rows = Job.objects.filter(batch__in=counts).values_list("batch", "state").annotate(n=Count("*"))
-    for batch_id, state, count in rows:
+    # The successes are the rest, so a large batch that went well costs nothing to count.
+    others = Job.objects.filter(batch__in=counts).exclude(state=State.SUCCEEDED)
+    for batch_id, state, count in others.values_list("batch", "state").annotate(n=Count("*")):
         counts[batch_id][state] = count
+    for batch in batches:
+        counts[batch.pk][State.SUCCEEDED] = batch.total - sum(counts[batch.pk].values())
     return [
         BatchRecord(
             id=batch.pk,

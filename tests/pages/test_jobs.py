@@ -32,7 +32,7 @@ def test_pages_hold_each_job_once_and_counts_are_capped(owner, monkeypatch):
 
 
 def test_a_search_reads_a_stretch_at_a_time_and_misses_nothing(owner, monkeypatch):
-    monkeypatch.setattr(listing, "MOST_SEARCHED", 4)
+    monkeypatch.setattr("shunter_jobs.filters.MOST_SEARCHED", 4)
     ids = [rows.job(owner.user, args={"a": "Needle" * (n % 3 == 0)}).pk for n in range(10)]
     assert shown(owner, {"search": "needle"}) == [[ids[9], ids[6]], [ids[3]], [ids[0]]]
     assert "Search older jobs" in owner.get("/?search=nothing").text

@@ -136,11 +136,11 @@ class Job(models.Model):
                 condition=~Q(state=State.SUCCEEDED.value),
                 name="shunter_job_state",
             ),
-            # Whether a batch is done, and a user's quota.
+            # How far a batch is, and a user's quota.
             models.Index(
-                fields=["batch"],
-                condition=_in(*UNFINISHED) & Q(batch__isnull=False),
-                name="shunter_job_open_batch",
+                fields=["batch", "state"],
+                condition=~Q(state=State.SUCCEEDED.value) & Q(batch__isnull=False),
+                name="shunter_job_batch_state",
             ),
             models.Index(
                 fields=["owner"],

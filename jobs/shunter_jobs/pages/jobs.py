@@ -45,7 +45,7 @@ def job_list(request: HttpRequest) -> HttpResponse:
     context = {
         "rows": found.rows,
         "following": found.following,
-        "searched": listing.MOST_SEARCHED if found.partial else None,
+        "searched": filters.MOST_SEARCHED if found.partial else None,
         "tabs": [(state.value, found.counts.get(state)) for state in State],
         "chosen": chosen,
         "filtered": chosen != filters.JobFilter(),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Count, Min, QuerySet, TextField
+from django.db.models import QuerySet, TextField
 from django.db.models.functions import Cast, Left
 from msgspec import structs
 from pydantic_core import from_json
@@ -16,7 +16,6 @@ from shunter_jobs.models import Job
 
 PAGE = 50
 MOST_COUNTED = 1_000
-MOST_SEARCHED = 50_000  # for one page, by filters that no index serves
 PREVIEW = 300  # characters of the arguments and of the result
 
 
@@ -57,7 +56,7 @@ def listing(chosen: JobFilter, user: access.User, cursor: str | None) -> Listing
         counts = {state.value: Tally.of(jobs.filter(state=state), MOST_COUNTED) for state in State}
         return Listing(*page(chosen.jobs(user), cursor), counts)
 
-    floor, more = _window(chosen, user, cursor)
+    floor, more = chosen.search_floor(user, cursor)
     rows, following = page(chosen.jobs(user).filter(id__gte=floor), cursor)
     partial = more and not following
     return Listing(rows, str(floor) if partial else following, {}, partial)
@@ -78,15 +77,6 @@ def page(
         job.args = from_json(job.args_start, allow_partial="trailing-strings")
     explained = answers(found)
     return [Row(job, explained[job.pk], job.result_start) for job in found], following
-
-
-def _window(chosen: JobFilter, user: access.User, cursor: str | None) -> tuple[int, bool]:
-    """The lowest id that one page searches, and whether older jobs could match."""
-    dated = structs.replace(chosen, search=None, group=None)
-    indexed = filters.beyond(structs.replace(dated, since=None).jobs(user), cursor)
-    window = indexed[:MOST_SEARCHED].aggregate(floor=Min("id", default=0), size=Count("id"))
-    in_period = dated.jobs(user).filter(id=window["floor"]).exists()
-    return window["floor"], in_period and window["size"] == MOST_SEARCHED
 
 
 def _start_of(column: str) -> Left:
