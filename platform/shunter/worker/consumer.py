@@ -109,11 +109,14 @@ class GatedConsumer(Consumer):
         if not intake.connected:
             return
         wanted, queue = intake.wanted, intake.group_queue
-        if not wanted:
-            tasks.cancel_by_queue(queue.name)
-        elif not tasks.consuming_from(queue.name):
-            tasks.add_queue(queue)
-            tasks.consume()
+        try:
+            if not wanted:
+                tasks.cancel_by_queue(queue.name)
+            elif not tasks.consuming_from(queue.name):
+                tasks.add_queue(queue)
+                tasks.consume()
+        except self.connection_errors:
+            return  # Celery's loop meets the dead socket too, and `on_ready` follows anew.
         intake.heard(listening=wanted)
 
 
