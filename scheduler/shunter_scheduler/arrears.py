@@ -10,7 +10,6 @@ from collections import deque
 OVERDUE_SHARE = 0.5
 PATIENCE = 20  # turnovers
 BACKLOGS = 1.3  # times the wait under first in, first out
-SLIP = 2.0
 FADE = 0.99  # of the longest backlog, with each turnover
 
 
@@ -23,28 +22,17 @@ class Arrears:
         self._longest_backlog = 0.0
         self._oldest: tuple[int, float] | None = None  # its id, and the wait that it must bear
         self._overdue = False
-        self._promised: float | None = None
 
     def is_due(self, job: int, since: float, backlog: float, now: float) -> bool:
         """Whether the oldest job goes next. All that waits would take `backlog` seconds."""
         self._longest_backlog = max(self._longest_backlog, backlog)
         if self._oldest is None or self._oldest[0] != job:
             self._oldest = job, self._longest_backlog  # fixed, or a growing backlog would outrun it
-            self._promised = None
         passed = len(self._turnovers) == PATIENCE and since <= self._turnovers[0]
         self._overdue = passed and now - since > BACKLOGS * self._oldest[1]
         if not self._overdue:
             self.owed, self.full = 0.0, False
         return self.owed > 0
-
-    def promise(self, at: float, now: float) -> float:
-        """By when jobs that pass the oldest must end, if room is expected `at` that time.
-
-        It slips only so far. Otherwise each that overruns would let more pass, without end.
-        """
-        if self._promised is None:
-            self._promised = now + SLIP * (at - now)
-        return min(at, self._promised)
 
     def count_pass(self, running: int, now: float) -> None:
         self._part += 1 / running

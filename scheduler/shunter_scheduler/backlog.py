@@ -24,7 +24,6 @@ FEW_LANES = 64
 REVIEW_PAUSE = 2e-4  # seconds for each lane, so that a restless estimate cannot take all the CPU
 SIZE_MATTERS = 1.25  # the ratio of estimates from which a profile's jobs are told apart by size
 LEAD_RUNS = 3  # mean run times before its latest start from which a job is pressed for time
-CROWD = 1.0
 PROFILE = attrgetter("profile")
 
 
@@ -263,7 +262,7 @@ class Backlog:
         line = self.lines.get((lane.profile.urgent, lane.profile.group))
         crowd = 0.0 if line is None else max(line.due_work - lane.need.seconds, 0.0)
         mean = self.activity.mean_seconds or lane.need.seconds
-        return LEAD_RUNS * mean + (CROWD * crowd / width(lane.need) if crowd else 0.0)
+        return LEAD_RUNS * mean + (crowd / width(lane.need) if crowd else 0.0)
 
     def _sort(self, jobs: Iterable[Job], now: float) -> dict[LaneKey, list[Job]]:
         lanes: dict[LaneKey, list[Job]] = defaultdict(list)

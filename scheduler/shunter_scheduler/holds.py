@@ -31,6 +31,10 @@ class Hold(Struct, eq=False):
     expected_end: float = 0.0
     mark: int = 0  # from the activity
 
+    def is_open_to(self, machine: Machine) -> bool:
+        same_group = machine.worker.group == self.machine.worker.group
+        return machine is self.machine or (self.shared and same_group)
+
     def ends_at(self, now: float, each: float) -> float:
         """When it ends if each job takes this long. Once past that, it runs as long again."""
         end = self.since + each * len(self.run.jobs)

@@ -180,8 +180,6 @@ class Round:
         for lane in [lane for lane in self._blocked if pool in lane.need.pools]:
             self._blocked.remove(lane)
             if found := reserve(lane.need, self.reservations, self.now):
-                if lane in self._overdue:
-                    found.at = self.backlog.line(lane.profile).arrears.promise(found.at, self.now)
                 self._keep(found)
                 if self._reserved.get(pool, 0) >= most:
                     return

@@ -146,11 +146,9 @@ class Scheduler:
     def claim(self, run_id: int, worker_id: str, now: float) -> Run | None:
         """The run, now granted to this worker, or `None` to refuse the claim."""
         hold, machine = self._holds.offers.get(run_id), self._fleet.machines.get(worker_id)
-        if hold is None or machine is None:
+        if hold is None or machine is None or not hold.is_open_to(machine):
             return None
         if machine is not hold.machine:
-            if not hold.shared:
-                return None
             self._eventful = True
             if not self._can_take_over(machine, hold, now):
                 # The message is used up, so nobody else can claim it.
@@ -168,7 +166,7 @@ class Scheduler:
 
     def decline(self, run_id: int, worker_id: str, now: float) -> None:
         hold, machine = self._holds.offers.get(run_id), self._fleet.machines.get(worker_id)
-        if hold and (hold.shared or machine is hold.machine):
+        if hold and machine and hold.is_open_to(machine):
             self._turn_down(hold, machine, now, silent=False)
 
     def restore(
@@ -271,20 +269,19 @@ class Scheduler:
             # An urgent job is not offered ahead, so it must get whichever slot ends first.
             self._recall(lighter if lane.profile.urgent else lighter[: lane.count], now)
 
-    def _turn_down(self, hold: Hold, by: Machine | None, now: float, silent: bool) -> None:
+    def _turn_down(self, hold: Hold, by: Machine, now: float, silent: bool) -> None:
         ahead = hold.run.id in self._holds.ahead
         self._declined.update([job.id for job in hold.run.jobs])
         self._recall([hold], now)
-        if by and ahead and not silent:
+        if ahead and not silent:
             self._holds.stop_looking_ahead(by)  # a run took longer than expected: not its fault
-        elif by:
+        else:
             self._fleet.strike(by, now, silent)
 
     def _can_take_over(self, machine: Machine, hold: Hold, now: float) -> bool:
         kept = self._reservations.get(machine)
         return (
-            machine.worker.group == hold.machine.worker.group
-            and not machine.status.draining
+            not machine.status.draining
             and machine.pool in hold.need.pools
             and machine.room.fits(hold.need.demand)
             and (kept is None or allows(kept, hold.need, now))

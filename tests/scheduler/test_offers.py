@@ -11,6 +11,8 @@ def test_an_offer_is_shared_when_any_listener_could_take_it_and_the_first_claim_
     yard.add(group="default")
     (offer,) = yard.offers()
     assert (offer.shared, offer.level) == (True, Level.DEDICATED)
+    assert yard.scheduler.claim(offer.run.id, "c", yard.now) is None
+    yard.scheduler.decline(offer.run.id, "c", yard.now)
     chosen = offer.run.worker.id
     rival = "a" if chosen == "b" else "b"
     assert yard.scheduler.claim(offer.run.id, rival, yard.now).worker.id == rival
