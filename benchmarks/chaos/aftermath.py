@@ -32,6 +32,7 @@ WITNESS = """
         WHEN (cardinality(NEW.job_ids) > 1) EXECUTE FUNCTION chaos_packed();
 """
 PROBE = "probe"
+_TRACEBACK = "Traceback (most recent call last)"
 
 _MUST_BE_EMPTY = {
     "grants are still held": "shunter_grant",
@@ -72,8 +73,14 @@ def breakdowns(cluster: Cluster) -> Iterator[str]:
         if not process.running and process not in cluster.killed:
             yield f"{part} ended with status {process.exit_code}"
         for line in process.log.splitlines():
-            if "Traceback (most recent call last)" in line:
+            if _TRACEBACK in line and not _is_celerys_own(line):
                 yield f"{part} logged a traceback: {line[-200:]}"
+
+
+def _is_celerys_own(record: str) -> bool:
+    """After a lost connection Celery runs its pending read of the dead socket, and logs that."""
+    frames = record.rpartition(_TRACEBACK)[2]
+    return "Error cleaning up after event loop" in record and "/shunter/worker/" not in frames
 
 
 def held_capacity(site: Installation, patience: float) -> Iterator[str]:
