@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 from msgspec import structs
+from pydantic import AnyUrl
 
 from shunter import limits
 from shunter.errors import InvalidInput
@@ -19,7 +20,7 @@ from shunter_jobs.parents import Parents
 from shunter_jobs.store import sql
 from shunter_jobs.store.new_jobs import NewJob
 
-_ARGUMENT_IN_KEY = re.compile(r"\{(\w+)\}")
+_ARGUMENT_IN_KEY = re.compile(r"\{(\w+)(?:\.(\w+))?\}")
 
 
 class Preparation:
@@ -151,7 +152,20 @@ def _size_of(value: Any) -> float:
 
 
 def _with_limit_key(options: Options, spec: TypeSpec, arguments: dict[str, Any]) -> Options:
-    key = _ARGUMENT_IN_KEY.sub(
-        lambda match: str(_argument(spec, arguments, match[1])), options.limit_key or ""
-    )
+    def fill(field: re.Match[str]) -> str:
+        name, part = field.groups()
+        if part not in (None, "host"):
+            raise InvalidInput(f"limit_key takes {{{name}}} or {{{name}.host}}, not {field[0]}.")
+        value = str(_argument(spec, arguments, name))
+        return _host_of(value) if part else value
+
+    key = _ARGUMENT_IN_KEY.sub(fill, options.limit_key or "")
     return structs.replace(options, limit_key=key[: limits.NAME_LENGTH].replace("\0", ""))
+
+
+def _host_of(url: str) -> str:
+    """One spelling for each host. What is no URL has none, and is left for its job to refuse."""
+    try:
+        return (AnyUrl(url).host or "").rstrip(".")
+    except ValueError:
+        return ""
