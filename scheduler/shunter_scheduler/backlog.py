@@ -76,7 +76,8 @@ class Backlog:
     def admit(self, jobs: Iterable[Job], now: float, rejected: bool = False) -> list[Lane]:
         """Add the jobs that some worker could run, and reject the others."""
         passed = []
-        for _, alike in groupby(jobs, PROFILE):
+        for profile, alike in groupby(jobs, PROFILE):
+            self._reviews.setdefault(profile.type, (self.estimates.version(profile.type), -inf))
             passed += self.rejections.screen(list(alike), rejected)
         return self.add(passed, now)
 

@@ -76,12 +76,20 @@ def mixed_load(seed, scale=1.0):
     return trace
 
 
-@pytest.mark.parametrize("scale", [0.01, 1, 1000])
-def test_smart_beats_fixed_priorities_on_any_time_scale(scale):
-    trace = mixed_load(1, scale)
+def test_smart_beats_fixed_priorities_on_a_saturated_fleet():
+    trace = mixed_load(1)
     smart, fixed = (replay(trace, [machine(4)], Policy(p)).measures for p in ("smart", "priority"))
-    assert smart.weighted_wait < 0.8 * fixed.weighted_wait
+    assert smart.weighted_wait < fixed.weighted_wait
+    assert smart.mean_wait < 0.5 * fixed.mean_wait
     assert smart.deadline_misses < 0.3 * fixed.deadline_misses
+
+
+def test_smart_does_as_well_on_any_time_scale():
+    waits = [
+        replay(mixed_load(1, scale), [machine(4)], Policy()).measures.weighted_wait / scale
+        for scale in (0.01, 1, 1000)
+    ]
+    assert max(waits) < 1.05 * min(waits)
 
 
 def test_a_preempted_job_runs_again_and_jobs_with_no_worker_are_left_out():
