@@ -12,6 +12,7 @@ BATCH_JOBS = 1_000_000
 CHILDREN_BYTES = 32 * MIB  # all that one attempt submits
 PARENT_RESULTS_BYTES = 64 * MIB  # all that one job reads of those it waited for
 DEPENDENCIES = 2_000_000  # jobs times what each waits for, in one submission
+RETRIES_ASKED = 25  # by raising `Retry`
 ERROR_LENGTH = 2_000
 TRACEBACK_LENGTH = 20_000
 LOG_BYTES = 1 * MIB  # of one attempt

@@ -78,6 +78,16 @@ def test_retrying_a_batch_revives_what_waited_for_it(busy_yard):
     eventually(lambda: summary.state == "succeeded")
 
 
+def test_a_retry_does_not_run_without_the_result_of_a_deleted_parent(busy_yard):
+    yard = busy_yard
+    parent = yard.submit("deleted")
+    dependant = yard.submit("bereft", acts="raise", after=parent)
+    assert finish(dependant) == ["failed"]
+    yard.installation.sql("DELETE FROM shunter_job WHERE id = %s", [parent.id])
+    yard.installation.cli("retry", dependant.id)
+    assert yard.await_reason(dependant, "deleted")["state"] == "cancelled"
+
+
 def test_children_exist_once_and_only_if_their_parent_succeeds(busy_yard):
     yard = busy_yard
     parent = yard.submit("root", acts="spawn-and-raise spawn", retries=1)

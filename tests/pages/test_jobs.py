@@ -124,6 +124,8 @@ def test_the_graph_is_bounded_and_hides_the_jobs_of_others(cast):
 def test_a_batch_shows_its_progress_and_retries_only_its_failures(owner):
     batch = rows.batch(owner.user, "succeeded", "failed", "cancelled")
     running = rows.running(owner.user, batch=batch)
+    batch.total += 1
+    batch.save()
     rows.job(owner.user, "failed")
     rows.lead(seconds={running.type: 630})
     page = owner.get(f"/batches/{batch.pk}/")

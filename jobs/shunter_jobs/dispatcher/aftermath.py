@@ -50,7 +50,9 @@ class Aftermath:
         self._awaited_batches.update(
             link.parent_batch for link in links if link.open and link.parent_batch
         )
-        if reasons := {link.job: _reason(link) for link in reversed(links) if link.broken}:
+        if reasons := {
+            link.job: _reason(link) for link in reversed(links) if link.broken or link.gone
+        }:
             dependencies.orphan(reasons)
             changes.note_jobs(list(reasons))
         if blocked:
@@ -87,6 +89,8 @@ def _pass_upstream(jobs: set[int], links: list[Link]) -> None:
 
 
 def _reason(link: Link) -> str:
+    if link.gone:
+        return "what it waited for has since been deleted; submit it anew"
     if link.parent:
         return f"job {link.parent}, which it waited for, did not succeed"
     return f"not every job succeeded in batch {link.parent_batch}, which it waited for"

@@ -61,10 +61,11 @@ class Lease:
         with transaction.atomic():
             # The timeout frees the lock if this process freezes. Job tables go from empty to huge
             # faster than their statistics do, so the planner is held to indexes.
-            held = sql.run(
+            held = sql.run_often(
                 """
                 SELECT set_config('idle_in_transaction_session_timeout', %(patience)s, true),
-                    set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)
+                    set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true),
+                    set_config('plan_cache_mode', 'force_generic_plan', true)
                 FROM shunter_leader WHERE epoch = %(epoch)s FOR SHARE
                 """,
                 patience=str(int(1000 * self._seconds)),

@@ -24,7 +24,7 @@ from shunter_jobs.dispatcher.leadership import Lease
 from shunter_jobs.dispatcher.outcomes import Closing
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.models import Alert, Change, Grant
-from shunter_jobs.store import changes, snapshots, waiting
+from shunter_jobs.store import changes, snapshots, sql, waiting
 from shunter_scheduler.model import Offer, Preempt, Readmit, Reject
 from shunter_scheduler.scheduler import Scheduler
 
@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
 SAVE_SECONDS = 1.0
 SCHEDULE_SECONDS = 1.0
+REPLAN_SECONDS = 5.0
 # How long a new leader reads a large backlog before it starts jobs from the part that it has.
 LOAD_FIRST_SECONDS = 2.0
 
@@ -72,6 +73,7 @@ class Term:
             _Chore(timing.heartbeat, self._keep_leading),
             _Chore(SAVE_SECONDS, self._save),
             _Chore(SCHEDULE_SECONDS, lambda now: schedules.fire(datetime.fromtimestamp(now, UTC))),
+            _Chore(REPLAN_SECONDS, lambda _: sql.plan_anew()),
             _Chore(60, lambda _: rates.forget_past()),
         ]
         with lease.fenced():
@@ -198,6 +200,8 @@ class Term:
             self._backlog.load_slice(now)
         notes = changes.take()
         self._behind = changes.may_have_more(notes)
+        if self._behind:
+            sql.plan_anew()
         self._backlog.read({id for _, ids, _ in notes for id in ids}, now)
         for kind, _, type in notes:
             if kind == Change.Kind.RESET:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from shunter.limits import RETRIES_ASKED
 from shunter.spec import Options
 from shunter.states import Outcome, State
 from shunter.units import format_bytes
 from shunter.wire import End
 from shunter_jobs.models import Setbacks
 
-RETRIES_ASKED = 25
 CRASHES = 3
 LOSSES = 5
 MEMORY_STOPS = 10

@@ -5,7 +5,7 @@ from shunter_jobs.store import sql
 
 def update_finished(ids: Iterable[int]) -> list[tuple[int, bool]]:
     """Mark batches finished, or open again after a retry. Gives each that moved, and which way."""
-    return sql.run(
+    return sql.run_often(
         """
         UPDATE shunter_batch batch
         SET finished_at = CASE WHEN finished_at IS NULL THEN statement_timestamp() END

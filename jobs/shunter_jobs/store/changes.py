@@ -33,7 +33,7 @@ def note_jobs(job_ids: Sequence[int]) -> None:
 
 def take() -> list[tuple[str, list[int], str]]:
     """The small notes, and about one chunk of a large write, so that it delays nothing urgent."""
-    return sql.run(
+    return sql.run_often(
         """
         WITH bulk AS (
             SELECT id, sum(size) OVER (ORDER BY id) - size AS before

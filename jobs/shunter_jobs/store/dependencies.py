@@ -32,6 +32,7 @@ class Link(NamedTuple):
     parent_batch: int | None
     open: bool
     broken: bool  # the parent had to succeed, and did not
+    gone: bool  # retention has deleted the parent, and its result
 
 
 def insert(dependencies: list[NewDependency]) -> None:
@@ -76,7 +77,7 @@ def review(
             SELECT id, running, NOT running AND EXISTS (
                 SELECT FROM shunter_job
                 WHERE batch_id = named.id AND state IN ('failed', 'cancelled') OFFSET 0
-            ) AS failed
+            ) AS failed, EXISTS (SELECT FROM shunter_batch WHERE id = named.id OFFSET 0) AS kept
             FROM (SELECT DISTINCT parent_batch_id FROM chosen) named(id), LATERAL (
                 SELECT EXISTS (
                     SELECT FROM shunter_job
@@ -88,7 +89,8 @@ def review(
                 waits AND coalesce(parent.state IN {_UNFINISHED}, batch.running, false) AS open,
                 waits AND must_succeed
                     AND coalesce(parent.state IN ('failed', 'cancelled'), batch.failed, false)
-                    AS broken
+                    AS broken,
+                waits AND parent.state IS NULL AND batch.kept IS NOT TRUE AS gone
             FROM chosen LEFT JOIN batch ON batch.id = parent_batch_id,
                 LATERAL (
                     SELECT (SELECT state FROM shunter_job WHERE id = chosen.parent_id) OFFSET 0
@@ -100,7 +102,7 @@ def review(
             UPDATE shunter_dependency SET open = NOT open
             WHERE id = ANY(ARRAY(SELECT id FROM judged WHERE open <> was_open))
         )
-        SELECT job_id, parent_id, parent_batch_id, open, broken FROM judged ORDER BY id
+        SELECT job_id, parent_id, parent_batch_id, open, broken, gone FROM judged ORDER BY id
         """,
         jobs=sql.as_array(jobs),
         parents=sql.as_array(parents),

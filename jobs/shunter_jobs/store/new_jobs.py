@@ -34,7 +34,7 @@ def insert(jobs: list[NewJob], owner: Any, batch: int | None, parent: int | None
     """Store jobs and tell the dispatcher, in one statement. One whose key is taken is left out."""
     # Watching for conflicts slows every row down.
     on_conflict = "ON CONFLICT DO NOTHING" if any(job.key for job in jobs) else ""
-    [(ids, _)] = sql.run(
+    [(ids, _)] = sql.run_often(
         f"""
         WITH stored AS (
             INSERT INTO shunter_job (

@@ -49,7 +49,7 @@ def grant(grants: list[NewGrant]) -> list[WorkRow]:
     A job that runs alone becomes `running`. A pack's rows are only locked, against a cancel, which
     saves a write for each job.
     """
-    return sql.run(
+    return sql.run_often(
         """
         WITH claim AS (
             SELECT * FROM json_to_recordset(%(grants)s) AS claim(
@@ -98,7 +98,7 @@ def work(ids: Iterable[int]) -> list[WorkRow]:
 
 def end(endings: list[Ending], closed_grants: list[int]) -> list[int]:
     """Keep the attempts, move their jobs and drop the grants. Gives the batches touched."""
-    rows = sql.run(
+    rows = sql.run_often(
         """
         WITH ended AS (
             SELECT ending.*, worker_id, cpus, memory, expected_seconds,

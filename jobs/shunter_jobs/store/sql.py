@@ -1,20 +1,50 @@
+import sys
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import msgspec
+import psycopg
 from django.db import connection
 
 T = TypeVar("T")
 
 CHUNK = 5_000  # jobs in one statement
 
+_SEEN: WeakSet[psycopg.Connection[Any]] = WeakSet()
+
 
 def run(statement: str, **parameters: Any) -> list[tuple[Any, ...]]:
     with connection.cursor() as cursor:
         cursor.execute(statement, parameters)
-        return cursor.fetchall() if cursor.description else []
+        return cursor.fetchall() if cursor.description is not None else []
+
+
+def run_often(statement: str, **parameters: Any) -> list[tuple[Any, ...]]:
+    """For a query on every job's path, which takes Postgres longer to plan than to run."""
+    connection.validate_no_broken_transaction()
+    connection.close_if_health_check_failed()
+    connection.ensure_connection()
+    with connection.wrap_database_errors:
+        return (
+            _cursor(connection.connection).execute(statement, parameters, prepare=True).fetchall()
+        )
+
+
+def plan_anew() -> None:
+    """A plan that was made for a small table must not be kept for a large one."""
+    run("DISCARD PLANS")
+
+
+def _cursor(line: psycopg.Connection[Any]) -> psycopg.Cursor[Any]:
+    if line not in _SEEN:
+        _SEEN.add(line)
+        # A pooler makes up a process id, and may send the next statement to another server.
+        if line.execute("SELECT pg_backend_pid()").fetchone() == (line.info.backend_pid,):
+            line.prepare_threshold = line.prepare_threshold or sys.maxsize  # only when asked
+    return psycopg.Cursor(line)
 
 
 def now() -> datetime:

@@ -19,7 +19,7 @@ _SELECT = f"""
 
 
 def read(ids: Iterable[int]) -> list[tuple[Any, ...]]:
-    return sql.run(f"{_SELECT} WHERE id = ANY(%(ids)s) ORDER BY id", ids=sql.as_array(ids))
+    return sql.run_often(f"{_SELECT} WHERE id = ANY(%(ids)s) ORDER BY id", ids=sql.as_array(ids))
 
 
 def read_after(state: State, last_id: int, count: int) -> list[tuple[Any, ...]]:
@@ -33,7 +33,7 @@ def read_after(state: State, last_id: int, count: int) -> list[tuple[Any, ...]]:
 
 def queue_due() -> list[int]:
     """Queue the new jobs whose time has come. One that is being retried keeps its place."""
-    rows = sql.run(
+    rows = sql.run_often(
         """
         UPDATE shunter_job SET
             state = 'queued', reason = '', start_at = NULL,
@@ -57,7 +57,7 @@ def queue_due() -> list[int]:
 
 
 def cancel_expired() -> list[int]:
-    rows = sql.run(
+    rows = sql.run_often(
         """
         UPDATE shunter_job SET
             state = 'cancelled', reason = 'it expired before it could start',

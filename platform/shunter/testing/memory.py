@@ -16,12 +16,12 @@ from shunter.backend import Record
 from shunter.definition import JobType
 from shunter.errors import Conflict, InvalidInput, NotFound
 from shunter.files.references import Reference
+from shunter.limits import RETRIES_ASKED
 from shunter.spec import DEFAULT_PRIORITY, Child, Options, Ref, Submission
 from shunter.states import FINAL, Outcome, State
 from shunter.wire import End, Parent, Work
 
 MOST_ATTEMPTS = 100_000  # in one wait, which would never end if jobs kept submitting jobs
-RETRIES_ASKED = 25
 
 
 @dataclass

@@ -17,12 +17,12 @@ from django.db import transaction
 from msgspec import Raw
 
 from shunter import Fail, JobType, Retry, backend, current, handles, job
+from shunter.limits import RETRIES_ASKED
 from shunter.spec import Options, Submission
 from shunter.states import UNFINISHED, State
 from shunter_jobs.adoption import calls
 from shunter_jobs.adoption.celery import message, results
 from shunter_jobs.adoption.celery.message import Message
-from shunter_jobs.dispatcher.verdicts import RETRIES_ASKED
 from shunter_jobs.models import Job
 
 _JOIN = "celery.chord_unlock"
