@@ -179,7 +179,10 @@ def test_given_addresses_replace_the_private_servers(terminal, fresh_installatio
     up = terminal.up(f"--port={free_port()}")
     assert fresh_installation.sql("SELECT username FROM auth_user") == [("operator",)]
     assert not {"postgres", "beam.smp"} & {process.name() for process in up.family()}
-    assert part(up, "worker") is None
+    # With no module, it loads the examples, and they start nothing by themselves.
+    types = "SELECT DISTINCT split_part(name, '.', 1) FROM shunter_jobtype"
+    eventually(lambda: {("etl",), ("prices",), ("texts",)} <= set(fresh_installation.sql(types)))
+    assert fresh_installation.sql("SELECT FROM shunter_schedule") == []
 
 
 def test_an_unreachable_database_is_one_line(terminal, fresh_installation):

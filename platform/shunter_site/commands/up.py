@@ -8,6 +8,7 @@ from shunter_site.local.instance import LocalInstance
 from shunter_site.local.modules import check_modules, through_django
 
 _USUAL_PORT = 8000
+_EXAMPLES = ("shunter_examples",)
 
 
 @click.command()
@@ -21,12 +22,14 @@ _USUAL_PORT = 8000
 def up(
     modules: tuple[str, ...], port: int | None, no_worker: bool, in_project: bool = False
 ) -> None:
-    """Run all of Shunter here, with a worker for the jobs in each MODULE."""
+    """Run all of Shunter here, with a worker for the jobs in each MODULE, or for the examples."""
     logs.configure()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
         signal.signal(signal.SIGHUP, signal.default_int_handler)
+    if not modules and not in_project:
+        modules = _EXAMPLES
     worker = () if no_worker else modules
     local = LocalInstance(
         instance.home(),
@@ -56,6 +59,8 @@ def _welcome(local: LocalInstance, modules: tuple[str, ...]) -> None:
     if password := local.take_operator_password():
         rows["Sign in"] = f"operator / {password} (shown only this once)"
     rows["Worker"] = ", ".join(modules) or "none; start one with `shunter worker MODULE`"
+    if modules == _EXAMPLES:
+        rows["Try"] = "submit etl.close_day, or texts.summary with any text file"
     if instance.setting("SHUNTER_URL") != local.url:
         rows["Note"] = "SHUNTER_URL sends this shell's other commands elsewhere; unset it"
     lines = [f"  {label:<8} {text}" for label, text in rows.items()]
