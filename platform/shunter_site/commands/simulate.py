@@ -103,9 +103,9 @@ def _history(since: str, until: str | None) -> tuple[list[TraceJob], list[Worker
 
     start, end = _moment(since), _moment(until or "0")
     setup_django()
-    from shunter_jobs import history
+    from shunter_jobs.history import load
 
-    jobs, fleet = history.load(start, end)
+    jobs, fleet = load(start, end)
     if not jobs:
         raise InvalidInput("No job ran in that period. Give an earlier --since.")
     return jobs, fleet
