@@ -64,8 +64,9 @@ class Proxy:
             client.close()
             server.close()
             return
+        for end in (client, server):  # before any pump, which may close either
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for source, sink in ((client, server), (server, client)):
-            source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._sockets.append(source)
             threading.Thread(target=self._pump, args=(source, sink), daemon=True).start()
 
