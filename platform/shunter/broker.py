@@ -1,10 +1,15 @@
 """What Shunter keeps in RabbitMQ, and how it connects."""
 
 import socket
+import ssl
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 from celery import Celery
-from kombu import Connection, Exchange, Queue
+from kombu import Exchange, Queue
+
+from shunter.connection import Connection
+from shunter.errors import InvalidInput
 
 RUN_TASK = "shunter.run"  # its one argument is an `Offer` as a JSON object
 PRIORITY_LEVELS = 4
@@ -13,6 +18,7 @@ MESSAGE_LIFE_SECONDS = 30  # whatever still matters is sent again
 
 # Workers publish here. Only the leading dispatcher has a queue bound to it.
 UPDATES = Exchange("shunter.updates", type="fanout", durable=True)
+PROBE = b"probe "  # begins a message there that only tests the way
 
 _CLASSIC = {"x-queue-type": "classic"}
 _UNUSED_SECONDS = 120
@@ -52,15 +58,52 @@ def _transport_options() -> dict[str, Any]:
     return {"socket_settings": {patience: 2000 * HEARTBEAT_SECONDS} if patience else {}}
 
 
+def _address_and_tls(url: str) -> tuple[str, dict[str, Any] | bool]:
+    """The address without its query, from which kombu would take options that weaken TLS."""
+    address = urlsplit(url)
+    options = dict(parse_qsl(address.query, keep_blank_values=True))
+    authority = options.pop("cacertfile", None) if address.scheme == "amqps" else None
+    if options:
+        raise InvalidInput(
+            "SHUNTER_BROKER_URL takes one option, and only with amqps://: ?cacertfile=PATH. "
+            "Remove any other."
+        )
+    if address.scheme != "amqps":
+        return url, False
+    if authority is not None:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(authority)
+        except OSError as error:
+            raise InvalidInput(
+                f"Cannot read certificates from {authority!r}, the cacertfile of "
+                f"SHUNTER_BROKER_URL: {error.strerror}. Name your authority's PEM file."
+            ) from None
+    # Unless it is given the name, py-amqp accepts any trusted certificate for any host.
+    tls = {"server_hostname": address.hostname, "cert_reqs": ssl.CERT_REQUIRED}
+    return url.partition("?")[0], tls | {"ca_certs": authority}
+
+
 def connect(url: str) -> Connection:
-    return Connection(url, heartbeat=HEARTBEAT_SECONDS, transport_options=_transport_options())
+    address, tls = _address_and_tls(url)
+    return Connection(
+        address, ssl=tls, heartbeat=HEARTBEAT_SECONDS, transport_options=_transport_options()
+    )
+
+
+class _App(Celery):
+    def _connection(self, url: str, *arguments: Any, **options: Any) -> Any:
+        # Celery would prefer CELERY_BROKER_URL, which may name a host project's other broker.
+        own = self.conf.changes["broker_url"]
+        return super()._connection(own, *arguments, **options)  # type: ignore[misc]
 
 
 def celery_app(url: str) -> Celery:
     """An app of our own, which leaves a host project's Celery app and Django alone."""
-    app = Celery("shunter", set_as_current=False, fixups=[])
+    address, tls = _address_and_tls(url)
+    app = _App("shunter", set_as_current=False, fixups=[])
     app.conf.update(
-        broker_url=url,
+        broker_url=address,
+        broker_use_ssl=tls,
         broker_heartbeat=HEARTBEAT_SECONDS,
         broker_transport_options=_transport_options(),
         broker_connection_max_retries=None,
@@ -68,4 +111,13 @@ def celery_app(url: str) -> Celery:
         broker_channel_error_retry=True,
         task_ignore_result=True,
     )
+    app.amqp.Connection = Connection
     return app
+
+
+def shared_exchanges(app: Celery) -> list[Exchange]:
+    """What every group's workers use, and only the dispatcher's user may create."""
+    from celery.events.event import event_exchange
+
+    mailbox: Any = app.control.mailbox
+    return [UPDATES, event_exchange, mailbox.exchange, mailbox.reply_exchange]

@@ -1,6 +1,7 @@
 """The leader's lines to RabbitMQ."""
 
 import logging
+from collections import OrderedDict
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -13,7 +14,7 @@ from shunter_scheduler.model import Offer
 
 log = logging.getLogger(__name__)
 
-_PROBE = b"probe "
+_OFFERS_REMEMBERED = 100_000  # far more than can be open at once
 _decode_update = msgspec.json.Decoder(wire.Update).decode
 
 
@@ -24,9 +25,11 @@ class Post:
         """`deliver` gets each worker's update, and the sending time of each returning probe."""
         self._deliver = deliver
         self._own_user = broker.connect(url).info()["userid"]
-        self._own_probe = b"%b%d " % (_PROBE, epoch)
-        self._tasks = broker.celery_app(url).amqp
-        self._sender = Sender(url, declare=[broker.UPDATES])
+        self._own_probe = b"%b%d " % (broker.PROBE, epoch)
+        self._offered_to: OrderedDict[int, str] = OrderedDict()
+        app = broker.celery_app(url)
+        self._tasks = app.amqp
+        self._sender = Sender(url, declare=broker.shared_exchanges(app))
         # The queue goes with the connection, so a deposed leader takes nothing from the next one.
         inbox = Queue("", broker.UPDATES, durable=False, exclusive=True)
         self._receiver = Receiver(url, inbox, self._receive)
@@ -37,6 +40,9 @@ class Post:
 
     def offer(self, offer: Offer) -> None:
         run = offer.run
+        self._offered_to[run.id] = run.worker.group
+        if len(self._offered_to) > _OFFERS_REMEMBERED:
+            self._offered_to.popitem(last=False)
         first = run.jobs[0]
         message = wire.Offer(run.id, first.profile.type, run.needs, len(run.jobs), offer.over_cpu)
         task = self._tasks.as_task_v2(
@@ -65,17 +71,23 @@ class Post:
         self._sender.send(self._own_probe + repr(sent_at).encode(), broker.UPDATES.name)
 
     def _receive(self, body: bytes, user: str | None) -> None:
-        if body.startswith(_PROBE):
+        if body.startswith(broker.PROBE):
             if user == self._own_user and body.startswith(self._own_probe):
                 self._deliver(float(body.removeprefix(self._own_probe)))
             return
         update = _decode_update(body)
         if len(_reply_queue(update.group, update.worker).encode()) > 255:
             raise ValueError("its worker's name is too long for a queue")
-        if user in (self._own_user, broker.group_user(update.group)):
-            self._deliver(update)
-        else:
+        if user not in (self._own_user, broker.group_user(update.group)):
             _warn_of_stranger(user, update.group)
+            return
+        update.claims = self._not_foreign(update.claims, update.group)
+        update.declines = self._not_foreign(update.declines, update.group)
+        self._deliver(update)
+
+    def _not_foreign(self, offers: list[int], group: str) -> list[int]:
+        """Ids can be guessed. An earlier leader's are unknown here, and need their answer."""
+        return [offer for offer in offers if self._offered_to.get(offer, group) == group]
 
 
 @lru_cache(maxsize=100)

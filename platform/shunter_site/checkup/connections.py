@@ -1,5 +1,6 @@
 """The settings, and whether RabbitMQ and the site answer from this machine."""
 
+import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -9,6 +10,7 @@ import amqp
 import urllib3
 
 from shunter import broker
+from shunter.errors import InvalidInput
 from shunter_site.checkup.finding import Finding, failed, ok, skipped, warning
 
 _PATIENCE = 5  # seconds
@@ -39,7 +41,11 @@ def _broker(settings: Settings) -> Iterator[Finding]:
     if not (url := settings.get("SHUNTER_BROKER_URL")):
         yield skipped("SHUNTER_BROKER_URL is not set.")
         return
-    connection = broker.connect(url)
+    try:
+        connection = broker.connect(url)
+    except InvalidInput as error:
+        yield failed(str(error))
+        return
     connection.connect_timeout = _PATIENCE
     connection.transport_options = {"read_timeout": _PATIENCE, "write_timeout": _PATIENCE}
     where = f"RabbitMQ at {connection.host}"
@@ -49,6 +55,13 @@ def _broker(settings: Settings) -> Iterator[Finding]:
         yield failed(
             f"{where} refuses this login: {error}",
             "Check the user, password and virtual host in SHUNTER_BROKER_URL.",
+        )
+        return
+    except ssl.SSLCertVerificationError as error:
+        yield failed(
+            f"{where} has a certificate that is not accepted: {error.verify_message}",
+            "Call it by the name in its certificate. For a private authority, add "
+            "?cacertfile=PATH to SHUNTER_BROKER_URL.",
         )
         return
     except (OSError, amqp.AMQPError) as error:
@@ -67,12 +80,12 @@ def _broker(settings: Settings) -> Iterator[Finding]:
 
 
 def _is_blocked(line: amqp.Connection) -> bool:
-    """RabbitMQ tells only those who publish, so this publishes a message that goes nowhere."""
+    """RabbitMQ tells only those who publish, so this publishes a message that is ignored."""
     reasons: list[str] = []
     line.on_blocked = reasons.append  # type: ignore[attr-defined]
     until = time.monotonic() + _ALARM_SECONDS
     with suppress(OSError, amqp.AMQPError):
-        line.channel().basic_publish(amqp.Message(b""), routing_key="shunter.doctor")
+        line.channel().basic_publish(amqp.Message(broker.PROBE), broker.UPDATES.name)
         while not reasons and (left := until - time.monotonic()) > 0:
             line.drain_events(timeout=left)
     with suppress(OSError, amqp.AMQPError):
