@@ -50,10 +50,12 @@ def web(host: str, port: int, processes: int) -> None:
 @click.command()
 def dispatcher() -> None:
     """Decide which job runs where. A second one stands by."""
+    from shunter import broker
     from shunter_site.startup import setup_django
 
     instance.require("SHUNTER_DATABASE_URL")
     broker_url = instance.require("SHUNTER_BROKER_URL")
+    broker.connect(broker_url)  # A bad option is told now, and not when a standby takes over.
     instance.require("SHUNTER_SECRET_KEY")  # It signs each attempt's access to files.
     setup_django()
     from shunter_jobs.dispatcher import run
@@ -69,6 +71,7 @@ def flower(host: str) -> None:
     from flower.command import extract_settings
     from flower.options import options
     from flower.urls import settings
+    from flower.utils.broker import RabbitMQ
 
     from shunter.broker import celery_app
 
@@ -87,11 +90,17 @@ def flower(host: str) -> None:
     options.read_only = True
     options.max_tasks = 10_000
     extract_settings()
+    # To list queues, Flower would send the broker's password to port 15672 in plain HTTP.
+    RabbitMQ.queues = _no_queues
     # It keeps nothing, and a polite exit would wait for threads that are waiting for the broker.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     server = Flower(capp=app, options=options, **settings)
     server.start_http_server()
     server.start()
+
+
+async def _no_queues(*_: object) -> list[object]:
+    return []
 
 
 @click.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
