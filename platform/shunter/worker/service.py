@@ -201,6 +201,8 @@ class Worker:
         offer, answer = self._claimed[offer_id]
         slot = answer.get()
         report, output = self._supervise(offer, slot) if slot else (None, [])
+        if report:
+            _log_ends(offer, report)
         with self._uplink.talking() as conversation:
             if report:
                 conversation.output(offer_id, output)
@@ -220,26 +222,34 @@ class Worker:
         try:
             process = self._pool.take(offer, most_retained=room)
         except OSError as error:
-            return _unstarted(offer, error), []
+            return _unstarted(offer, work[0].job, error), []
         devices = process.gpus if self._pool.has_gpus else None
         deadline = time.monotonic() + PACK_SECONDS
         order = Order(offer.type, work, devices, slot.granted_at, deadline, slot.grant.signature)
         try:
             return slot.supervise(process, order)
         except ChildProcessError as error:
-            return _unstarted(offer, error), []
+            return _unstarted(offer, work[0].job, error), []
         except Exception:
-            log.exception("Lost track of a job process.")
+            log.exception("Lost track of a job process.", extra={"job": work[0].job})
             process.kill()
             return slot.write_off(), []
         finally:
             self._pool.give_back(process)
 
 
-def _unstarted(offer: Offer, error: OSError) -> Report:
-    log.error("Cannot start a job process, so its jobs go back: %s", error)
+def _unstarted(offer: Offer, job: int, error: OSError) -> Report:
+    log.error("Cannot start a job process, so its jobs go back: %s", error, extra={"job": job})
     time.sleep(1)  # or they would return here at once
     return Report(offer.id, [])
+
+
+def _log_ends(offer: Offer, report: Report) -> None:
+    for end in report.ends:
+        # A line for each success in a pack would cost more than the job.
+        if offer.jobs == 1 or end.outcome is not Outcome.SUCCEEDED:
+            facts = (offer.type, end.outcome, end.seconds)
+            log.info("%s ended as %s after %.3f s.", *facts, extra={"job": end.job})
 
 
 def _summary(offer: Offer, report: Report | None) -> str:
