@@ -88,6 +88,7 @@ _database["OPTIONS"] = {
     "tcp_user_timeout": 30_000,
     **_database.get("OPTIONS", {}),
 }
+_database["DISABLE_SERVER_SIDE_CURSORS"] = True  # They would not survive a transaction pooler.
 DATABASES = {"default": _database}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
@@ -121,6 +122,7 @@ AUTH_PASSWORD_VALIDATORS = [
 
 _site = urlsplit(SHUNTER_URL)
 ALLOWED_HOSTS = [_site.hostname or "", "localhost", "127.0.0.1", "[::1]"]
+ALLOWED_HOSTS += os.environ.get("SHUNTER_ALLOWED_HOSTS", "").replace(",", " ").split()
 CSRF_FAILURE_VIEW = "shunter_jobs.pages.errors.stale_form"
 CSRF_TRUSTED_ORIGINS = [f"{_site.scheme}://{_site.netloc}"]
 # Browsers share cookies between ports, so instances side by side would sign each other out.
@@ -129,8 +131,11 @@ SESSION_COOKIE_NAME = f"shunter_session{_site.port or ''}"
 if _site.scheme == "https":
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
-    SECURE_REDIRECT_EXEMPT = [r"^healthz$", r"^metrics$"]  # Probes come from behind the proxy.
+    # Probes and nearby workers come from behind the proxy.
+    SECURE_REDIRECT_EXEMPT = [r"^healthz$", r"^metrics$", r"^api/v1/attempts/"]
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    # HSTS for subdomains, and its preloading, would bind other sites than this one.
+    SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 
 # Email
 
