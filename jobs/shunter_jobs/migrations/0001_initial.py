@@ -200,6 +200,17 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="TypeVersion",
+            fields=[
+                ("digest", models.TextField(primary_key=True, serialize=False)),
+                ("description", shunter_jobs.models.fields.JsonText()),
+                (
+                    "first_seen_at",
+                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Worker",
             fields=[
                 ("id", models.TextField(primary_key=True, serialize=False)),
@@ -212,7 +223,7 @@ class Migration(migrations.Migration):
                 (
                     "types",
                     shunter_jobs.models.fields.JsonText(
-                        help_text="Each name that it runs, with the version of its schema."
+                        help_text="Each name that it runs, with the digest of its version."
                     ),
                 ),
                 ("last_status", shunter_jobs.models.fields.JsonText()),
