@@ -19,7 +19,7 @@ def _rows(specs: Iterable[TypeSpec]) -> list[JobType]:
 
 
 def announce(specs: list[TypeSpec]) -> None:
-    """Take a new worker's word for its types. A renamed type keeps who may submit it."""
+    """Take these descriptions as the current ones. A renamed type keeps who may submit it."""
     JobType.objects.bulk_create(
         _rows(specs),
         update_conflicts=True,

@@ -59,7 +59,7 @@ def run(schedule: Schedule, now: datetime, key: str | None = None) -> int:
 
 
 def declare(specs: list[TypeSpec]) -> None:
-    """Make the schedules that code declares for these types the ones that a new worker has."""
+    """Replace the schedules that code has declared for these types."""
     names = [name for spec in specs for name in (spec.name, *spec.aliases)]
     declared = {each.name: (spec, each) for spec in specs for each in spec.schedules}
     Schedule.objects.filter(from_code=True, type__in=names).exclude(name__in=declared).delete()

@@ -1,5 +1,6 @@
 """Which workers exist, and which of them may be offered work."""
 
+from collections.abc import Iterable
 from heapq import heappop, heappush
 from math import inf
 
@@ -29,8 +30,9 @@ class Fleet:
         self._allowed: dict[tuple[object, ...], list[Pool]] = {}
         self._resting: list[tuple[float, Machine]] = []
 
-    def know(self, worker: Worker) -> None:
-        self._seen[worker.name] = worker
+    def know(self, workers: Iterable[Worker]) -> None:
+        live = [machine.worker for machine in self.machines.values()]
+        self._seen = {worker.name: worker for worker in (*workers, *live)}
         self._changed()
 
     def join(self, worker: Worker, now: float) -> None:

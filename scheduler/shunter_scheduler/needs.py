@@ -10,6 +10,9 @@ from shunter_scheduler.fleet import Fleet
 from shunter_scheduler.machines import Demand, Pool
 from shunter_scheduler.model import Profile
 
+# Seconds that a slot waits for messages at each start. A shorter job mostly leaves its CPU idle.
+HANDOVER = 0.002
+
 
 class Estimates(Protocol):
     """The part of the estimator that scheduling uses."""
@@ -52,7 +55,10 @@ def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) ->
         largest = max(able, key=lambda pool: (pool.could_hold(profile, 0), pool.memory))
         pools = tuple([p for p in able if p is largest or p.rank == largest.rank])
         memory = 0 if profile.forced else max(floor, largest.memory // 2)
-    demand = Demand(estimate.cpus, memory, () if profile.forced else profile.resources, alone)
+    cpus = estimate.cpus
+    if profile.declared.cpus is None and not profile.packable and estimate.seconds < HANDOVER:
+        cpus *= estimate.seconds / HANDOVER
+    demand = Demand(cpus, memory, () if profile.forced else profile.resources, alone)
     channel = (profile.urgent, profile.group)
     shape = (channel, pools, ceil(4 * demand.cpus), int(8 * log2(memory + 1)), demand.named, alone)
     return Need(

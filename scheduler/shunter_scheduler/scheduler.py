@@ -85,9 +85,9 @@ class Scheduler:
                 self._holds.close(hold, now)
         self._eventful = True
 
-    def know(self, worker: Worker) -> None:
-        """A worker that is offline now. Jobs that only it could run wait for it."""
-        self._fleet.know(worker)
+    def know(self, workers: Iterable[Worker]) -> None:
+        """All the offline workers to count on. Jobs that only one of them could run wait for it."""
+        self._fleet.know(workers)
         self._eventful = True
 
     def join(self, worker: Worker, now: float) -> None:

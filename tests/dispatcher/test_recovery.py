@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import psycopg
 import pytest
 
 from tests.dispatcher.yard import Yard, finish
@@ -69,6 +70,34 @@ def test_a_standby_takes_over_a_running_job_and_the_old_leader_steps_down(own_ya
     assert finish(running, waiting) == ["succeeded"] * 2
     assert yard.started() == ["blocker", "waiting"]
     assert leader(site) == second.pid
+
+
+def test_a_standby_takes_over_from_a_leader_that_alone_has_lost_the_broker(own_yard):
+    yard, site = own_yard, own_yard.installation
+    with Proxy(site.broker_url) as line:
+        site.dispatcher(env={"SHUNTER_BROKER_URL": line.url})
+        yard.worker()
+        standby = site.dispatcher()
+        line.cut()
+        assert finish(yard.submit("job")) == ["succeeded"]
+    assert leader(site) == standby.pid
+
+
+def test_a_users_open_transaction_delays_only_the_jobs_that_it_has_locked(yard):
+    site = yard.installation
+    yard.worker(slots=2, cpus=4)
+    running, parent = yard.occupy("running"), yard.occupy("parent")
+    dependant = yard.submit("dependant", after=parent)
+    yard.await_intake()
+    [(epoch,)] = site.sql("SELECT epoch FROM shunter_leader")
+    with psycopg.connect(site.database_url) as user:
+        locked = [running.id, dependant.id]
+        user.execute("SELECT FROM shunter_job WHERE id = ANY(%s) FOR UPDATE", [locked])
+        yard.release("running", "parent")
+        assert finish(parent, yard.submit("other")) == ["succeeded"] * 2
+        assert (running.state, dependant.state) == ("running", "new")
+    assert finish(running, dependant) == ["succeeded"] * 2
+    assert site.sql("SELECT epoch FROM shunter_leader") == [(epoch,)]
 
 
 def test_nothing_stays_held_when_the_dispatcher_dies_during_a_recovery(own_yard):

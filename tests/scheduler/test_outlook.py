@@ -68,7 +68,7 @@ def test_a_deadline_behind_a_backlog_is_at_risk_only_if_the_policy_ignores_it():
 )
 def test_each_obstacle_is_named_and_only_a_real_one_is_a_stall(fields, reason, stalled):
     yard = Yard(worker("a", types={"t": "1", "x": "1"}))
-    yard.scheduler.know(worker("large", memory=4 * GIB, types={"t": "1"}))
+    yard.scheduler.know([worker("large", memory=4 * GIB, types={"t": "1"})])
     yard.scheduler.update("a", Status(listening=True, memory_taken=GIB // 2), yard.now)
     yard.scheduler.set_paused({"x"}, {"off"}, yard.now)
     yard.scheduler.restore_start(Limit("k", rate=Rate(1, 60.0)), yard.now)

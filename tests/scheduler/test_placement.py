@@ -139,8 +139,7 @@ def test_a_job_too_large_for_every_worker_is_rejected_and_returns_with_a_larger_
 
 def test_an_empty_group_or_an_offline_large_worker_rejects_nothing():
     yard = Yard(worker("small"))
-    yard.scheduler.know(worker("large", memory=4 * GIB))
-    yard.scheduler.know(worker("asleep", group="g"))
+    yard.scheduler.know([worker("large", memory=4 * GIB), worker("asleep", group="g")])
     yard.add(1, 2 * GIB)
     in_group = yard.add(1, 2 * GIB, group="g")
     yard.add(type="t", group="nobody")

@@ -4,14 +4,16 @@ A step goes one generation up or down. The jobs that it moves get a note, which 
 generation in the next step, so a long chain never holds up the dispatcher.
 """
 
-from shunter_jobs import profiles
-from shunter_jobs.models import Job
-from shunter_jobs.store import batches, by_hand, changes, dependencies, sql
+from collections.abc import Collection
+
+from shunter.states import State
+from shunter_jobs.store import batches, by_hand, changes, dependencies, sql, waiting
 from shunter_jobs.store.dependencies import Link, Need
 from shunter_scheduler.estimates import Estimator
 from shunter_scheduler.outlook import Outlook
 
 _MOST_ENDANGERED = 1_000
+_MOST_AT_ONCE = 4 * sql.CHUNK  # dependants; more are read from notes, a chunk in each step
 
 
 class Aftermath:
@@ -19,6 +21,7 @@ class Aftermath:
         self.finished: list[int] = []
         self.batches: set[int] = set()  # that may have finished, or opened again
         self.blocked: list[int] = []  # just submitted, retried, changed or cancelled
+        self.postponed: set[int] = set()  # to be read again at the next poll
         self._estimator = estimator
         # Most jobs have no dependants, and these sets spare them a query.
         awaited = dependencies.awaited_parents()
@@ -38,26 +41,34 @@ class Aftermath:
 
         self._awaited_jobs -= ended_jobs
         self._awaited_batches -= ended_batches
-        waiting = self._state_needs(blocked)
-        if waiting or reopened:
-            revived = dependencies.lock_orphans(waiting, reopened)
+        pending = self._state_needs(blocked)
+        if pending or reopened:
+            revived = dependencies.lock_orphans(pending, reopened)
             by_hand.retry(revived)
             changes.note_jobs(revived)
-        links = dependencies.review(
-            jobs=blocked, parents=[*ended_jobs, *waiting], batches=[*ended_batches, *reopened]
-        )
+        parents, parent_batches = [*ended_jobs, *pending], [*ended_batches, *reopened]
+        if len(dependants := dependencies.dependants(parents, parent_batches)) > _MOST_AT_ONCE:
+            changes.note_jobs(dependants)
+            parents = parent_batches = []
+        links = dependencies.review(jobs=blocked, parents=parents, batches=parent_batches)
         self._awaited_jobs.update(link.parent for link in links if link.open and link.parent)
         self._awaited_batches.update(
             link.parent_batch for link in links if link.open and link.parent_batch
         )
-        if reasons := {
-            link.job: _reason(link) for link in reversed(links) if link.broken or link.gone
-        }:
-            dependencies.orphan(reasons)
-            changes.note_jobs(list(reasons))
+        reasons = {link.job: _reason(link) for link in reversed(links) if link.broken or link.gone}
+        if orphans := self.lock(reasons):
+            dependencies.orphan({job: reasons[job] for job in orphans})
+            changes.note_jobs(orphans)
         if blocked:
             _pass_upstream(set(blocked), links)
-        return dependencies.unblock({*waiting, *(link.job for link in links if not link.open)}) > 0
+        candidates = {*pending, *(link.job for link in links if not link.open)} - reasons.keys()
+        return dependencies.unblock(self.lock(candidates)) > 0
+
+    def lock(self, ids: Collection[int]) -> list[int]:
+        """Those of the jobs that can be written now. One in a user's open transaction must wait."""
+        free = waiting.lock_free(ids) if ids else []
+        self.postponed.update(set(ids).difference(free))
+        return free
 
     def endangered(self, outlook: Outlook) -> list[int]:
         """Blocked jobs whose deadline is at risk, because a parent is too late for them."""
@@ -69,8 +80,10 @@ class Aftermath:
         """Say what these jobs ask of their parents, and give those that are still waiting."""
         needs = []
         for chunk in sql.chunks(blocked):
-            for stored in Job.objects.filter(id__in=chunk, finished_at=None):
-                job = profiles.scheduler_job(stored)
+            for row in waiting.read(chunk):
+                if row[1] != State.NEW:
+                    continue
+                job = waiting.scheduler_job(row)
                 profile, needed_by = job.profile, job.deadline
                 if needed_by is not None:
                     estimate = self._estimator.estimate(profile.type, job.size, profile.declared)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from shunter.states import FINAL, Outcome, State
-from shunter_jobs import profiles
 from shunter_jobs.dispatcher.aftermath import Aftermath
 from shunter_jobs.dispatcher.grants import Grants
 from shunter_jobs.store import sql, waiting
@@ -27,7 +26,7 @@ class Backlog:
         self._aftermath = aftermath
         self._stop = stop
         self._loaded_up_to = {State.QUEUED: 0, State.REJECTED: 0}
-        self._to_read_later: set[int] = set(grants.of_job)
+        self.read_later(grants.of_job)
 
     @property
     def loading(self) -> bool:
@@ -49,13 +48,17 @@ class Backlog:
             self._apply(waiting.read(chunk), now)
 
     def read_later(self, ids: Iterable[int]) -> None:
-        self._to_read_later.update(ids)
+        self._aftermath.postponed.update(ids)
+
+    def move(self, ids: list[int], source: State, target: State, reason: str = "") -> None:
+        for chunk in sql.chunks(ids):
+            waiting.move(self._aftermath.lock(chunk), source, target, reason)
 
     def advance(self, now: float) -> bool:
         """Make the moves that time alone brings. Says whether more may be due."""
         moved = waiting.cancel_expired() + waiting.queue_due()
-        self.read(self._to_read_later.union(moved), now)
-        self._to_read_later.clear()
+        postponed, self._aftermath.postponed = self._aftermath.postponed, set()
+        self.read(postponed.union(moved), now)
         return len(moved) >= sql.CHUNK
 
     def _apply(self, rows: list[tuple[Any, ...]], now: float) -> None:
@@ -69,19 +72,20 @@ class Backlog:
                 if cancel_requested:
                     self._stop(granted[id].run.id, Outcome.CANCELLED, id)
             elif state in ready and not cancel_requested:
-                ready[state].append(Job(id, profiles.profile(*row[8:]), *row[5:8]))
+                ready[state].append(waiting.scheduler_job(row))
             else:
                 gone.append(id)
-                if state in FINAL or cancel_requested:
+                if state in FINAL:
                     self._aftermath.finished.append(id)
-                    if state not in FINAL:
-                        cancelled.append(id)
+                elif cancel_requested:
+                    cancelled.append(id)
                 if blocked:
                     self._aftermath.blocked.append(id)
                 if batch is not None:
                     self._aftermath.batches.add(batch)
-        if cancelled:
+        if cancelled := self._aftermath.lock(cancelled):
             waiting.finish_cancel(cancelled)
+            self._aftermath.finished += cancelled
         if gone:
             self._scheduler.withdraw(gone, now)
         for state, jobs in ready.items():

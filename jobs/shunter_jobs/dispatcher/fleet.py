@@ -1,7 +1,7 @@
 """Which workers are alive."""
 
-import hashlib
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -9,7 +9,8 @@ import msgspec
 from django.db.models.functions import Now
 
 from shunter.wire import Hello, Status, Update
-from shunter_jobs import catalogue, models, schedules
+from shunter_jobs import models
+from shunter_jobs.dispatcher import versions
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.store import sql
 from shunter_scheduler.model import Worker
@@ -39,9 +40,11 @@ class Fleet:
         self._hearing_since = self._last_probe_at = now
         for row in models.Worker.objects.filter(ended_at=None):
             self._enter(row, now)
+
+    def recall_departed(self) -> None:
         departed = models.Worker.objects.filter(ended_at__gt=Now() - REMEMBERED_FOR)
-        for row in departed.order_by("group", "name", "-ended_at").distinct("group", "name"):
-            scheduler.know(_worker(row))
+        latest = departed.order_by("name", "-ended_at").distinct("name")
+        self._scheduler.know(map(_worker, latest))
 
     def admit(self, update: Update, hello: Hello, now: float) -> None:
         """Take in a new worker, or one that was given up for lost."""
@@ -54,18 +57,18 @@ class Fleet:
                 "release": hello.release,
                 "slots": hello.slots,
                 "resources": msgspec.to_builtins(hello.capacity),
-                "types": _versions(hello),
+                "types": versions.of(hello.types),
                 "last_status": msgspec.to_builtins(update.status),
             },
         )
         if created:
-            catalogue.announce(hello.types)
-            schedules.declare(hello.types)
+            versions.keep(hello.types)
             models.WorkerGroup.objects.get_or_create(name=update.group)
         elif row.lost and row.group == update.group:
             models.Worker.objects.filter(id=row.id).update(ended_at=None, lost=False)
         else:
             return  # a late word from a worker that has left
+        self._describe(row.types, also=[row.types])
         self._enter(row, now)
         log.info("Worker %s joined group %s.", row.name, row.group)
 
@@ -104,6 +107,7 @@ class Fleet:
         self._unsaved.discard(worker.id)
         self._scheduler.leave(worker.id, now)
         models.Worker.objects.filter(id=worker.id).update(ended_at=Now(), lost=lost)
+        self._describe(worker.types or {})
         if lost:
             message = f"Worker {worker.name} fell silent. Its jobs go to other workers."
             models.Alert.note(models.Alert.Kind.LOST_WORKER, worker.group, message)
@@ -119,6 +123,10 @@ class Fleet:
                 statuses=sql.as_json({id: self.members[id].status for id in self._unsaved}),
             )
             self._unsaved.clear()
+
+    def _describe(self, names: Iterable[str], also: Iterable[dict[str, str]] = ()) -> None:
+        live = [member.worker.types or {} for member in self.members.values()]
+        versions.describe_by_newest(names, [*live, *also])
 
     def _enter(self, row: models.Worker, now: float) -> None:
         member = Member(_worker(row), row.status, now, drain_requested=row.drain_requested)
@@ -142,11 +150,3 @@ def _worker(row: models.Worker) -> Worker:
         capacity=row.capacity,
         types=row.types,
     )
-
-
-def _versions(hello: Hello) -> dict[str, str]:
-    return {
-        name: hashlib.sha256(msgspec.json.encode(spec.schema, order="sorted")).hexdigest()[:12]
-        for spec in hello.types
-        for name in (spec.name, *spec.aliases)
-    }

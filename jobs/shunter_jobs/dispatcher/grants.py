@@ -8,10 +8,10 @@ from msgspec import Raw
 
 from shunter import limits, wire
 from shunter.states import Outcome
-from shunter_jobs import models, profiles
+from shunter_jobs import models
 from shunter_jobs.dispatcher import rates
 from shunter_jobs.files import signatures
-from shunter_jobs.store import dependencies, running, sql
+from shunter_jobs.store import dependencies, running, sql, waiting
 from shunter_scheduler.model import Run
 from shunter_scheduler.scheduler import Scheduler
 
@@ -35,19 +35,20 @@ class Grants:
         """Take over the grants that an earlier leader made."""
         grants = list(models.Grant.objects.all())
         rates.restore(self._scheduler, besides=[grant.pk for grant in grants])
-        stored = models.Job.objects.in_bulk([id for grant in grants for id in grant.job_ids])
+        ids = [id for grant in grants for id in grant.job_ids]
+        jobs = {row[0]: waiting.scheduler_job(row) for row in waiting.read(ids)}
+        ended = dict(models.Job.objects.filter(id__in=ids).values_list("id", "attempts_ended"))
         for grant in grants:
-            jobs = [stored[id] for id in grant.job_ids]
             granted_at = grant.granted_at.timestamp()
             run = self._scheduler.restore(
                 grant.pk,
-                [profiles.scheduler_job(job) for job in jobs],
+                [jobs[id] for id in grant.job_ids],
                 grant.worker_id,
                 wire.Resources(grant.cpus, grant.memory, grant.resources),
                 granted_at,
                 now,
             )
-            self._enter(Held(run, granted_at, {job.pk: job.attempts_ended + 1 for job in jobs}))
+            self._enter(Held(run, granted_at, {id: ended[id] + 1 for id in grant.job_ids}))
 
     def held_by(self, worker: str) -> dict[int, Held]:
         return self._by_worker.get(worker, {})

@@ -27,7 +27,8 @@ class Lease:
         self._follow_clock(sql.now().timestamp())
 
     @classmethod
-    def acquire(cls, holder: str, seconds: float) -> Self | None:
+    def acquire(cls, holder: str, seconds: float, *, from_deaf: bool = False) -> Self | None:
+        """With `from_deaf`, also from a live leader that cannot hear the broker."""
         # The epoch follows the clock, so that it still rises after a backup is restored.
         rows = sql.run(
             """
@@ -38,12 +39,15 @@ class Lease:
             )
             ON CONFLICT (id) DO UPDATE SET
                 epoch = greatest(leader.epoch + 1, excluded.epoch), holder = excluded.holder,
-                expires_at = clock_timestamp() + %(seconds)s * interval '1s'
+                expires_at = clock_timestamp() + %(seconds)s * interval '1s',
+                hears_broker = true
             WHERE leader.expires_at <= clock_timestamp() OR leader.holder = excluded.holder
+                OR (%(from_deaf)s AND NOT leader.hears_broker)
             RETURNING epoch
             """,
             row=THE_ROW,
             holder=holder,
+            from_deaf=from_deaf,
             seconds=seconds,
         )
         return cls(rows[0][0], seconds) if rows else None
@@ -59,13 +63,15 @@ class Lease:
             yield
             return
         with transaction.atomic():
-            # The timeout frees the lock if this process freezes. Job tables go from empty to huge
-            # faster than their statistics do, so the planner is held to indexes.
+            # One timeout frees the lock if this process freezes, and the other keeps a user's open
+            # transaction from stalling it. Job tables go from empty to huge faster than their
+            # statistics do, so the planner is held to indexes.
             held = sql.run_often(
                 """
                 SELECT set_config('idle_in_transaction_session_timeout', %(patience)s, true),
                     set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true),
-                    set_config('plan_cache_mode', 'force_generic_plan', true)
+                    set_config('plan_cache_mode', 'force_generic_plan', true),
+                    set_config('lock_timeout', '500ms', true)
                 FROM shunter_leader WHERE epoch = %(epoch)s FOR SHARE
                 """,
                 patience=str(int(1000 * self._seconds)),
@@ -95,8 +101,9 @@ class Lease:
             )
         self._follow_clock(moment)
 
-    def release(self) -> None:
-        Leader.objects.filter(epoch=self.epoch).update(expires_at=sql.now())
+    @staticmethod
+    def release(holder: str) -> None:
+        Leader.objects.filter(holder=holder).update(expires_at=sql.now())
 
     def _follow_clock(self, database_time: float) -> None:
         if abs(database_time - self.now()) > _CLOCK_TOLERANCE_SECONDS:

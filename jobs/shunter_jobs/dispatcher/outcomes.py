@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass, field
 
 import msgspec
-from django.db import DataError, transaction
+from django.db import DataError, OperationalError, transaction
 from msgspec.structs import replace
 
 from shunter.errors import ShunterError
@@ -20,6 +20,8 @@ from shunter_jobs.models import Job, Setbacks
 from shunter_jobs.store import running, sql
 
 log = logging.getLogger(__name__)
+
+_BAD_DATA = (DataError, RecursionError, ValueError, ShunterError)
 
 
 @dataclass
@@ -45,16 +47,32 @@ class Closing:
 
 @dataclass
 class Recorded:
+    closings: list[Closing]
     finished: list[int] = field(default_factory=list)
     batches: set[int] = field(default_factory=set)
     waiting_again: list[int] = field(default_factory=list)
 
 
-def record(closings: list[Closing]) -> Recorded:
-    recorded = Recorded()
+def record(closings: list[Closing]) -> list[Recorded]:
+    """Leaves out a closing that waits for a lock in a user's open transaction."""
+    try:
+        with transaction.atomic():
+            return [_record(closings, careful=False)]
+    except (OperationalError, *_BAD_DATA) as error:
+        if isinstance(error, OperationalError) and not sql.is_lock_timeout(error):
+            raise
+    recorded = []
+    for closing in closings:
+        with sql.unless_locked():
+            recorded.append(_record([closing], careful=True))
+    return recorded
+
+
+def _record(closings: list[Closing], *, careful: bool) -> Recorded:
+    recorded = Recorded(closings)
     ends = [(closing, end) for closing in closings for end in closing.ends]
     closed = [closing.held.run.id for closing in closings if closing.running is None]
-    _store_or_split(ends, closed, recorded)
+    (_store_or_split if careful else _store)(ends, closed, recorded)
     for closing in closings:
         if closing.running is not None:
             running.narrow(closing.held.run.id, closing.running)
@@ -63,13 +81,20 @@ def record(closings: list[Closing]) -> Recorded:
     return recorded
 
 
+def _store(ends: list[tuple[Closing, End]], closed: list[int], recorded: Recorded) -> None:
+    endings = _endings(ends)
+    recorded.batches.update(running.end(endings, closed))
+    for ending in endings:
+        is_final = ending.state is None or ending.state in FINAL
+        (recorded.finished if is_final else recorded.waiting_again).append(ending.job)
+
+
 def _store_or_split(ends: list[tuple[Closing, End]], closed: list[int], recorded: Recorded) -> None:
     """Store the ends. If their data is refused, find the one at fault and fail only that job."""
     try:
         with transaction.atomic():
-            endings = _endings(ends)
-            batches = running.end(endings, closed)
-    except (DataError, RecursionError, ValueError, ShunterError) as error:
+            _store(ends, closed, recorded)
+    except _BAD_DATA as error:
         if len(ends) > 1:
             half = len(ends) // 2
             _store_or_split(ends[:half], [], recorded)
@@ -79,12 +104,7 @@ def _store_or_split(ends: list[tuple[Closing, End]], closed: list[int], recorded
         cause = str(error).partition("\n")[0][:500].replace("\0", "")
         what = "the jobs that it submitted" if end.children else "its outcome"
         failure = End(end.job, Outcome.ABORTED, 0, 0, error=f"Could not store {what}: {cause}")
-        endings = _endings([(closing, failure)])
-        batches = running.end(endings, closed)
-    recorded.batches.update(batches)
-    for ending in endings:
-        is_final = ending.state is None or ending.state in FINAL
-        (recorded.finished if is_final else recorded.waiting_again).append(ending.job)
+        _store([(closing, failure)], closed, recorded)
 
 
 def _endings(ends: list[tuple[Closing, End]]) -> list[running.Ending]:

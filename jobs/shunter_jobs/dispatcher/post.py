@@ -27,9 +27,7 @@ class Post:
         self._own_user = broker.connect(url).info()["userid"]
         self._own_probe = b"%b%d " % (broker.PROBE, epoch)
         self._offered_to: OrderedDict[int, str] = OrderedDict()
-        app = broker.celery_app(url)
-        self._tasks = app.amqp
-        self._sender = Sender(url, declare=broker.shared_exchanges(app))
+        self._sender = Sender(url, declare=broker.shared_exchanges(broker.celery_app(url)))
         # The queue goes with the connection, so a deposed leader takes nothing from the next one.
         inbox = Queue("", broker.UPDATES, durable=False, exclusive=True)
         self._receiver = Receiver(url, inbox, self._receive)
@@ -45,19 +43,18 @@ class Post:
             self._offered_to.popitem(last=False)
         first = run.jobs[0]
         message = wire.Offer(run.id, first.profile.type, run.needs, len(run.jobs), offer.over_cpu)
-        task = self._tasks.as_task_v2(
-            f"offer-{run.id}",
-            broker.RUN_TASK,
-            args=(message,),
-            shadow=message.type,
-            argsrepr=f"job {first.id}"
-            + (f" and {message.jobs - 1} more" if message.jobs > 1 else ""),
-            kwargsrepr="{}",
-        )
+        more = f" and {message.jobs - 1} more" if message.jobs > 1 else ""
+        # Celery's task protocol 2, without the dozen empty headers that `as_task_v2` would add.
+        headers = {
+            "task": broker.RUN_TASK,
+            "id": f"offer-{run.id}",
+            "shadow": message.type,
+            "argsrepr": f"job {first.id}{more}",
+        }
         self._sender.send(
-            msgspec.json.encode(task.body),
+            msgspec.json.encode([[message], {}, {}]),
             routing_key=_offer_queue(run.worker.group, None if offer.shared else run.worker.id),
-            application_headers=task.headers,
+            application_headers=headers,
             content_type="application/json",
             content_encoding="utf-8",
             priority=int(offer.level),

@@ -19,6 +19,7 @@ from shunter_jobs.dispatcher.term import News, Term
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.files import chores as files
 from shunter_jobs.housekeeping import Housekeeping
+from shunter_jobs.models import Leader
 from shunter_jobs.monitoring import chores as monitoring
 from shunter_jobs.notifications import chores as notifications
 from shunter_jobs.uploads import chores as uploads
@@ -46,6 +47,7 @@ class _Service:
         self._name = f"{socket.gethostname()}:{os.getpid()}:{uuid.uuid4().hex[:6]}"
         self._stopping = False
         self._last_said = ""
+        self._leader_heard_at = time.monotonic()
 
     def stop(self, *_: object) -> None:
         self._stopping = True
@@ -53,7 +55,7 @@ class _Service:
     def run(self) -> None:
         while not self._stopping:
             try:
-                if lease := Lease.acquire(self._name, self._timing.lease):
+                if lease := self._try_to_lead():
                     self._say(logging.INFO, "Leading.")
                     self._lead(lease)
                     return
@@ -67,7 +69,36 @@ class _Service:
             except Exception:
                 log.exception("The dispatcher failed, and starts over from what Postgres holds.")
                 connection.close()
+                self._step_aside()
             time.sleep(min(self._timing.heartbeat, 0.5))
+
+    def _try_to_lead(self) -> Lease | None:
+        leader = Leader.current()
+        if leader is None or leader.holder == self._name:
+            return Lease.acquire(self._name, self._timing.lease)
+        if leader.hears_broker:
+            self._leader_heard_at = time.monotonic()
+        elif time.monotonic() - self._leader_heard_at > self._timing.lease:
+            self._leader_heard_at = time.monotonic()
+            if self._hears_broker():
+                return Lease.acquire(self._name, self._timing.lease, from_deaf=True)
+        return None
+
+    def _hears_broker(self) -> bool:
+        inbox: _Inbox = queue.SimpleQueue()
+        until = time.monotonic() + self._timing.longest_gap
+        with closing(Post(self._broker_url, 0, inbox.put)) as post:
+            while time.monotonic() < until:
+                post.probe(0.0)
+                if _gather(inbox, 0.1).probes:
+                    return True
+        return False
+
+    def _step_aside(self) -> None:
+        """Give a standby its chance, and let health checks see that nobody leads."""
+        with suppress(OperationalError, InterfaceError):
+            Lease.release(self._name)
+        time.sleep(self._timing.heartbeat)
 
     def _lead(self, lease: Lease) -> None:
         inbox: _Inbox = queue.SimpleQueue()
@@ -80,7 +111,7 @@ class _Service:
             while not self._stopping:
                 term.step(_gather(inbox, term.idle_seconds()))
             term.end()
-            lease.release()
+            Lease.release(self._name)
 
     def _say(self, level: int, message: str) -> None:
         if message != self._last_said:

@@ -24,7 +24,7 @@ from shunter_jobs.dispatcher.leadership import Lease
 from shunter_jobs.dispatcher.outcomes import Closing
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.models import Alert, Change, Grant
-from shunter_jobs.store import changes, snapshots, sql, waiting
+from shunter_jobs.store import changes, snapshots, sql
 from shunter_scheduler.model import Offer, Preempt, Readmit, Reject
 from shunter_scheduler.scheduler import Scheduler
 
@@ -72,9 +72,10 @@ class Term:
             _Chore(POLL_SECONDS, self._poll),
             _Chore(timing.heartbeat, self._keep_leading),
             _Chore(SAVE_SECONDS, self._save),
-            _Chore(SCHEDULE_SECONDS, lambda now: schedules.fire(datetime.fromtimestamp(now, UTC))),
+            _Chore(SCHEDULE_SECONDS, _fire_schedules),
             _Chore(REPLAN_SECONDS, lambda _: sql.plan_anew()),
             _Chore(60, lambda _: rates.forget_past()),
+            _Chore(3600, lambda _: self._fleet.recall_departed()),
         ]
         with lease.fenced():
             self._began_at = now = lease.now()
@@ -141,9 +142,7 @@ class Term:
             self._reply(update.group, update.worker).known = False
             return False
         self._fleet.hear(member, update, now)
-        reply = self._reply_to(member)
-        reply.known = True
-        reply.confirmed.append(update.number)
+        self._reply_to(member).known = True
         return True
 
     def _take_reports(self, updates: list[Update], now: float) -> None:
@@ -157,26 +156,31 @@ class Term:
                     closings[report.grant] = Closing.of(report, own[report.grant])
             for offer in update.declines:
                 self._scheduler.decline(offer, update.worker, now)
-        self._close(list(closings.values()), now)
+        unrecorded = self._close(list(closings.values()), now)
         for update in updates:
+            if any(report.grant in unrecorded for report in update.reports):
+                continue  # without a confirmation its worker says it again
+            self._reply(update.group, update.worker).confirmed.append(update.number)
             if update.leaving and (member := self._fleet.members.get(update.worker)):
                 self._dismiss(member, now, lost=False)
 
-    def _close(self, closings: list[Closing], now: float) -> None:
-        if not closings:
-            return
+    def _close(self, closings: list[Closing], now: float) -> set[int]:
+        """Gives the grants whose closing could not be recorded yet."""
+        unrecorded = {closing.held.run.id for closing in closings}
         for closing in closings:
             closing.outgrew = learning.outgrew(closing, self._scheduler)
-        recorded = outcomes.record(closings)
-        for closing in closings:
-            learning.learn(closing, self._scheduler, self._estimator, now)
-            if closing.running is None:
-                self._grants.close(closing.held, now)
-            else:
-                self._grants.narrow(closing.held, closing.running)
-        self._aftermath.finished += recorded.finished
-        self._aftermath.batches |= recorded.batches
-        self._backlog.read(recorded.waiting_again, now)
+        for recorded in outcomes.record(closings) if closings else ():
+            for closing in recorded.closings:
+                unrecorded.remove(closing.held.run.id)
+                learning.learn(closing, self._scheduler, self._estimator, now)
+                if closing.running is None:
+                    self._grants.close(closing.held, now)
+                else:
+                    self._grants.narrow(closing.held, closing.running)
+            self._aftermath.finished += recorded.finished
+            self._aftermath.batches |= recorded.batches
+            self._backlog.read(recorded.waiting_again, now)
+        return unrecorded
 
     def _dismiss(self, member: Member, now: float, *, lost: bool) -> None:
         error = f"Worker {member.worker.name} {'fell silent' if lost else 'exited'}"
@@ -186,8 +190,8 @@ class Term:
             ends = [End(job, Outcome.LOST, 0, seconds, error=error) for job in held.attempts]
             closings.append(Closing(held, ends))
         with self._lease.fenced():
-            self._close(closings, now)
-            self._fleet.dismiss(member, now, lost=lost)
+            if not self._close(closings, now):  # otherwise the next probe finds it silent again
+                self._fleet.dismiss(member, now, lost=lost)
             self._settle(now)
 
     def _settle(self, now: float) -> None:
@@ -241,12 +245,12 @@ class Term:
                     self._stop(action.run, Outcome.PREEMPTED)
                 case Reject():
                     with self._lease.fenced():
-                        waiting.move(action.jobs, State.QUEUED, State.REJECTED, action.reason)
+                        self._backlog.move(action.jobs, State.QUEUED, State.REJECTED, action.reason)
                         message = f"Jobs of type {action.type} were rejected: {action.reason}."
                         Alert.note(Alert.Kind.REJECTION, action.type, message, len(action.jobs))
                 case Readmit():
                     with self._lease.fenced():
-                        waiting.move(action.jobs, State.REJECTED, State.QUEUED)
+                        self._backlog.move(action.jobs, State.REJECTED, State.QUEUED)
 
     def _stop(self, grant: int, outcome: Outcome, job: int | None = None) -> None:
         if worker := self._grants.stop(grant, outcome, job):
@@ -261,8 +265,9 @@ class Term:
         self._outbox.probe(now)
 
     def _save(self, now: float) -> None:
-        self._fleet.save()
-        learning.save(self._estimator)
+        with sql.unless_locked():
+            self._fleet.save()
+            learning.save(self._estimator)
         outlook = self._scheduler.outlook(now)
         at_risk = outlook.at_risk + self._aftermath.endangered(outlook)
         outlook = msgspec.structs.replace(outlook, at_risk=at_risk)
@@ -291,6 +296,11 @@ class Term:
                 reply.drain = member.drain_requested
             self._outbox.reply(group, worker, reply)
         self._replies.clear()
+
+
+def _fire_schedules(now: float) -> None:
+    with sql.unless_locked():
+        schedules.fire(datetime.fromtimestamp(now, UTC))
 
 
 def _needs_writing(update: Update) -> bool:

@@ -3,7 +3,7 @@ from shunter_jobs.models.accounts import Account, AuditRecord, Token
 from shunter_jobs.models.alerts import Alert
 from shunter_jobs.models.attempts import Attempt, Grant, LogPiece, RateStart
 from shunter_jobs.models.dispatching import Change, Config, Leader, Snapshot
-from shunter_jobs.models.fleet import JobType, Worker, WorkerGroup
+from shunter_jobs.models.fleet import JobType, TypeVersion, Worker, WorkerGroup
 from shunter_jobs.models.jobs import Batch, Job, Setbacks
 from shunter_jobs.models.pipelines import Dependency, Schedule
 
@@ -26,6 +26,7 @@ __all__ = [
     "Setbacks",
     "Snapshot",
     "Token",
+    "TypeVersion",
     "Worker",
     "WorkerGroup",
     "files",

@@ -11,7 +11,7 @@ from shunter_jobs.models.fields import JsonText
 
 
 class JobType(models.Model):
-    """As described by the most recently started worker that has it. An alias has its own row."""
+    """As described by the newest code that a live worker has. An alias has its own row."""
 
     name = models.TextField(primary_key=True)
     description = JsonText(editable=False)
@@ -34,6 +34,17 @@ class JobType(models.Model):
         return msgspec.convert(self.description, TypeSpec)
 
 
+class TypeVersion(models.Model):
+    """One description that some worker has given of a type."""
+
+    digest = models.TextField(primary_key=True)
+    description = JsonText()
+    first_seen_at = models.DateTimeField(db_default=Now())
+
+    def __str__(self) -> str:
+        return self.digest
+
+
 class WorkerGroup(models.Model):
     name = models.TextField(primary_key=True)
     paused = models.BooleanField(default=False, editable=False)
@@ -52,7 +63,7 @@ class Worker(models.Model):
     release = models.TextField(blank=True)
     slots = models.PositiveIntegerField()
     resources = JsonText()
-    types = JsonText(help_text="Each name that it runs, with the version of its schema.")
+    types = JsonText(help_text="Each name that it runs, with the digest of its version.")
     last_status = JsonText()
     drain_requested = models.BooleanField(default=False)
     started_at = models.DateTimeField(db_default=Now())

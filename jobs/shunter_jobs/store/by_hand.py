@@ -6,7 +6,7 @@ from shunter_jobs.store import sql
 def lock(ids: list[int]) -> dict[int, str]:
     """Lock the first job and whichever others are free, and give their states.
 
-    It never waits while it holds a lock, so it cannot deadlock with the dispatcher.
+    It never waits while it holds a lock, so a large selection does not hold up the dispatcher.
     """
     sql.run("SELECT FROM shunter_job WHERE id = %(id)s FOR UPDATE", id=ids[0])
     return dict(
@@ -44,6 +44,9 @@ def retry(ids: list[int]) -> None:
     """
     sql.run(
         """
+        WITH reopened AS (
+            UPDATE shunter_dependency SET open = true WHERE job_id = ANY(%(ids)s) AND NOT open
+        )
         UPDATE shunter_job SET
             state = 'new', blocked = true, orphaned = false, cancel_requested = false,
             setbacks = '{}', reason = '', error = '', expires_at = NULL,

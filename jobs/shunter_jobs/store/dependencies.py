@@ -1,4 +1,4 @@
-"""The statements on dependencies. After submission only the dispatcher changes them."""
+"""The statements on dependencies."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -50,6 +50,20 @@ def insert(dependencies: list[NewDependency]) -> None:
 
 def awaited_parents() -> list[tuple[int | None, int | None]]:
     return sql.run("SELECT DISTINCT parent_id, parent_batch_id FROM shunter_dependency WHERE open")
+
+
+def dependants(parents: Iterable[int], batches: Iterable[int]) -> list[int]:
+    [(ids,)] = sql.run(
+        """
+        SELECT ARRAY(
+            SELECT DISTINCT job_id FROM shunter_dependency
+            WHERE parent_id = ANY(%(parents)s) OR parent_batch_id = ANY(%(batches)s) ORDER BY 1
+        )
+        """,
+        parents=sql.as_array(parents),
+        batches=sql.as_array(batches),
+    )
+    return list(ids)
 
 
 def state_needs(needs: list[Need]) -> None:
@@ -130,7 +144,7 @@ def lock_orphans(parents: Iterable[int], batches: Iterable[int]) -> list[int]:
         SELECT id FROM shunter_job WHERE orphaned AND id = ANY(ARRAY(
             SELECT job_id FROM shunter_dependency WHERE must_succeed
                 AND (parent_id = ANY(%(parents)s) OR parent_batch_id = ANY(%(batches)s))
-        )) FOR UPDATE
+        )) FOR UPDATE SKIP LOCKED
         """,
         parents=sql.as_array(parents),
         batches=sql.as_array(batches),
@@ -175,12 +189,13 @@ def unblock(ids: Iterable[int]) -> int:
 
 def inherit(parents: Iterable[int], batches: Iterable[int]) -> list[int]:
     """Give unfinished parents their dependants' priority and needs. Returns those that changed."""
+    facts = "id, batch_id, priority AS own, inherited_priority, inherited_deadline"
     rows = sql.run(
         f"""
         WITH parent AS MATERIALIZED (
-            SELECT id, batch_id FROM shunter_job WHERE id = ANY(%(parents)s) AND finished_at IS NULL
+            SELECT {facts} FROM shunter_job WHERE id = ANY(%(parents)s) AND finished_at IS NULL
             UNION
-            SELECT id, batch_id FROM shunter_job
+            SELECT {facts} FROM shunter_job
             WHERE batch_id = ANY(%(batches)s) AND state IN {_UNFINISHED}
         ), batch AS MATERIALIZED (
             SELECT parent_batch_id AS id, max(priority) AS priority, min(needed_by) AS needed_by
@@ -188,19 +203,20 @@ def inherit(parents: Iterable[int], batches: Iterable[int]) -> list[int]:
             WHERE open AND parent_batch_id = ANY(ARRAY(SELECT DISTINCT batch_id FROM parent))
             GROUP BY 1
         ), wanted AS MATERIALIZED (
-            SELECT parent.id, greatest(own.priority, batch.priority) AS priority,
-                least(own.needed_by, batch.needed_by) AS needed_by
-            FROM parent LEFT JOIN batch ON batch.id = parent.batch_id, LATERAL (
-                SELECT max(priority) FILTER (WHERE open), min(needed_by) FILTER (WHERE open)
+            SELECT parent.id, priority, needed_by
+            FROM parent LEFT JOIN batch asked(id, most, soonest) ON asked.id = batch_id, LATERAL (
+                SELECT nullif(greatest(max(priority) FILTER (WHERE open), most, own), own),
+                    least(min(needed_by) FILTER (WHERE open), soonest)
                 FROM shunter_dependency WHERE parent_id = parent.id
-            ) own(priority, needed_by)
+            ) need(priority, needed_by)
+            WHERE (inherited_priority, inherited_deadline) IS DISTINCT FROM (priority, needed_by)
         )
-        UPDATE shunter_job job SET
-            inherited_priority = CASE WHEN wanted.priority > job.priority THEN wanted.priority END,
-            inherited_deadline = needed_by
-        FROM wanted WHERE job.id = wanted.id AND (inherited_priority, inherited_deadline)
-            IS DISTINCT FROM
-            (CASE WHEN wanted.priority > job.priority THEN wanted.priority END, needed_by)
+        UPDATE shunter_job job
+        SET inherited_priority = wanted.priority, inherited_deadline = needed_by
+        FROM wanted, LATERAL (
+            SELECT FROM shunter_job WHERE id = wanted.id FOR NO KEY UPDATE SKIP LOCKED
+        ) free
+        WHERE job.id = wanted.id
         RETURNING job.id
         """,
         parents=sql.as_array(parents),

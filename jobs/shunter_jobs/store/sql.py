@@ -1,5 +1,6 @@
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from itertools import islice
 from typing import Any, TypeVar
@@ -7,7 +8,7 @@ from weakref import WeakSet
 
 import msgspec
 import psycopg
-from django.db import connection
+from django.db import OperationalError, connection, transaction
 
 T = TypeVar("T")
 
@@ -31,6 +32,21 @@ def run_often(statement: str, **parameters: Any) -> list[tuple[Any, ...]]:
         return (
             _cursor(connection.connection).execute(statement, parameters, prepare=True).fetchall()
         )
+
+
+def is_lock_timeout(error: Exception) -> bool:
+    return isinstance(error.__cause__, psycopg.errors.LockNotAvailable)
+
+
+@contextmanager
+def unless_locked() -> Iterator[None]:
+    """Leave the block undone if someone else's transaction keeps it waiting for a lock."""
+    try:
+        with transaction.atomic():
+            yield
+    except OperationalError as error:
+        if not is_lock_timeout(error):
+            raise
 
 
 def plan_anew() -> None:

@@ -4,13 +4,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from shunter.states import State
-from shunter_jobs.profiles import PACKABLE_INPUT_BYTES
+from shunter_jobs.profiles import PACKABLE_INPUT_BYTES, profile
 from shunter_jobs.store import sql
+from shunter_scheduler.model import Job
 
 # A row is five facts for the dispatcher, three for the scheduler's job, and then its profile.
 _SELECT = f"""
     SELECT id, state, cancel_requested, blocked, batch_id,
-        date_part('epoch', ready_at), size, date_part('epoch', least(deadline, inherited_deadline)),
+        date_part('epoch', coalesce(ready_at, created_at)), size,
+        date_part('epoch', least(deadline, inherited_deadline)),
         type, owner_id::text, "group", urgent, greatest(priority, inherited_priority), forced,
         octet_length(args) + coalesce(parents_bytes, 0) <= {PACKABLE_INPUT_BYTES},
         other_options, setbacks
@@ -76,6 +78,15 @@ def cancel_expired() -> list[int]:
     return [id for (id,) in rows]
 
 
+def lock_free(ids: Iterable[int]) -> list[int]:
+    """Lock those of the jobs that nobody else's transaction holds."""
+    rows = sql.run(
+        "SELECT id FROM shunter_job WHERE id = ANY(%(ids)s) FOR NO KEY UPDATE SKIP LOCKED",
+        ids=sql.as_array(ids),
+    )
+    return [id for (id,) in rows]
+
+
 def finish_cancel(ids: list[int]) -> None:
     """For jobs whose cancel was asked for under a grant that has since ended."""
     sql.run(
@@ -88,15 +99,18 @@ def finish_cancel(ids: list[int]) -> None:
 
 
 def move(ids: list[int], source: State, target: State, reason: str = "") -> None:
-    for chunk in sql.chunks(ids):
-        # The concatenation keeps the planner off the index of states, which may hold millions.
-        sql.run(
-            """
-            UPDATE shunter_job SET state = %(target)s, reason = %(reason)s
-            WHERE id = ANY(%(ids)s) AND state || '' = %(source)s
-            """,
-            ids=sql.as_array(chunk),
-            source=source.value,
-            target=target.value,
-            reason=reason,
-        )
+    # The concatenation keeps the planner off the index of states, which may hold millions.
+    sql.run(
+        """
+        UPDATE shunter_job SET state = %(target)s, reason = %(reason)s
+        WHERE id = ANY(%(ids)s) AND state || '' = %(source)s
+        """,
+        ids=sql.as_array(ids),
+        source=source.value,
+        target=target.value,
+        reason=reason,
+    )
+
+
+def scheduler_job(row: tuple[Any, ...]) -> Job:
+    return Job(row[0], profile(*row[8:]), *row[5:8])
