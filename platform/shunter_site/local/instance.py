@@ -13,7 +13,7 @@ from typing import Self
 from shunter.errors import Conflict, Unavailable
 from shunter.instance import SETTINGS_FILE, saved_settings
 from shunter_site.local.files import locked, private_folder, write_private
-from shunter_site.local.parts import Part
+from shunter_site.local.parts import Part, WorkerPart
 from shunter_site.local.ports import LOOPBACK, require_free
 from shunter_site.local.postgres import Postgres
 from shunter_site.local.rabbitmq import RabbitMQ
@@ -138,7 +138,8 @@ class LocalInstance:
         if self._worker:
             env = {name: value for name, value in self.env.items() if name not in SITE_ONLY}
             command = ["worker", f"--grace={_DRAIN_SECONDS}s", *self._worker]
-            self._launch(Part(command, env, self._log("worker")))
+            database = self.settings["SHUNTER_DATABASE_URL"]
+            self._launch(WorkerPart(command, env, self._log("worker"), database))
         for service in self._services:
             service.wait_until_ready()
 

@@ -1,12 +1,17 @@
 """Shunter's own processes in a local instance."""
 
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+import psycopg
 
 from shunter_site.local.ports import is_listening
 from shunter_site.local.process import Process
 from shunter_site.local.service import Service
+
+_JOINING_SECONDS = 30  # A broker that is not ours may be away, and the site is of use meanwhile.
 
 
 class Part(Service):
@@ -30,3 +35,27 @@ class Part(Service):
 
     def is_ready(self) -> bool:
         return self.process.running and (self._port is None or is_listening(self._port))
+
+
+class WorkerPart(Part):
+    """Ready once it has joined: until then the site knows none of its job types."""
+
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str], log_file: Path | None, database: str
+    ) -> None:
+        super().__init__(command, env, log_file)
+        self._database = database
+        self._earlier_workers = self._workers()
+        self._patience_ends = time.monotonic() + _JOINING_SECONDS
+
+    def is_ready(self) -> bool:
+        return super().is_ready() and (
+            time.monotonic() > self._patience_ends or self._workers() > self._earlier_workers
+        )
+
+    def _workers(self) -> int:
+        try:
+            with psycopg.connect(self._database, connect_timeout=5) as connection:
+                return connection.execute("SELECT FROM shunter_worker").rowcount
+        except psycopg.OperationalError:
+            return 0

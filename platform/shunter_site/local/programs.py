@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shunter_site.local import conda_forge
 
-OLDEST_POSTGRES = 14  # Django needs no less.
+OLDEST_POSTGRES = 15  # The migrations need no less.
 
 # Packages keep the real programs off PATH. What Debian puts there are wrappers for its own service.
 _POSTGRES_PATTERNS = (
