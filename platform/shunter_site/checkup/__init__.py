@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from shunter import instance
 from shunter.errors import ShunterError
-from shunter_site.checkup import connections
+from shunter_site.checkup import connections, host_project
 from shunter_site.checkup.finding import Finding, failed, skipped
 
 _OF_DATABASE = ("postgres", "migrations", "dispatcher", "workers", "alerts", "storage")
@@ -12,20 +12,24 @@ CHECKS = ("settings", "broker", "site", *_OF_DATABASE)
 
 
 def examine(chosen: Collection[str]) -> Iterator[tuple[str, Finding]]:
+    checks = connections.CHECKS
     try:
-        settings = instance.settings()
-        if "SHUNTER_DATABASE_URL" in settings and not {*chosen} <= {"broker", "site"}:
+        in_project = host_project.start()
+        settings = host_project.settings() if in_project else instance.settings()
+        if in_project:
+            checks = checks | {"settings": host_project.check}
+        elif "SHUNTER_DATABASE_URL" in settings and not {*chosen} <= {"broker", "site"}:
             from shunter_site.startup import setup_django
 
             setup_django()
     except ShunterError as error:
         yield "settings", failed(str(error))
         return
-    for name, check in connections.CHECKS.items():
+    for name, check in checks.items():
         if name in chosen:
             yield from ((name, finding) for finding in check(settings))
     wanted = [name for name in _OF_DATABASE if name in chosen]
-    if wanted and "SHUNTER_DATABASE_URL" not in settings:
+    if wanted and not in_project and "SHUNTER_DATABASE_URL" not in settings:
         yield wanted[0], skipped("SHUNTER_DATABASE_URL is not set. A worker does not need it.")
     elif wanted:
         from shunter_site.checkup import database
