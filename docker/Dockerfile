@@ -20,5 +20,6 @@ USER 10001:10001
 # Workers find job modules here.
 WORKDIR /app
 EXPOSE 8000
+# Each part has a health check of its own, in compose.yaml.
 ENTRYPOINT ["shunter"]
 CMD ["--help"]

@@ -93,7 +93,7 @@ def connect(url: str) -> Connection:
 class _App(Celery):
     def _connection(self, url: str, *arguments: Any, **options: Any) -> Any:
         # Celery would prefer CELERY_BROKER_URL, which may name a host project's other broker.
-        own = self.conf.changes["broker_url"]
+        own = self.conf.get("broker_url")
         return super()._connection(own, *arguments, **options)  # type: ignore[misc]
 
 
@@ -115,9 +115,9 @@ def celery_app(url: str) -> Celery:
     return app
 
 
-def shared_exchanges(app: Celery) -> list[Exchange]:
+def shared_exchanges(app: Any) -> list[Exchange]:
     """What every group's workers use, and only the dispatcher's user may create."""
     from celery.events.event import event_exchange
 
-    mailbox: Any = app.control.mailbox
+    mailbox = app.control.mailbox
     return [UPDATES, event_exchange, mailbox.exchange, mailbox.reply_exchange]

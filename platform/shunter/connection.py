@@ -12,12 +12,12 @@ from kombu.transport import pyamqp
 
 
 class _Channel(pyamqp.Channel):
-    def exchange_declare(self, exchange: str, type: str, **options: Any) -> Any:
+    def exchange_declare(self, exchange: str, type: str, *more: Any, **options: Any) -> Any:
         with self.connection.channel() as spare:  # a refusal resets its channel
             try:
                 return amqp.Channel.exchange_declare(spare, exchange, type, passive=True)
             except amqp.NotFound:
-                return amqp.Channel.exchange_declare(spare, exchange, type, **options)
+                return amqp.Channel.exchange_declare(spare, exchange, type, *more, **options)
 
 
 class _AmqpConnection(pyamqp.Connection):
@@ -40,4 +40,4 @@ class _Pooled(Connection, kombu.connection.PooledConnection):
 
 class _Pool(kombu.connection.ConnectionPool):
     def new(self) -> Any:
-        return _Pooled(self, **dict(self.connection._info(resolve=False)))
+        return _Pooled(pool=self, **dict(self.connection._info(resolve=False)))

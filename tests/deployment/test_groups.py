@@ -136,3 +136,21 @@ def test_a_group_cannot_claim_or_decline_anothers_open_offer(composed, say):
 
         update = eventually(answered)
     assert update.claims == update.declines == [2]
+
+
+@pytest.mark.slow
+def test_a_group_carries_on_when_the_broker_comes_back_without_celerys_exchanges(
+    composed, tmp_path
+):
+    composed.rabbitmq.restart()
+    job = composed.submit("step", {"folder": str(tmp_path), "name": "a"}, group="partner")
+    eventually(lambda: composed.job(job, "succeeded"), 90)
+    with broker.celery_app(composed.broker_url) as app:
+        eventually(lambda: len(app.control.ping(limit=2, timeout=5)) == 2, 60)
+
+    def shown():  # Flower reconnects at its own pace, and misses what happens before.
+        composed.submit("step", {"folder": str(tmp_path), "name": "b"}, group="partner")
+        tasks = composed.flower_page("api/tasks").json().values()
+        return any(int(task["args"].split()[1]) > job for task in tasks if task["args"])
+
+    eventually(shown, 90)
