@@ -6,7 +6,7 @@ from statistics import median, quantiles
 import click
 
 from benchmarks.contenders.ours import Shunter
-from benchmarks.contenders.with_celery import CeleryWithResults
+from benchmarks.contenders.with_celery import CeleryTrackingStarts, CeleryWithResults
 from benchmarks.racing import race, runs_option, show
 from tests.harness import Servers, eventually
 
@@ -41,10 +41,11 @@ def single_submits(make, jobs, site):
 @runs_option
 def command(jobs, runs):
     """One job at a time: from submit to start on an idle system, and submits a second."""
-    contenders = {each.name: each for each in (Shunter, CeleryWithResults)}
+    contenders = {each.name: each for each in (Shunter, CeleryWithResults, CeleryTrackingStarts)}
     with Servers() as servers:
         entrants = {name: partial(submit_to_start, make, jobs) for name, make in contenders.items()}
         show("Milliseconds from submit to start", race(servers, entrants, runs))
+        del contenders[CeleryTrackingStarts.name]  # it submits alike
         contenders[CeleryWithResults.name] = partial(CeleryWithResults, confirm=True)
         entrants = {
             name: partial(single_submits, make, 5 * jobs) for name, make in contenders.items()

@@ -7,13 +7,10 @@ from benchmarks.contenders.ours import Shunter
 from benchmarks.contenders.with_celery import CeleryWithResults
 from benchmarks.contenders.with_pgqueuer import PgQueuer
 from benchmarks.racing import race, runs_option, show
+from benchmarks.work import numbered
 from tests.harness import Servers
 
 WARM_UP = 200
-
-
-def numbered(count):
-    return ({"number": number} for number in range(count))
 
 
 def warm_up(contender):

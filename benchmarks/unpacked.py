@@ -4,9 +4,9 @@ from functools import partial
 import click
 
 from benchmarks.contenders.ours import Shunter
-from benchmarks.contenders.with_celery import CeleryWithResults
+from benchmarks.contenders.with_celery import CeleryTrackingStarts, CeleryWithResults
 from benchmarks.racing import race, runs_option, show
-from benchmarks.throughput import numbered
+from benchmarks.work import numbered
 from tests.harness import Servers, eventually
 
 
@@ -30,6 +30,7 @@ def command(jobs, runs):
     entrants = {
         Shunter.name: partial(drain, partial(Shunter, rerun_if_lost=False), jobs),
         CeleryWithResults.name: partial(drain, CeleryWithResults, jobs),
+        CeleryTrackingStarts.name: partial(drain, CeleryTrackingStarts, jobs),
     }
     with Servers() as servers:
         show("Jobs a second", race(servers, entrants, runs))

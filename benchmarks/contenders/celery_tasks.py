@@ -1,3 +1,4 @@
+import json
 import os
 
 from celery import Celery
@@ -5,6 +6,7 @@ from celery import Celery
 from benchmarks import work
 
 app = Celery("peer", broker=os.environ["SHUNTER_BROKER_URL"], backend="django-db")
+app.conf.update(json.loads(os.environ["PEER_SETTINGS"]))
 app.conf.update(CELERY_DB_REUSE_MAX=1_000_000)  # or it connects anew for every task
-for function in (work.nothing, work.stamp, work.nap):
-    app.task(function, name=function.__name__)
+for name, function in work.KINDS.items():
+    app.task(function, name=name)

@@ -41,6 +41,9 @@ class Shunter:
     def submit(self, kind, **arguments):
         getattr(shunter_types, kind).submit(**arguments)
 
+    def submit_ranked(self, kind, arguments, **options):
+        getattr(shunter_types, kind).options(**options).submit(**arguments)
+
     def wait(self, total):
         from shunter_jobs import models, waiting
 

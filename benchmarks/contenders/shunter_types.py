@@ -1,6 +1,7 @@
 from benchmarks import work
 from shunter import job
 
-nothing = job(name="nothing")(work.nothing)
-stamp = job(name="stamp")(work.stamp)
-nap = job(name="nap")(work.nap)
+globals().update(
+    (name, job(name=name, size=work.SIZED_BY.get(name))(function))
+    for name, function in work.KINDS.items()
+)

@@ -8,7 +8,7 @@ import uvloop
 from pgqueuer import AsyncpgDriver, Queries, QueueManager
 
 from benchmarks import work
-from tests.harness import eventually
+from benchmarks.contenders.polling import wait_until
 
 
 async def _with_queries(url, action):
@@ -28,6 +28,7 @@ class PgQueuer:
         self.site = site
         self._batch_size = batch_size
         uvloop.run(_with_queries(site.database_url, Queries.install))
+        uvloop.run(_with_queries(site.database_url, Queries.optimize_autovacuum))
 
     def start_workers(self, slots=2):
         command = [sys.executable, "-m", __name__, str(self._batch_size)]
@@ -44,7 +45,7 @@ class PgQueuer:
         uvloop.run(_with_queries(self.site.database_url, enqueue))
 
     def wait(self, total):
-        eventually(lambda: not self.site.sql("SELECT FROM pgqueuer LIMIT 1"), 600)
+        wait_until(self.site, "NOT EXISTS (SELECT FROM pgqueuer)")
 
     def stored(self):
         return self.site.sql("SELECT count(*) FROM pgqueuer_log WHERE status = 'successful'")[0][0]
