@@ -11,6 +11,7 @@ def quiet_resends(caplog):
     caplog.set_level("ERROR", "urllib3")
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_nothing_is_lost_or_repeated_through_every_kind_of_fault(tmp_path):
     faults = plan(len(KINDS), seed=1)
@@ -20,6 +21,7 @@ def test_nothing_is_lost_or_repeated_through_every_kind_of_fault(tmp_path):
     assert 0 < found.packed < found.states.total()
 
 
+@pytest.mark.slow
 def test_the_checker_fails_when_dead_workers_are_never_given_up():
     faults = [Fault.kill_worker] * 2
     found = Trial(seed=1, jobs=1, faults=faults, lost_after=1, patience=3, recovery=False).run()

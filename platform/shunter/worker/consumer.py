@@ -48,6 +48,7 @@ class OfferRequest(Request):
 
 
 class GatedConsumer(Consumer):
+    connection_errors: tuple[type[Exception], ...]
     event_dispatcher: Any
     task_consumer: Any
 
