@@ -1146,10 +1146,10 @@ class Migration(migrations.Migration):
             model_name="job",
             index=models.Index(
                 condition=models.Q(
-                    ("state__in", ["new", "queued", "rejected"]), ("owner__isnull", False)
+                    models.Q(("state", "succeeded"), _negated=True), ("owner__isnull", False)
                 ),
-                fields=["owner"],
-                name="shunter_job_waiting_owner",
+                fields=["owner", "state", "id"],
+                name="shunter_job_owner_state",
             ),
         ),
         migrations.AddIndex(
