@@ -12,6 +12,7 @@ from shunter_scheduler.model import Profile
 
 # Seconds that a slot waits for messages at each start. A shorter job mostly leaves its CPU idle.
 HANDOVER = 0.002
+PACKED_HANDOVER = 0.000_03  # for each member of a pack
 
 
 class Estimates(Protocol):
@@ -56,8 +57,8 @@ def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) ->
         pools = tuple([p for p in able if p is largest or p.rank == largest.rank])
         memory = 0 if profile.forced else max(floor, largest.memory // 2)
     cpus = estimate.cpus
-    if profile.declared.cpus is None and not profile.packable and estimate.seconds < HANDOVER:
-        cpus *= estimate.seconds / HANDOVER
+    if profile.declared.cpus is None:
+        cpus *= min(1.0, estimate.seconds / (PACKED_HANDOVER if profile.packable else HANDOVER))
     demand = Demand(cpus, memory, () if profile.forced else profile.resources, alone)
     channel = (profile.urgent, profile.group)
     shape = (channel, pools, ceil(4 * demand.cpus), int(8 * log2(memory + 1)), demand.named, alone)

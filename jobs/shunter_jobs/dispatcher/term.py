@@ -34,8 +34,6 @@ POLL_SECONDS = 0.25
 SAVE_SECONDS = 1.0
 SCHEDULE_SECONDS = 1.0
 REPLAN_SECONDS = 5.0
-# How long a new leader reads a large backlog before it starts jobs from the part that it has.
-LOAD_FIRST_SECONDS = 2.0
 
 
 class Outbox(Protocol):
@@ -78,7 +76,7 @@ class Term:
             _Chore(3600, lambda _: self._fleet.recall_departed()),
         ]
         with lease.fenced():
-            self._began_at = now = lease.now()
+            now = lease.now()
             last_grant = Grant.objects.aggregate(last=Max("id"))["last"] or 0
             self._estimator = learning.load()
             self._policy = configuration.policy()
@@ -121,7 +119,8 @@ class Term:
                 chore.due = now + chore.period
             self._settle(now)
             self._take_claims(updates, now)
-            if not self._backlog.loading or now - self._began_at > LOAD_FIRST_SECONDS:
+            # The job that should go first may be the last one to be read.
+            if not self._backlog.loading:
                 self._decide()
         # Only now does Postgres hold what the replies grant and confirm.
         self._send_replies(updates)
@@ -265,6 +264,8 @@ class Term:
         self._outbox.probe(now)
 
     def _save(self, now: float) -> None:
+        if self._backlog.loading:
+            return
         with sql.unless_locked():
             self._fleet.save()
             learning.save(self._estimator)
