@@ -9,36 +9,67 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 from msgspec import structs
 
-from shunter.errors import InvalidInput, NotFound
+from shunter.errors import Forbidden, InvalidInput, NotFound
 from shunter.spec import Options
 from shunter.states import WAITING, State, sources
-from shunter_jobs import access, catalogue
+from shunter_jobs import access, catalogue, notifications
 from shunter_jobs.access import User
 from shunter_jobs.models import AuditRecord, Change, Config, Job, JobType, Worker, WorkerGroup
 from shunter_jobs.store import by_hand, changes, sql
+
+APPLIES_TO: dict[str, Sequence[State]] = {
+    "cancel": sources(State.CANCELLED),
+    "retry": (State.FAILED, State.CANCELLED),
+    "change": WAITING,
+    "try_anyway": (State.REJECTED,),
+}
+
+
+def eligible(action: str, jobs: QuerySet[Job], user: User) -> QuerySet[Job]:
+    """Those of a selection that this user's action would reach."""
+    jobs = jobs.filter(state__in=APPLIES_TO[action])
+    if access.is_operator(user):
+        return jobs
+    if action == "retry":
+        # A child's type was chosen by its parent's code, and never needed a grant.
+        granted = access.types_of(user).values("name")
+        jobs = jobs.filter(Q(type__in=granted) | Q(parent__isnull=False))
+    return jobs.filter(owner=user)
 
 
 def cancel(jobs: QuerySet[Job], user: User) -> int:
     """A waiting job is cancelled at once, and a running one when it has stopped."""
     reason = f"cancelled by {_name(user)}"
-    return _act(
-        jobs, sources(State.CANCELLED), user, "cancelled", lambda ids: by_hand.cancel(ids, reason)
-    )
+    return _act("cancel", jobs, user, "cancelled", lambda ids: by_hand.cancel(ids, reason))
 
 
 def retry(jobs: QuerySet[Job], user: User) -> int:
-    """Run failed or cancelled jobs again, with all their retries."""
-    return _act(jobs, [State.FAILED, State.CANCELLED], user, "retried", by_hand.retry)
+    """Run failed or cancelled jobs again, with all their retries and their notification."""
+
+    def write(ids: list[int]) -> None:
+        by_hand.retry(ids)
+        notifications.watch_again(ids)
+        access.check_quota(user)  # again, since other requests may have taken the room
+
+    if not access.is_operator(user):
+        if count := eligible("retry", jobs, user).count():
+            access.check_quota(user, adding=count)
+        elif barred := jobs.filter(owner=user, state__in=APPLIES_TO["retry"]).only("type").first():
+            raise Forbidden(
+                f"You may no longer submit {barred.type}, so you may not retry its jobs. "
+                "Ask an operator to grant it to you."
+            )
+    return _act("retry", jobs, user, "retried", write)
 
 
 def try_anyway(jobs: QuerySet[Job], user: User) -> int:
     """Run rejected jobs alone on the largest worker."""
     access.require_operator(user)
-    return _act(jobs, [State.REJECTED], user, "overrode the rejection of", by_hand.force)
+    return _act("try_anyway", jobs, user, "overrode the rejection of", by_hand.force)
 
 
 def change(jobs: QuerySet[Job], options: Options, user: User) -> int:
@@ -55,8 +86,8 @@ def change(jobs: QuerySet[Job], options: Options, user: User) -> int:
         values["deadline"] = Now() + timedelta(seconds=options.deadline)
     values = {name: value for name, value in values.items() if value is not None}
     return _act(
+        "change",
         jobs,
-        WAITING,
         user,
         f"changed the {' and '.join(values)} of",
         lambda ids: Job.objects.filter(id__in=ids).update(**values),
@@ -82,7 +113,7 @@ def drain(worker: str, user: User) -> list[Worker]:
         raise NotFound(f"No live worker is called {worker!r}. `shunter workers` lists them.")
     live.filter(id__in=[each.id for each in chosen]).update(drain_requested=True)
     changes.note(Change.Kind.CONFIG)
-    _record(user, f"drained worker {chosen[0].name}")
+    audit(user, f"drained worker {chosen[0].name}")
     return chosen
 
 
@@ -92,7 +123,7 @@ def reset_estimates(type: str, user: User) -> None:
     catalogue.find(type, user)
     JobType.objects.filter(name=type).update(learned=None)
     changes.note(Change.Kind.RESET, type=type)
-    _record(user, f"reset the estimates of {type}")
+    audit(user, f"reset the estimates of {type}")
 
 
 @transaction.atomic
@@ -101,7 +132,12 @@ def configure(config: Config, user: User) -> None:
     access.require_operator(user)
     config.save()
     changes.note(Change.Kind.CONFIG)
-    _record(user, f"saved the configuration, with the policy {config.policy}")
+    audit(user, f"saved the configuration, with the policy {config.policy}")
+
+
+def audit(user: User, what: str) -> None:
+    """Add to the record of who did what."""
+    AuditRecord.objects.create(who=_name(user), what=what)
 
 
 @transaction.atomic
@@ -117,19 +153,17 @@ def _set_paused(user: User, type: str | None, group: str | None, *, paused: bool
         raise InvalidInput("Name either a type or a group.")
     changes.note(Change.Kind.CONFIG)
     subject = f"type {type}" if type else f"group {group}"
-    _record(user, f"{'paused' if paused else 'resumed'} {subject}")
+    audit(user, f"{'paused' if paused else 'resumed'} {subject}")
 
 
 def _act(
+    action: str,
     jobs: QuerySet[Job],
-    states: Sequence[State],
     user: User,
     verb: str,
     write: Callable[[list[int]], object],
 ) -> int:
-    chosen = (jobs if access.is_operator(user) else jobs.filter(owner=user)).filter(
-        state__in=states
-    )
+    chosen, states = eligible(action, jobs, user), APPLIES_TO[action]
     done: list[int] = []
     for chunk in sql.chunks(list(chosen.order_by("id").values_list("id", flat=True))):
         while chunk:
@@ -141,15 +175,11 @@ def _act(
             done += ids
             chunk = [id for id in chunk[1:] if id not in locked]
     if len(done) == 1:
-        _record(user, f"{verb} job {done[0]}")
+        audit(user, f"{verb} job {done[0]}")
     elif done:
-        _record(user, f"{verb} {len(done):,} jobs, from {min(done)} to {max(done)}")
+        audit(user, f"{verb} {len(done):,} jobs, from {min(done)} to {max(done)}")
     return len(done)
 
 
 def _name(user: User) -> str:
     return "code" if user is None else str(user.get_username())
-
-
-def _record(user: User, what: str) -> None:
-    AuditRecord.objects.create(who=_name(user), what=what)

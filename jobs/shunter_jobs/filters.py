@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
-from django.db.models import Count, Min, Model, Q, QuerySet, TextField
+from django.db.models import Count, Max, Min, Model, Q, QuerySet, TextField
 from django.db.models.functions import Cast, Now
-from msgspec import Struct, structs
+from msgspec import Struct, json, structs
 
 from shunter.backend import parse_id
 from shunter.errors import InvalidInput, NotFound
@@ -21,6 +21,21 @@ M = TypeVar("M", bound=Model)
 
 MOST_IDS = 10_000
 MOST_SEARCHED = 50_000  # jobs for one page, since no index serves a search
+
+
+class Window(Struct, frozen=True):
+    """The stretch of history that one page looks at."""
+
+    floor: int = 0  # its lowest id
+    has_older: bool = False  # jobs below it could match
+
+    def narrow(self, jobs: QuerySet[Job]) -> QuerySet[Job]:
+        return jobs.filter(id__gte=self.floor) if self.floor else jobs
+
+    def onward(self, following: str | None) -> tuple[str | None, bool]:
+        """The cursor that follows a page, and whether the window cut that page short."""
+        partial = self.has_older and following is None
+        return str(self.floor) if partial else following, partial
 
 
 class JobFilter(Struct, frozen=True, kw_only=True):
@@ -51,14 +66,25 @@ class JobFilter(Struct, frozen=True, kw_only=True):
         jobs = access.jobs_of(user).filter(**given)
         return _search(jobs, self.search) if self.search else jobs
 
-    def search_floor(self, user: access.User, cursor: str | None) -> tuple[int, bool]:
-        """The lowest id that one page looks at, and whether older jobs could match."""
+    @property
+    def is_indexed(self) -> bool:
+        return not (self.search or self.group or self.since is not None)
+
+    def window(self, user: access.User, cursor: str | None) -> Window:
+        """What no index serves is looked for in a stretch of the jobs that match the rest."""
+        if self.is_indexed:
+            return Window()
         dated = structs.replace(self, search=None, group=None)
         indexed = beyond(structs.replace(dated, since=None).jobs(user), cursor)
         window = indexed[:MOST_SEARCHED].aggregate(floor=Min("id", default=0), size=Count("id"))
         floor: int = window["floor"]
         is_full = window["size"] == MOST_SEARCHED
-        return floor, is_full and dated.jobs(user).filter(id=floor).exists()
+        return Window(floor, is_full and dated.jobs(user).filter(id=floor).exists())
+
+
+def newest_id(user: access.User) -> int:
+    """A confirmation carries it, to spare the jobs that are submitted while it is being read."""
+    return int(access.jobs_of(user).aggregate(id=Max("id", default=0))["id"])
 
 
 def parse_filter(raw: Mapping[str, Any]) -> JobFilter:
@@ -104,6 +130,8 @@ def page(
 
 def _search(jobs: QuerySet[Job], text: str) -> QuerySet[Job]:
     match = Q(type__icontains=text) | Q(args_text__icontains=text) | Q(error__icontains=text)
+    if (as_stored := json.encode(text).decode()[1:-1]) != text:
+        match |= Q(args_text__icontains=as_stored)
     if (digits := text.removeprefix("#")).isdecimal() and len(digits) < 19:
         match |= Q(id=int(digits))
     return jobs.alias(args_text=Cast("args", TextField())).filter(match)

@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 from shunter.errors import InvalidInput
 from shunter.spec import Options
 from shunter_jobs import models
-from shunter_jobs.models.history import Period
+from shunter_jobs.models import Period
 from shunter_jobs.monitoring import periods, rollup
 from shunter_jobs.monitoring.totals import Totals, total
 from shunter_jobs.retention import MINUTES_KEPT

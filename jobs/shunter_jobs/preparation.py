@@ -10,10 +10,11 @@ from msgspec import structs
 from pydantic import AnyUrl
 
 from shunter import limits
+from shunter.arguments import check_value, may_be_deep
 from shunter.errors import InvalidInput
 from shunter.files import references
 from shunter.files.references import TEXT_MARK
-from shunter.schemas import check_arguments
+from shunter.schemas import InvalidArguments, check_arguments
 from shunter.spec import DEFAULT_PRIORITY, Options, Submission, TypeSpec, When
 from shunter_jobs import access, catalogue
 from shunter_jobs.parents import Parents
@@ -21,6 +22,7 @@ from shunter_jobs.store import sql
 from shunter_jobs.store.new_jobs import NewJob
 
 _ARGUMENT_IN_KEY = re.compile(r"\{(\w+)(?:\.(\w+))?\}")
+_ESCAPES = re.compile(r"(?:\\(?:u.{4}|.))+")
 
 
 class Preparation:
@@ -58,13 +60,12 @@ class Preparation:
                 args=str(raw, "utf-8"),
                 size=size if options.size is None else options.size,
             )
-            # JSON that Shunter did not write may spell a reference with escapes.
-            may_name_files = TEXT_MARK in row.args or (not checked and "\\u00" in row.args)
-            if must_read or may_name_files:
+            if must_read or TEXT_MARK in row.args:
                 arguments = _decode(raw)
                 if not checked:
-                    check_arguments(spec, arguments)
-                if may_name_files and any(references.find(arguments)):
+                    _check(spec, raw, arguments)
+                    row.args = _plainly_spelled(row.args)
+                if TEXT_MARK in row.args and any(references.find(arguments)):
                     self.has_files = True
                     if options.size is None:
                         row.size = _size_of(arguments)
@@ -106,6 +107,27 @@ class Preparation:
         if isinstance(when, datetime):
             return access.localize(when, self.owner), None
         return None, when
+
+
+def check_input(spec: TypeSpec, raw: msgspec.Raw) -> None:
+    """Check one job's arguments, which the type's own code has not seen."""
+    _check(spec, raw, _decode(raw))
+
+
+def _check(spec: TypeSpec, raw: msgspec.Raw, arguments: dict[str, Any]) -> None:
+    if may_be_deep(raw):
+        try:
+            check_value(arguments)
+        except InvalidInput as error:
+            raise InvalidArguments(spec.name, {"": str(error)}) from None
+    check_arguments(spec, arguments)
+
+
+def _plainly_spelled(json: str) -> str:
+    """With no needless escape, which would hide text from a search and a file from its check."""
+    if "\\u" not in json and "\\/" not in json:
+        return json
+    return _ESCAPES.sub(lambda run: sql.as_json(msgspec.json.decode(f'"{run[0]}"'))[1:-1], json)
 
 
 def _other_options(options: Options) -> str:

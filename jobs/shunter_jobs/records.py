@@ -14,7 +14,7 @@ from shunter import limits
 from shunter.backend import parse_id
 from shunter.errors import NotFound
 from shunter.states import UNFINISHED, Outcome, State
-from shunter_jobs import access, filters
+from shunter_jobs import access, filters, retention
 from shunter_jobs.answers import Answer, answers
 from shunter_jobs.models import Attempt, Batch, Grant, Job
 
@@ -53,6 +53,11 @@ class ResultRecord(TypedDict):
     traceback: str | None
 
 
+class WeightStep(TypedDict):
+    name: str
+    value: str
+
+
 class WhyRecord(TypedDict):
     id: int
     state: State
@@ -60,6 +65,7 @@ class WhyRecord(TypedDict):
     expected_start: str | None
     expected_finish: str | None
     at_risk: bool
+    weight: list[WeightStep]
 
 
 class JobRecord(ResultRecord, WhyRecord):
@@ -81,6 +87,7 @@ class JobRecord(ResultRecord, WhyRecord):
     created_at: str | None
     started_at: str | None
     finished_at: str | None
+    kept_until: str | None
     running: RunningRecord | None
     attempts: list[AttemptRecord]
 
@@ -94,6 +101,7 @@ class BatchRecord(TypedDict):
     finished: bool
     created_at: str | None
     finished_at: str | None
+    kept_until: str | None
 
 
 def one_job(job_id: object, user: access.User) -> QuerySet[Job]:
@@ -155,6 +163,7 @@ def batch_records(batches: Sequence[Batch]) -> list[BatchRecord]:
         counts[batch_id][state] = count
     for batch in batches:
         counts[batch.pk][State.SUCCEEDED] = batch.total - sum(counts[batch.pk].values())
+    goes_at = retention.each_goes_at(batches)
     return [
         BatchRecord(
             id=batch.pk,
@@ -165,6 +174,7 @@ def batch_records(batches: Sequence[Batch]) -> list[BatchRecord]:
             finished=not any(counts[batch.pk][state] for state in UNFINISHED),
             created_at=timestamp(batch.created_at),
             finished_at=timestamp(batch.finished_at),
+            kept_until=timestamp(goes_at.get(batch.pk)),
         )
         for batch in batches
     ]
@@ -200,13 +210,19 @@ def _job_records(chosen: QuerySet[Job], user: access.User) -> list[JobRecord]:
         attempts[attempt.job_id].append(attempt)
     with timezone.override(access.zone_of(user)):
         answer_for = answers(jobs)
+    goes_at = retention.each_goes_at(jobs)
     # An attempt that ended after its job was read belongs to the next look.
     return [
-        _job_record(job, attempts[job.pk][: job.attempts_ended], answer_for[job.pk]) for job in jobs
+        _job_record(
+            job, attempts[job.pk][: job.attempts_ended], answer_for[job.pk], goes_at.get(job.pk)
+        )
+        for job in jobs
     ]
 
 
-def _job_record(job: Job, attempts: list[Attempt], answer: Answer) -> JobRecord:
+def _job_record(
+    job: Job, attempts: list[Attempt], answer: Answer, goes_at: datetime | None
+) -> JobRecord:
     failure = attempts[-1] if attempts and job.error else None
     return {
         "id": job.pk,
@@ -233,9 +249,11 @@ def _job_record(job: Job, attempts: list[Attempt], answer: Answer) -> JobRecord:
         "created_at": timestamp(job.created_at),
         "started_at": timestamp(job.started_at),
         "finished_at": timestamp(job.finished_at),
+        "kept_until": timestamp(goes_at),
         "expected_start": timestamp(answer.start),
         "expected_finish": timestamp(answer.finish),
         "at_risk": answer.at_risk,
+        "weight": [WeightStep(name=name, value=value) for name, value in answer.weight],
         "running": _running_record(job, answer.grant) if answer.grant else None,
         "attempts": [_attempt_record(attempt) for attempt in attempts],
     }

@@ -1,7 +1,7 @@
 """Deletes what has been finished for longer than an operator chose to keep it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -10,9 +10,18 @@ from django.db.models import QuerySet
 
 from shunter_jobs.adoption.models import CeleryNote
 from shunter_jobs.files.chores import release as release_files
-from shunter_jobs.models import Alert, Attempt, Batch, Config, Dependency, Job, LogPiece
-from shunter_jobs.models.history import Period
-from shunter_jobs.models.notifications import Notice, Watch
+from shunter_jobs.models import (
+    Alert,
+    Attempt,
+    Batch,
+    Config,
+    Dependency,
+    Job,
+    LogPiece,
+    Notice,
+    Period,
+    Watch,
+)
 from shunter_jobs.monitoring import periods, rollup
 from shunter_jobs.store import sql
 
@@ -72,12 +81,22 @@ def goes_at(subject: Job | Batch) -> datetime | None:
 
     `None` if it is kept for ever, or it or its batch is unfinished.
     """
-    finished_at = subject.finished_at
-    if finished_at is None or (kept := period()) is None:
-        return None
-    if isinstance(subject, Job) and subject.batch_id is not None:
-        finished_at = (Batch.objects.filter(pk=subject.batch_id).first() or subject).finished_at
-    return finished_at and finished_at + kept
+    return each_goes_at([subject]).get(subject.pk)
+
+
+def each_goes_at(subjects: Sequence[Job | Batch]) -> dict[int, datetime]:
+    """By id, for jobs or for batches, in a fixed number of queries."""
+    ends = {each.pk: each.finished_at for each in subjects if each.finished_at}
+    if not ends or (kept := period()) is None:
+        return {}
+    batch_of = {job.pk: job.batch_id for job in subjects if isinstance(job, Job) and job.batch_id}
+    batches = Batch.objects.filter(id__in=batch_of.values())
+    batch_ends = dict(batches.values_list("id", "finished_at"))
+    return {
+        id: end + kept
+        for id, own_end in ends.items()
+        if (end := batch_ends.get(batch_of.get(id, 0), own_end))
+    }
 
 
 class Pruner:

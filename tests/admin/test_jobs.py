@@ -26,10 +26,14 @@ def test_an_action_on_all_that_match_states_its_count_first(act):
     one = past.waiting(count=120)
     past.waiting(type="other")
     everything = {"query": "?type=report", "select_across": 1}
-    assert "Cancel 120 jobs?" in act("job", "cancel", one, index=0, **everything).text
-    assert states() == {"queued": 121}
-    act("job", "cancel", one, confirmed="", **everything)
-    assert states() == {"cancelled": 120, "queued": 1}
+    asked = act("job", "cancel", one, index=0, **everything)
+    assert "Cancel 120 jobs?" in asked.text
+    assert f'name="newest" value="{one.pk + 1}"' in asked.text
+    past.waiting()
+    assert "incomplete" in act("job", "cancel", one, confirmed="", **everything).text
+    assert states() == {"queued": 122}
+    act("job", "cancel", one, confirmed="", newest=asked.context["newest"], **everything)
+    assert states() == {"cancelled": 120, "queued": 2}
 
 
 def test_reprioritising_takes_only_a_legal_priority(act):
@@ -37,9 +41,9 @@ def test_reprioritising_takes_only_a_legal_priority(act):
     assert "Reprioritise 1 job?" in act("job", "reprioritise", job).text
     assert (
         "less than or equal to 10"
-        in act("job", "reprioritise", job, confirmed="", priority=11).text
+        in act("job", "reprioritise", job, confirmed="", newest=job.pk, priority=11).text
     )
-    act("job", "reprioritise", job, confirmed="", priority=9)
+    act("job", "reprioritise", job, confirmed="", newest=job.pk, priority=9)
     assert Job.objects.get().priority == 9
 
 
@@ -54,10 +58,10 @@ def test_the_rejected_queue_offers_to_try_anyway(operator, act):
 
 def test_a_batch_is_cancelled_as_its_jobs(act):
     batch = Batch.objects.create(total=3)
-    past.waiting(count=3, batch=batch)
+    last = past.waiting(count=3, batch=batch)
     past.waiting()
     assert "Cancel 3 jobs?" in act("batch", "cancel", batch).text
-    act("batch", "cancel", batch, confirmed="")
+    act("batch", "cancel", batch, confirmed="", newest=last.pk)
     assert states() == {"cancelled": 3, "queued": 1}
 
 
@@ -83,3 +87,31 @@ def test_search_finds_an_id_or_text(operator):
 @pytest.mark.parametrize("query", ["p=x", "state=lost", "type=%00", "batch=x", f"q={'9' * 30}"])
 def test_a_bad_address_is_no_server_error(operator, query):
     assert operator.get(f"/admin/shunter/job/?{query}", follow=True).status_code == 200
+
+
+def test_retrying_a_batch_leaves_its_cancelled_jobs(act):
+    batch = Batch.objects.create(total=2)
+    past.ended(state="failed", batch=batch)
+    last = past.ended(state="cancelled", batch=batch)
+    act("batch", "retry", batch, confirmed="", newest=last.pk)
+    assert states() == {"new": 1, "cancelled": 1}
+
+
+def test_a_search_reads_the_filtered_jobs_a_stretch_at_a_time(operator, monkeypatch):
+    monkeypatch.setattr("shunter_jobs.filters.MOST_SEARCHED", 2)
+    old, _, new = (past.waiting("rejected", args={"shop": name}) for name in ("acme", "", "acme"))
+    past.waiting(count=5)
+    for path, query in [("job", "?state=rejected&q=acme"), ("rejectedjob", "?q=acme")]:
+        first = operator.get(f"/admin/shunter/{path}/{query}").context["cl"]
+        second = operator.get(f"/admin/shunter/{path}/{first.older}").context["cl"]
+        assert (first.result_list, second.result_list, second.older) == ([new], [old], None)
+
+
+def test_a_user_with_jobs_is_not_deleted_nor_their_history_listed(admin_client, django_user_model):
+    busy, idle = (django_user_model.objects.create(username=name) for name in ("busy", "idle"))
+    past.waiting(count=3, owner=busy)
+    refused = admin_client.post(f"/admin/auth/user/{busy.pk}/delete/", {"post": "yes"})
+    [reason] = refused.context["protected"]
+    assert reason.startswith("busy has jobs; deactivate instead")
+    admin_client.post(f"/admin/auth/user/{idle.pk}/delete/", {"post": "yes"})
+    assert [each.username for each in django_user_model.objects.filter(is_staff=False)] == ["busy"]

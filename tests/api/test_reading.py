@@ -1,4 +1,6 @@
+import json
 from datetime import timedelta
+from urllib.parse import quote
 
 import pytest
 from django.db import connection
@@ -6,7 +8,11 @@ from django.db.models.functions import Now
 from django.test.utils import CaptureQueriesContext
 
 from shunter_jobs import records
-from shunter_jobs.models import Job, LogPiece, Token
+from shunter_jobs.models import Batch, Config, Job, LogPiece, Token
+from shunter_jobs.profiles import scheduler_job
+from shunter_scheduler.outlook import Alike, kind
+from shunter_scheduler.policies import Candidate
+from tests.pages import rows
 
 
 def ids(caller, query=""):
@@ -151,3 +157,37 @@ def test_a_search_looks_at_a_bounded_stretch_and_says_where_to_go_on(user, monke
         pages.append(user("GET", f"jobs?search=777&cursor={pages[-1]['next']}"))
     found = [([job["id"] for job in page["items"]], page["partial"]) for page in pages]
     assert found == [([ids[4]], True), ([], True), ([ids[0]], False)]
+
+
+@pytest.mark.parametrize("text", ["Café", "東京 😀", 'say "hi"', r"C:\users\u0041", "a/b"])
+def test_a_search_finds_text_however_json_spells_it(user, text):
+    body = json.dumps({"type": "everyday.echo", "args": {"value": text}}).replace("/", r"\/")
+    job_id = user("POST", "jobs", body.encode())["id"]
+    user.submit()
+    assert ids(user, f"search={quote(text)}") == [job_id]
+    assert user("GET", f"jobs/{job_id}")["args"] == {"value": text}
+
+
+def test_why_says_how_the_weight_came_about(user):
+    job = Job.objects.get(id=user.submit())
+    head = Candidate(job.type, None, 5, 1, 1, 1, 1, 0, None)
+    rows.lead(alikes=[Alike(head, 2.5)], kinds={kind(scheduler_job(job).profile, False): 0})
+    policy, weight = user("GET", f"jobs/{job.pk}/why")["weight"]
+    assert (policy, weight["value"]) == ({"name": "Policy", "value": "custom"}, "2.5")
+
+
+def test_records_say_until_when_they_are_kept(user):
+    alone, batch = rows.job(user.user, "failed"), rows.batch(user.user, "succeeded")
+
+    def kept():
+        jobs = user("GET", "jobs")["items"]
+        return [each["kept_until"] for each in (user("GET", f"batches/{batch.pk}"), *jobs)]
+
+    assert kept() == [None, None, None]
+    config = Config.current()
+    config.retention_days = 2
+    config.save()
+    own, of_batch = (records.timestamp(alone.finished_at + timedelta(days)) for days in (2, 3))
+    assert kept() == [None, None, own]
+    Batch.objects.update(finished_at=alone.finished_at + timedelta(1))
+    assert kept() == [of_batch, of_batch, own]

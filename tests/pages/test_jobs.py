@@ -1,10 +1,14 @@
 from datetime import timedelta
 
+import msgspec
 import pytest
 from django.utils import timezone
 
+from shunter.errors import InvalidInput
+from shunter.spec import Submission
 from shunter_jobs.models import Dependency, Grant, Job
 from shunter_jobs.pages import batches, listing
+from shunter_jobs.submission import submit
 from tests.pages import rows
 
 
@@ -140,3 +144,24 @@ def test_the_list_of_batches_counts_within_a_budget(owner, monkeypatch):
     rows.batch(owner.user, "queued", "failed")
     rows.batch(owner.user, "failed", "failed", finished_at=timezone.now())
     assert [bool(counted) for _, counted in owner.get("/batches/").context["rows"]] == [False, True]
+
+
+def test_counts_under_a_type_read_only_its_newest_jobs(owner, monkeypatch):
+    def tabs():
+        shown = owner.get("/?type=everyday.add").context["tabs"]
+        return {state: str(count) for state, count in shown if count and count.count}
+
+    for state in ("failed", "queued", "queued"):
+        rows.job(owner.user, state)
+    assert tabs() == {"queued": "2", "failed": "1"}
+    monkeypatch.setattr("shunter_jobs.filters.MOST_SEARCHED", 2)
+    assert tabs() == {"queued": "2+"}
+
+
+def test_deep_arguments_are_refused_and_one_already_stored_leaves_the_list_up(owner):
+    deep = "[" * 250 + "]" * 250
+    run = Submission(type="everyday.echo", arguments=[msgspec.Raw(f'{{"value":{deep}}}')])
+    with pytest.raises(InvalidInput, match="64 levels"):
+        submit(run, owner.user)
+    stored = rows.job(owner.user, args={"value": msgspec.json.decode(deep)})
+    assert shown(owner, {}) == [[stored.pk]]

@@ -2,6 +2,9 @@
 
 import csv
 import io
+import itertools
+import json
+import re
 import zipfile
 
 import msgspec
@@ -13,11 +16,11 @@ from python_calamine import CalamineWorkbook
 
 from shunter.errors import Forbidden, InvalidInput
 from shunter.spec import Submission
-from shunter_jobs import submission
+from shunter_jobs import catalogue, submission
 from shunter_jobs.models import Account, Batch, Job
 from shunter_jobs.uploads import accepting, blank, spool, writing
 from shunter_jobs.uploads.export import export
-from tests.workloads import filed
+from tests.workloads import everyday, filed
 
 
 @pytest.fixture
@@ -161,3 +164,23 @@ def test_a_result_too_long_for_xlsx_is_visibly_cut(accept):
 def test_a_template_is_read_once_it_is_filled_in(args):
     header = content_of(blank.template(filed.place.spec, "csv"))
     assert args(header + b"Ohio,,,,", type="filed.place") == [{"state": "Ohio"}]
+
+
+def test_no_part_of_a_cell_starts_a_formula_and_escapes_come_off_again():
+    for letters in itertools.product("a1;\r\n '=+-@", repeat=4):
+        text = "".join(letters)
+        escaped = writing.escape(text)
+        assert writing.unescape(escaped) == text
+        for part in re.split("[;\r\n]", escaped):
+            assert not re.match(r" *([=@]|[+-](?!1+$))", part), text
+
+
+def test_a_bad_file_reference_is_a_fault_of_its_row(checked, user):
+    catalogue.announce([everyday.echo.spec])
+    missing = {"$file": "0" * 32, "name": "a.txt", "size": 1}
+    content = json.dumps([{"value": 1}, {"value": missing}])
+    with checked(content, "jobs.json", "everyday.echo") as file:
+        [problem] = file.report.problems
+        assert (problem.row, problem.column) == (2, "value")
+        assert "There is no file" in problem.message
+        assert accepting.accept(file, user, skip_bad=True).total == 1

@@ -9,8 +9,8 @@ from django.contrib.auth import get_user_model
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
-from shunter_jobs import access
-from shunter_jobs.admin.base import ModelForm, OperatorAdmin, audit, counted, time_of, user_field
+from shunter_jobs import access, control
+from shunter_jobs.admin.base import ModelForm, OperatorAdmin, counted, time_of, user_field
 from shunter_jobs.models import Account, Token
 
 _USER_NAME = f"user__{get_user_model().USERNAME_FIELD}"
@@ -49,7 +49,7 @@ class AccountAdmin(OperatorAdmin):
         obj.save()
         if "waiting_quota" in form.changed_data:
             quota = "the default" if obj.waiting_quota is None else f"{obj.waiting_quota:,}"
-            audit(request, f"set the quota of {obj.user.get_username()} to {quota}")
+            control.audit(request.user, f"set the quota of {obj.user.get_username()} to {quota}")
 
 
 class TokenForm(ModelForm):
@@ -87,7 +87,7 @@ class TokenAdmin(OperatorAdmin):
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         obj.secret = Token.issue(obj.user, obj.name)
-        audit(request, f"made the token {obj.name} for {obj.user.get_username()}")
+        control.audit(request.user, f"made the token {obj.name} for {obj.user.get_username()}")
 
     def log_addition(self, request: HttpRequest, obj: Any, message: Any) -> Any:
         """`obj` is only the form's copy, and the audit record has it."""
@@ -103,5 +103,7 @@ class TokenAdmin(OperatorAdmin):
         tokens = list(selection)
         for token in tokens:
             token.delete()
-            audit(request, f"revoked the token {token.name} of {token.user.get_username()}")
+            control.audit(
+                request.user, f"revoked the token {token.name} of {token.user.get_username()}"
+            )
         self.message_user(request, f"Revoked {counted(len(tokens), 'token')}.", messages.SUCCESS)

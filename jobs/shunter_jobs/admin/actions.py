@@ -1,6 +1,6 @@
 """Bulk actions on jobs, for the lists of jobs and of batches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from django import forms
@@ -9,19 +9,15 @@ from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
+from shunter.backend import parse_id
+from shunter.errors import InvalidInput
 from shunter.spec import Options
-from shunter.states import UNFINISHED, WAITING, State
-from shunter_jobs import access, control
+from shunter.states import State
+from shunter_jobs import access, control, filters
 from shunter_jobs.admin.base import HistoryAdmin, counted
 from shunter_jobs.models import Batch, Job
 
 _COUNTED_JOBS = 100_000
-APPLIES_TO = {
-    "cancel": UNFINISHED,
-    "retry": (State.FAILED, State.CANCELLED),
-    "reprioritise": WAITING,
-    "try_anyway": (State.REJECTED,),
-}
 
 
 class PriorityForm(forms.Form):
@@ -31,6 +27,9 @@ class PriorityForm(forms.Form):
 class ActsOnJobs(HistoryAdmin):
     def jobs_in(self, selection: QuerySet[Any]) -> QuerySet[Job]:
         return selection
+
+    def states_for(self, action: str) -> Sequence[State]:
+        return control.APPLIES_TO["change" if action == "reprioritise" else action]
 
     @admin.action(description="Cancel")
     def cancel(self, request: HttpRequest, selection: QuerySet[Any]) -> HttpResponse | None:
@@ -64,11 +63,18 @@ class ActsOnJobs(HistoryAdmin):
     ) -> HttpResponse | None:
         """Ask first, with the count, whenever the operator cannot see every job that is meant."""
         action = request.POST.getlist("action")[0]
-        states = APPLIES_TO[action]
+        states = self.states_for(action)
         jobs = self.jobs_in(selection).filter(state__in=states)
         across = request.POST.get("select_across", "0") != "0"
-        unconfirmed = (across or self.model is Batch) and "confirmed" not in request.POST
-        if unconfirmed or (form and not form.is_valid()):
+        confirmed = "confirmed" in request.POST
+        if confirmed:
+            if "newest" not in request.POST:
+                raise InvalidInput("This form is incomplete. Choose the jobs again.")
+            newest = parse_id("job", request.POST["newest"])
+        else:
+            newest = filters.newest_id(request.user)
+        jobs = jobs.filter(id__lte=newest)
+        if ((across or self.model is Batch) and not confirmed) or (form and not form.is_valid()):
             if count := jobs.order_by().values("id")[: _COUNTED_JOBS + 1].count():
                 over = "more than " if count > _COUNTED_JOBS else ""
                 return self.page(
@@ -80,6 +86,7 @@ class ActsOnJobs(HistoryAdmin):
                     verb=verb,
                     action=action,
                     across=int(across),
+                    newest=str(newest),
                     selected=request.POST.getlist(ACTION_CHECKBOX_NAME),
                 )
         elif count := act(jobs, request.user):

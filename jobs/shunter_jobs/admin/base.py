@@ -14,9 +14,8 @@ from django.template.response import TemplateResponse
 from django.utils import timezone
 from django.utils.html import format_html
 
-from shunter.errors import InvalidInput, ShunterError
+from shunter.errors import ShunterError
 from shunter_jobs import access, filters
-from shunter_jobs.models import AuditRecord
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -85,13 +84,16 @@ class _ByCursor(ChangeList):
     """Pages by id, with no count and no offset. Django's page number holds the cursor."""
 
     by_cursor = True
+    model_admin: "HistoryAdmin"
 
     def get_results(self, request: HttpRequest) -> None:
         cursor = request.GET.get(PAGE_VAR)
         try:
-            rows, following = filters.page(self.queryset, cursor, self.list_per_page)
-        except InvalidInput as error:
+            window = self.model_admin.window(request, cursor)
+            rows, following = filters.page(window.narrow(self.queryset), cursor, self.list_per_page)
+        except ShunterError as error:
             raise IncorrectLookupParameters from error
+        following, _ = window.onward(following)
         self.result_list = rows
         # Django offers to select all that match when this exceeds what is shown.
         self.result_count = len(rows) + bool(following or cursor)
@@ -110,6 +112,9 @@ class HistoryAdmin(OperatorAdmin):
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return _ByCursor
+
+    def window(self, request: HttpRequest, cursor: str | None) -> filters.Window:
+        return filters.Window()
 
 
 class _Lines(forms.Textarea):
@@ -145,10 +150,6 @@ def users_field(help_text: str) -> UsersField:
 def _by_name() -> dict[str, Any]:
     model = get_user_model()
     return {"queryset": model._default_manager.all(), "to_field_name": model.USERNAME_FIELD}
-
-
-def audit(request: HttpRequest, what: str) -> None:
-    AuditRecord.objects.create(who=request.user.get_username(), what=what)
 
 
 def names(things: Iterable[object]) -> str:

@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from shunter_jobs import control
-from shunter_jobs.admin.base import ModelForm, OperatorAdmin, audit
+from shunter_jobs.admin.base import ModelForm, OperatorAdmin
 from shunter_jobs.dispatcher.configuration import weight_function_path
 from shunter_jobs.models import Config
 from shunter_jobs.models.dispatching import THE_ROW
@@ -67,8 +67,8 @@ class ConfigAdmin(OperatorAdmin):
             old, new = (
                 "none" if v is None else v for v in (form.initial[name], getattr(obj, name))
             )
-            audit(
-                request,
+            control.audit(
+                request.user,
                 f"changed the {form.fields[name].label or name} from {old} to {new}".lower(),
             )
 

@@ -12,7 +12,6 @@ from shunter_jobs import control
 from shunter_jobs.admin.base import (
     ModelForm,
     OperatorAdmin,
-    audit,
     counted,
     names,
     state_badge,
@@ -80,9 +79,11 @@ class JobTypeAdmin(_Pausable):
             before, after = set(form.initial[field]), set(form.cleaned_data[field])
             kind = "the group " if field == "user_groups" else ""
             if after - before:
-                audit(request, f"granted type {obj} to {kind}{names(after - before)}")
+                control.audit(request.user, f"granted type {obj} to {kind}{names(after - before)}")
             if before - after:
-                audit(request, f"withdrew type {obj} from {kind}{names(before - after)}")
+                control.audit(
+                    request.user, f"withdrew type {obj} from {kind}{names(before - after)}"
+                )
 
     @admin.action(description="Forget what was learned")
     def reset(self, request: HttpRequest, selection: QuerySet[JobType]) -> None:

@@ -1,11 +1,13 @@
 """Jobs, the rejected queue and batches."""
 
 import json
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin
 from django.contrib.admin.options import IncorrectLookupParameters
-from django.db.models import Max, QuerySet
+from django.contrib.admin.views.main import SEARCH_VAR
+from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.html import format_html
@@ -15,19 +17,16 @@ from shunter.states import State
 from shunter.units import format_bytes, format_duration
 from shunter.wording import shorten
 from shunter_jobs import access, retention
-from shunter_jobs.admin.actions import APPLIES_TO, ActsOnJobs
+from shunter_jobs.admin.actions import ActsOnJobs
 from shunter_jobs.admin.base import state_badge, time_of, when
 from shunter_jobs.answers import answers
-from shunter_jobs.filters import parse_filter
-from shunter_jobs.models import Attempt, Batch, Job, JobType
-from shunter_jobs.models.alerts import RejectedJob
+from shunter_jobs.filters import MOST_SEARCHED, Window, parse_filter
+from shunter_jobs.models import Attempt, Batch, Job, JobType, RejectedJob
 
 if TYPE_CHECKING:
     Inline = admin.TabularInline[Attempt, Job]
 else:
     Inline = admin.TabularInline
-
-SEARCHED_JOBS = 50_000
 
 
 class _JobFilter(admin.SimpleListFilter):
@@ -93,8 +92,9 @@ class JobAdmin(ActsOnJobs):
     list_filter = [StateFilter, TypeFilter]
     list_select_related = ["owner"]
     search_fields = ["type"]  # shows the box; `get_search_results` does the search
-    search_help_text = f"A job's id, or text in the latest {SEARCHED_JOBS:,} jobs."
+    search_help_text = f"A job's id, or text. A page searches {MOST_SEARCHED:,} jobs."
     actions = ["cancel", "retry", "reprioritise", "try_anyway"]
+    implied: dict[str, str] = {}  # a filter that always applies
     inlines = [AttemptInline]
     fieldsets = [
         (None, {"fields": ["type", "status", "explanation", "owner", "in_batch"]}),
@@ -108,20 +108,19 @@ class JobAdmin(ActsOnJobs):
     due = time_of("deadline", "deadline")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Job]:
-        return Job.objects.defer("args", "result")
+        return Job.objects.defer("args", "result").filter(**self.implied)
 
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[Job], search_term: str
     ) -> tuple[QuerySet[Job], bool]:
-        if not (text := search_term.strip()):
-            return queryset, False
-        if text.removeprefix("#").isdecimal():
-            return _narrow(queryset, {"ids": text.removeprefix("#")}), False
-        newest = Job.objects.aggregate(id=Max("id"))["id"] or 0
-        return _narrow(queryset.filter(id__gt=newest - SEARCHED_JOBS), {"search": text}), False
+        return _narrow(queryset, _searched(search_term)), False
+
+    def window(self, request: HttpRequest, cursor: str | None) -> Window:
+        chosen = request.GET.dict() | self.implied | _searched(request.GET.get(SEARCH_VAR, ""))
+        return parse_filter(chosen).window(None, cursor)
 
     def applies(self, action: str, obj: Job) -> bool:
-        return obj.state in APPLIES_TO[action]
+        return obj.state in self.states_for(action)
 
     def view_on_site(self, job: Job) -> str:
         return reverse("shunter:job", args=[job.pk])
@@ -171,9 +170,7 @@ class RejectedJobAdmin(JobAdmin):
     list_display = ["id", "job", "channel", "owner", "submitted"]
     list_filter = []
     actions = ["try_anyway", "cancel"]
-
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Job]:
-        return super().get_queryset(request).filter(state=State.REJECTED)
+    implied = {"state": State.REJECTED}
 
 
 @admin.register(Batch)
@@ -190,6 +187,10 @@ class BatchAdmin(ActsOnJobs):
     def jobs_in(self, selection: QuerySet[Any]) -> QuerySet[Job]:
         return Job.objects.filter(batch__in=selection.order_by().values("id"))
 
+    def states_for(self, action: str) -> Sequence[State]:
+        # As on its own page: a job that someone cancelled stays cancelled.
+        return [State.FAILED] if action == "retry" else super().states_for(action)
+
     def view_on_site(self, batch: Batch) -> str:
         return reverse("shunter:batch", args=[batch.pk])
 
@@ -201,6 +202,11 @@ class BatchAdmin(ActsOnJobs):
     @admin.display(description="to be deleted")
     def deleted_at(self, batch: Batch) -> str:
         return when(retention.goes_at(batch))
+
+
+def _searched(text: str) -> dict[str, str]:
+    id = text.strip().removeprefix("#")
+    return {"ids": id} if id.isdecimal() else {"search": text}
 
 
 def _narrow(jobs: QuerySet[Job], raw: dict[str, Any]) -> QuerySet[Job]:

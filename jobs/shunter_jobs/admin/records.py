@@ -11,7 +11,8 @@ from django.db.models.signals import post_save
 from django.dispatch import receiver
 from django.http import HttpRequest
 
-from shunter_jobs.admin.base import HistoryAdmin, audit, counted, state_badge, time_of
+from shunter_jobs import control
+from shunter_jobs.admin.base import HistoryAdmin, counted, state_badge, time_of
 from shunter_jobs.models import Alert, AuditRecord
 from shunter_jobs.store import sql
 
@@ -37,7 +38,7 @@ class AlertAdmin(HistoryAdmin):
             for alert in selection.filter(closed_at=None)
         )
         if closed:
-            audit(request, f"closed {counted(closed, 'alert')}")
+            control.audit(request.user, f"closed {counted(closed, 'alert')}")
         self.message_user(request, f"Closed {counted(closed, 'alert')}.", messages.SUCCESS)
 
     def applies(self, action: str, obj: Alert) -> bool:
@@ -67,4 +68,4 @@ def _record_change_of_user(instance: LogEntry, **_: Any) -> None:
         )
         detail = f": {instance.get_change_message()}" if instance.is_change() else ""
         what = f"{verb} the {kind.name} {instance.object_repr}{detail}"
-        AuditRecord.objects.create(who=instance.user.get_username(), what=what)
+        control.audit(instance.user, what)

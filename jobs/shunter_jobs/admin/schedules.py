@@ -16,11 +16,10 @@ from shunter.cron import check_cron, check_zone
 from shunter.errors import ShunterError
 from shunter.options import parse_options
 from shunter.spec import Options, Submission
-from shunter_jobs import schedules
+from shunter_jobs import control, schedules
 from shunter_jobs.admin.base import (
     ModelForm,
     OperatorAdmin,
-    audit,
     names,
     state_badge,
     user_field,
@@ -123,11 +122,11 @@ class ScheduleAdmin(OperatorAdmin):
             obj.next_at = schedules.next_run(obj, sql.now())
             changed.append("next_at")
         obj.save(update_fields=changed if change else None)  # the dispatcher writes the rest
-        audit(request, f"{'edited' if change else 'added'} the schedule {obj}")
+        control.audit(request.user, f"{'edited' if change else 'added'} the schedule {obj}")
 
     def delete_model(self, request: HttpRequest, obj: Schedule) -> None:
         obj.delete()
-        audit(request, f"deleted the schedule {obj}")
+        control.audit(request.user, f"deleted the schedule {obj}")
 
     def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Schedule]) -> None:
         for schedule in queryset:
@@ -139,13 +138,13 @@ class ScheduleAdmin(OperatorAdmin):
         jobs = []
         for schedule in selection:
             jobs.append(schedules.run(schedule, sql.now()))
-            audit(request, f"ran the schedule {schedule} as job {jobs[-1]}")
+            control.audit(request.user, f"ran the schedule {schedule} as job {jobs[-1]}")
         self.message_user(request, f"Submitted job {names(jobs)}.", messages.SUCCESS)
 
     @admin.action(description="Pause")
     def pause(self, request: HttpRequest, selection: QuerySet[Schedule]) -> None:
         selection.update(paused=True)
-        audit(request, f"paused the schedule {names(selection)}")
+        control.audit(request.user, f"paused the schedule {names(selection)}")
         self.message_user(request, f"Paused {names(selection)}.", messages.SUCCESS)
 
     @admin.action(description="Resume")
@@ -154,7 +153,7 @@ class ScheduleAdmin(OperatorAdmin):
         for schedule in selection.filter(paused=True):
             schedule.paused, schedule.next_at = False, schedules.next_run(schedule, sql.now())
             schedule.save(update_fields=["paused", "next_at"])
-            audit(request, f"resumed the schedule {schedule}")
+            control.audit(request.user, f"resumed the schedule {schedule}")
         self.message_user(request, f"Resumed {names(selection)}.", messages.SUCCESS)
 
     @admin.display(description="state")

@@ -11,6 +11,7 @@ from shunter.errors import InvalidInput
 from shunter.options import check_name, parse_options
 from shunter.spec import Submission, TypeSpec
 from shunter_jobs import access, catalogue
+from shunter_jobs.preparation import check_input
 
 Arguments = Annotated[Raw, Meta(extra_json_schema={"type": "object"})]
 OptionValues = Annotated[
@@ -75,6 +76,14 @@ class JobChange(Body):
     urgent: bool | None = None
 
 
+class SelectionChange(Selection):
+    """The jobs to change, and what to give them. A deadline that is a duration counts from now."""
+
+    priority: int | str | None = None
+    deadline: float | str | None = None
+    urgent: bool | None = None
+
+
 class PauseTarget(Body):
     """Either a type or a group."""
 
@@ -97,18 +106,12 @@ def point_at_bad_item(submission: Submission, user: access.User) -> None:
     spec = submission.spec or catalogue.find(submission.type, user)
     for index, raw in enumerate(submission.arguments):
         try:
-            schemas.check_arguments(spec, _as_object(raw))
+            check_input(spec, raw)
         except InvalidInput as error:
             raise InvalidInput(f"Item {index} of the batch: {error}") from None
 
 
 def _submission(body: NewJob | NewBatch, rows: list[Raw], user: access.User) -> Submission:
-    for raw in rows:
-        if arguments.may_be_deep(raw):
-            try:
-                arguments.check_value(_as_object(raw))
-            except InvalidInput as error:
-                raise schemas.InvalidArguments(body.type, {"": str(error)}) from None
     return Submission(
         type=check_name(body.type),
         arguments=rows,

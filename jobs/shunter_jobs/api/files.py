@@ -14,7 +14,7 @@ from shunter.wording import quote
 from shunter_jobs.api.exchange import Request, documented, reply
 from shunter_jobs.files import signatures, storage, uses
 from shunter_jobs.files.views import Download, free_connection
-from shunter_jobs.models.files import FileUse
+from shunter_jobs.models import FileUse
 
 router = Router(tags=["files"])
 

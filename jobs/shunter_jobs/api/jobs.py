@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from shunter.errors import Conflict, InvalidInput
 from shunter.options import parse_options
 from shunter_jobs import access, control, filters, records, waiting
-from shunter_jobs.api.bodies import JobChange, NewJob, Selection
+from shunter_jobs.api.bodies import JobChange, NewJob, Selection, SelectionChange
 from shunter_jobs.api.exchange import (
     Count,
     Created,
@@ -81,29 +81,36 @@ def list_jobs(
     if unknown := request.GET.keys() - {*filters.JobFilter.__struct_fields__, "cursor", "limit"}:
         raise InvalidInput(f"There is no filter {min(unknown)[:60]!r}.")
     chosen = filters.parse_filter(request.GET)
-    floor, older = chosen.search_floor(request.auth, cursor) if chosen.search else (0, False)
-    jobs = chosen.jobs(request.auth).filter(id__gte=floor)
+    window = chosen.window(request.auth, cursor)
+    jobs = window.narrow(chosen.jobs(request.auth))
     items, following = records.job_page(jobs, cursor, limit, request.auth)
-    partial = older and following is None
-    return reply(JobPage(items=items, next=str(floor) if partial else following, partial=partial))
+    following, partial = window.onward(following)
+    return reply(JobPage(items=items, next=following, partial=partial))
+
+
+@router.post("/jobs/change", **documented(Count, SelectionChange))
+def change_jobs(request: Request) -> HttpResponse:
+    """Give the waiting jobs among those selected another priority, deadline or urgency."""
+    body = read(request, SelectionChange)
+    return _on_selection(request, body, _change_to(body))
 
 
 @router.post("/jobs/cancel", **documented(Count, Selection))
 def cancel_jobs(request: Request) -> HttpResponse:
     """Cancel the unfinished jobs among those selected."""
-    return _on_selection(request, control.cancel)
+    return _on_selection(request, read(request, Selection), control.cancel)
 
 
 @router.post("/jobs/retry", **documented(Count, Selection))
 def retry_jobs(request: Request) -> HttpResponse:
     """Queue again the failed and cancelled jobs among those selected."""
-    return _on_selection(request, control.retry)
+    return _on_selection(request, read(request, Selection), control.retry)
 
 
 @router.post("/jobs/try-anyway", **documented(Count, Selection))
 def try_jobs_anyway(request: Request) -> HttpResponse:
     """Run the rejected jobs among those selected, alone on the largest worker. For staff."""
-    return _on_selection(request, control.try_anyway)
+    return _on_selection(request, read(request, Selection), control.try_anyway)
 
 
 @router.get("/jobs/{job_id}", **documented(JobRecord))
@@ -114,13 +121,8 @@ def get_job(request: Request, job_id: str) -> HttpResponse:
 @router.patch("/jobs/{job_id}", **documented(JobRecord, JobChange))
 def change_job(request: Request, job_id: str) -> HttpResponse:
     """Give a waiting job another priority, deadline or urgency."""
-    options = parse_options(msgspec.structs.asdict(read(request, JobChange)))
-    return _on_one(
-        request,
-        job_id,
-        lambda jobs, user: control.change(jobs, options, user),
-        "Only a waiting job can be changed.",
-    )
+    change = _change_to(read(request, JobChange))
+    return _on_one(request, job_id, change, "Only a waiting job can be changed.")
 
 
 @router.post("/jobs/{job_id}/cancel", **documented(Count))
@@ -145,7 +147,7 @@ def wait_for_job(request: Request, job_id: str, timeout: Timeout = 25) -> HttpRe
 
 @router.get("/jobs/{job_id}/why", **documented(WhyRecord))
 def explain_job(request: Request, job_id: str) -> HttpResponse:
-    """Why the job is in its state, and when it is expected to start and finish."""
+    """Why the job is in its state, when it should start and finish, and what it weighs."""
     record = records.job(job_id, request.auth)
     return reply(
         {name: value for name, value in record.items() if name in WhyRecord.__annotations__}
@@ -180,8 +182,14 @@ def _on_one(request: Request, job_id: str, act: Action, rule: str) -> HttpRespon
     return reply(record)
 
 
-def _on_selection(request: Request, act: Action) -> HttpResponse:
-    given = msgspec.to_builtins(read(request, Selection))
+def _change_to(body: JobChange | SelectionChange) -> Action:
+    options = parse_options({name: getattr(body, name) for name in JobChange.__struct_fields__})
+    return lambda jobs, user: control.change(jobs, options, user)
+
+
+def _on_selection(request: Request, body: Selection, act: Action) -> HttpResponse:
+    fields = msgspec.to_builtins(body)
+    given = {name: fields[name] for name in Selection.__struct_fields__ if name in fields}
     everything = given.pop("all")
     chosen = filters.parse_filter(given)
     for name in given:

@@ -10,7 +10,7 @@ from django.db.models.functions import Now
 
 from shunter_jobs.files import storage
 from shunter_jobs.housekeeping import Chore
-from shunter_jobs.models.files import FileUse, StoredFile
+from shunter_jobs.models import FileUse, StoredFile
 from shunter_jobs.store import sql
 
 _AT_ONCE = 200

@@ -24,7 +24,7 @@ from shunter.files.references import CHUNK, check_size, is_id, safe_name
 from shunter.units import format_bytes
 from shunter.wording import quote
 from shunter_jobs import access
-from shunter_jobs.models.files import StoredFile
+from shunter_jobs.models import StoredFile
 from shunter_jobs.store import sql
 
 log = logging.getLogger(__name__)

@@ -10,8 +10,7 @@ from shunter.files import references
 from shunter.files.references import Reference
 from shunter.wording import quote
 from shunter_jobs import access
-from shunter_jobs.models import Dependency
-from shunter_jobs.models.files import FileUse, StoredFile
+from shunter_jobs.models import Dependency, FileUse, StoredFile
 from shunter_jobs.store import sql
 
 

@@ -6,7 +6,7 @@ from django.views.decorators.http import require_safe
 
 from shunter.files.references import CHUNK
 from shunter_jobs.files import storage
-from shunter_jobs.models.files import StoredFile
+from shunter_jobs.models import StoredFile
 from shunter_jobs.pages.decorators import page
 
 

@@ -1,11 +1,15 @@
-from shunter_jobs.models import files, history, logins, notifications, uploads
 from shunter_jobs.models.accounts import Account, AuditRecord, Token
-from shunter_jobs.models.alerts import Alert
+from shunter_jobs.models.alerts import Alert, RejectedJob
 from shunter_jobs.models.attempts import Attempt, Grant, LogPiece, RateStart
 from shunter_jobs.models.dispatching import Change, Config, Leader, Snapshot
+from shunter_jobs.models.files import FileUse, StoredFile
 from shunter_jobs.models.fleet import JobType, TypeVersion, Worker, WorkerGroup
+from shunter_jobs.models.history import Ledger, Period
 from shunter_jobs.models.jobs import Batch, Job, Setbacks
+from shunter_jobs.models.logins import Throttle
+from shunter_jobs.models.notifications import Notice, Watch
 from shunter_jobs.models.pipelines import Dependency, Schedule
+from shunter_jobs.models.uploads import RowChunk, Upload
 
 __all__ = [
     "Account",
@@ -16,22 +20,27 @@ __all__ = [
     "Change",
     "Config",
     "Dependency",
+    "FileUse",
     "Grant",
     "Job",
     "JobType",
     "Leader",
+    "Ledger",
     "LogPiece",
+    "Notice",
+    "Period",
     "RateStart",
+    "RejectedJob",
+    "RowChunk",
     "Schedule",
     "Setbacks",
     "Snapshot",
+    "StoredFile",
+    "Throttle",
     "Token",
     "TypeVersion",
+    "Upload",
+    "Watch",
     "Worker",
     "WorkerGroup",
-    "files",
-    "history",
-    "logins",
-    "notifications",
-    "uploads",
 ]

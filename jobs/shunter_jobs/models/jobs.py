@@ -136,16 +136,16 @@ class Job(models.Model):
                 condition=~Q(state=State.SUCCEEDED.value),
                 name="shunter_job_state",
             ),
-            # How far a batch is, and a user's quota.
+            # How far a batch is, and a user's quota and counts by state.
             models.Index(
                 fields=["batch", "state"],
                 condition=~Q(state=State.SUCCEEDED.value) & Q(batch__isnull=False),
                 name="shunter_job_batch_state",
             ),
             models.Index(
-                fields=["owner"],
-                condition=_in(*WAITING) & Q(owner__isnull=False),
-                name="shunter_job_waiting_owner",
+                fields=["owner", "state", "id"],
+                condition=~Q(state=State.SUCCEEDED.value) & Q(owner__isnull=False),
+                name="shunter_job_owner_state",
             ),
             # The dispatcher's timers.
             models.Index(

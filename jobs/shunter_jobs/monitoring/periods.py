@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from django.db import transaction
 from django.db.models import Q
 
+from shunter_jobs.models import Ledger, Period
 from shunter_jobs.models.dispatching import THE_ROW
-from shunter_jobs.models.history import Ledger, Period
 from shunter_jobs.monitoring.totals import Totals, decode, encode, total
 
 MINUTE, QUARTER, HOUR, SIX_HOURS = RESOLUTIONS = (60, 900, 3_600, 21_600)

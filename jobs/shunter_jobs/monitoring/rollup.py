@@ -6,7 +6,7 @@ leading dispatcher writes attempts, one transaction after another.
 
 from collections import defaultdict
 
-from shunter_jobs.models.history import Ledger
+from shunter_jobs.models import Ledger
 from shunter_jobs.monitoring import alerts, periods
 from shunter_jobs.monitoring.totals import BINS_PER_FOLD, SHORTEST_WAIT, Failure, Totals
 from shunter_jobs.store import sql

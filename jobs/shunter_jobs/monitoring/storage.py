@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from django.db.models import Sum
+
 from shunter.units import format_bytes
-from shunter_jobs.models import Config, Job
+from shunter_jobs.models import Config, Job, StoredFile
 from shunter_jobs.store import sql
 
 MODEST_BYTES = 20 * 2**30
@@ -15,6 +17,7 @@ class Storage:
     size: int
     daily_growth: float
     retention_days: float | None
+    files: int = 0  # their part of `size`
 
     @property
     def suggested_days(self) -> int:
@@ -26,7 +29,8 @@ class Storage:
 
     @property
     def summary(self) -> str:
-        size = f"Shunter's tables take {format_bytes(self.size)}."
+        tables, files = format_bytes(self.size - self.files), format_bytes(self.files)
+        size = f"Shunter's tables take {tables}, and its files {files}."
         if self.retention_days is not None:
             return f"{size} Finished jobs are deleted after {_days(self.retention_days)}."
         if not self.daily_growth:
@@ -38,16 +42,18 @@ class Storage:
 
 
 def measure() -> Storage:
-    [(size, now)] = sql.run(
+    [(tables, now)] = sql.run(
         r"""
         SELECT sum(pg_total_relation_size(oid))::bigint, statement_timestamp() FROM pg_class
         WHERE relkind = 'r' AND relname LIKE %(tables)s AND pg_table_is_visible(oid)
         """,
         tables=r"shunter\_%",
     )
+    files = StoredFile.objects.aggregate(size=Sum("size", default=0))["size"]
+    size = tables + files
     oldest = Job.objects.order_by("id").values_list("created_at", flat=True).first()
     growth = size / max((now - oldest).total_seconds() / 86_400, 1) if oldest else 0
-    return Storage(size, growth, Config.current().retention_days)
+    return Storage(size, growth, Config.current().retention_days, files)
 
 
 def _days(count: float) -> str:

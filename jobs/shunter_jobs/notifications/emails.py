@@ -13,7 +13,7 @@ from django.db.models.functions import Now
 from django.urls import reverse
 
 from shunter_jobs import access
-from shunter_jobs.models.notifications import Notice
+from shunter_jobs.models import Notice
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,10 @@ def address_of(user: access.User) -> str:
 
 
 def is_set_up() -> bool:
-    return not settings.EMAIL_BACKEND.endswith(".dummy.EmailBackend")
+    # A project on Django 6.1 may have MAILERS, and then has no EMAIL_BACKEND.
+    if (mailers := getattr(settings, "MAILERS", None)) is not None:
+        return "default" in mailers and ".dummy." not in mailers["default"].get("BACKEND", "")
+    return ".dummy." not in settings.EMAIL_BACKEND
 
 
 @transaction.atomic

@@ -10,8 +10,7 @@ from django.utils import timezone
 from shunter.states import FINAL, UNFINISHED, State
 from shunter.wording import shorten
 from shunter_jobs import access, answers, records
-from shunter_jobs.models import Batch, Job
-from shunter_jobs.models.notifications import Notice, Watch
+from shunter_jobs.models import Batch, Job, Notice, Watch
 from shunter_jobs.store import sql
 
 SLICE = 2_000

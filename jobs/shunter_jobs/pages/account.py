@@ -14,10 +14,9 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
 from shunter.errors import NotFound
-from shunter_jobs import access, filters
-from shunter_jobs.models import Account, AuditRecord, Token
-from shunter_jobs.models.notifications import Notice
-from shunter_jobs.notifications import emails
+from shunter_jobs import access, control, filters
+from shunter_jobs.models import Account, Notice, Token
+from shunter_jobs.notifications import emails, mark_read
 from shunter_jobs.pages.decorators import page
 
 MOST_TOKENS = 100
@@ -69,7 +68,7 @@ def make_token(request: HttpRequest) -> HttpResponse:
         return _account_page(request, token_form=form)
     with transaction.atomic():
         secret = Token.issue(user, form.cleaned_data["name"])
-        _record(user, f"made the token {form.cleaned_data['name']!r}")
+        control.audit(user, f"made the token {form.cleaned_data['name']!r}")
     # No redirect: the secret would have to be stored to outlast one.
     site = request.build_absolute_uri(reverse("shunter:jobs")).rstrip("/")
     return _account_page(request, secret=secret, site=site)
@@ -84,7 +83,7 @@ def revoke_token(request: HttpRequest, id: int) -> HttpResponse:
         raise NotFound("You have no such token. It may be revoked already.")
     with transaction.atomic():
         token.delete()
-        _record(user, f"revoked the token {token.name!r}")
+        control.audit(user, f"revoked the token {token.name!r}")
     messages.success(request, f"The token “{token.name}” is revoked.")
     return redirect("shunter:account")
 
@@ -96,7 +95,7 @@ def notifications(request: HttpRequest) -> HttpResponse:
     own = Notice.objects.filter(owner=user)
     notices, following = filters.page(own, request.GET.get("cursor"), NOTICES_ON_A_PAGE)
     if notices:
-        own.filter(read=False, pk__lte=notices[0].pk).update(read=True)
+        mark_read(user, notices[0].pk)
     context = {"notices": notices, "following": following}
     return render(request, "shunter/account/notifications.html", context)
 
@@ -112,7 +111,3 @@ def _account_page(request: HttpRequest, **given: Any) -> HttpResponse:
         "can_email": emails.is_set_up(),
     }
     return render(request, "shunter/account/account.html", context | given)
-
-
-def _record(user: access.User, what: str) -> None:
-    AuditRecord.objects.create(who=user.get_username(), what=what)

@@ -1,10 +1,10 @@
 """Cancelling, retrying and changing the jobs that a filter chooses. A GET says how many."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from django.contrib import messages
-from django.db.models import Max, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -13,8 +13,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from shunter import limits
 from shunter.backend import parse_id
 from shunter.errors import InvalidInput
-from shunter.states import UNFINISHED, WAITING, State
-from shunter_jobs import access, control, filters, notifications
+from shunter_jobs import control, filters
 from shunter_jobs.models import Job
 from shunter_jobs.pages import listing
 from shunter_jobs.pages.decorators import page
@@ -25,25 +24,26 @@ SAMPLE = 5
 
 @dataclass(frozen=True)
 class Action:
+    name: str
     verb: str
     done: str
-    states: Sequence[State]
     explanation: str
 
 
 CANCEL = Action(
+    "cancel",
     "Cancel",
     "Cancelled",
-    UNFINISHED,
     "Waiting jobs will not run, and running ones are stopped. Finished jobs are left alone.",
 )
 RETRY = Action(
+    "retry",
     "Retry",
     "Retried",
-    (State.FAILED, State.CANCELLED),
-    "Failed and cancelled jobs run again, with the same arguments. Others are left alone.",
+    "Failed and cancelled jobs run again, with the same arguments, if you may still submit "
+    "their type. Others are left alone.",
 )
-CHANGE = Action("Change", "Changed", WAITING, "Only jobs that are still waiting can be changed.")
+CHANGE = Action("change", "Change", "Changed", "Only jobs that are still waiting can be changed.")
 
 
 @page
@@ -55,11 +55,9 @@ def cancel(request: HttpRequest) -> HttpResponse:
 
 @page
 def retry(request: HttpRequest) -> HttpResponse:
-    if request.method != "POST":
-        return _confirm(request, RETRY)
-    response = _perform(request, RETRY, lambda jobs: control.retry(jobs, request.user))
-    _watch_again(request)
-    return response
+    if request.method == "POST":
+        return _perform(request, RETRY, lambda jobs: control.retry(jobs, request.user))
+    return _confirm(request, RETRY)
 
 
 @page
@@ -71,9 +69,8 @@ def change(request: HttpRequest) -> HttpResponse:
 
 
 def _confirm(request: HttpRequest, action: Action, form: ChangeForm | None = None) -> HttpResponse:
-    # Jobs that are submitted while the user reads this page are left alone.
-    newest = access.jobs_of(request.user).aggregate(id=Max("id", default=0))["id"]
-    jobs = _chosen(request).filter(state__in=action.states, id__lte=newest)
+    newest = filters.newest_id(request.user)
+    jobs = control.eligible(action.name, _chosen(request), request.user).filter(id__lte=newest)
     tally = listing.Tally.of(jobs, limits.BATCH_JOBS)
     sample = min(tally.count, SAMPLE)
     context = {
@@ -106,18 +103,6 @@ def _chosen(request: HttpRequest) -> QuerySet[Job]:
     query = request.GET.copy()
     query.setlistdefault("ids", query.getlist("among"))
     return filters.parse_filter(query).jobs(request.user)
-
-
-def _watch_again(request: HttpRequest) -> None:
-    """Whoever asked to hear how their job or batch ends also wants to hear of its second run."""
-    user: access.User = request.user
-    chosen = filters.parse_filter(request.GET)
-    open_jobs = Job.objects.filter(owner=user, state__in=UNFINISHED)
-    if chosen.batch and open_jobs.filter(batch=chosen.batch, batch__notify=True).exists():
-        notifications.watch(user, batch_id=chosen.batch)
-    for job in open_jobs.filter(id__in=chosen.ids, batch=None).only("other_options"):
-        if job.options.notify:
-            notifications.watch(user, job_id=job.pk)
 
 
 def _back(request: HttpRequest) -> str:

@@ -9,8 +9,7 @@ from django.shortcuts import render
 from django.views.decorators.cache import cache_control
 
 from shunter_jobs import access
-from shunter_jobs.models import Leader
-from shunter_jobs.models.notifications import Notice
+from shunter_jobs.models import Leader, Notice
 from shunter_jobs.pages.decorators import page
 from shunter_jobs.pages.listing import Tally
 

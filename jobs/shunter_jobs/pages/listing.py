@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import QuerySet, TextField
+from django.db.models import Count, Q, QuerySet, TextField
 from django.db.models.functions import Cast, Left
 from msgspec import structs
 from pydantic_core import from_json
@@ -50,16 +50,26 @@ class Listing:
 
 def listing(chosen: JobFilter, user: access.User, cursor: str | None) -> Listing:
     """A page of jobs, newest first, with a count for each state under the other filters."""
-    any_state = structs.replace(chosen, state=())
-    if not (chosen.search or chosen.group or chosen.since is not None):
-        jobs = any_state.jobs(user).order_by("-id")
-        counts = {state.value: Tally.of(jobs.filter(state=state), MOST_COUNTED) for state in State}
-        return Listing(*page(chosen.jobs(user), cursor), counts)
+    window = chosen.window(user, cursor)
+    rows, following = page(window.narrow(chosen.jobs(user)), cursor)
+    following, partial = window.onward(following)
+    return Listing(rows, following, _counts(chosen, user) if chosen.is_indexed else {}, partial)
 
-    floor, more = chosen.search_floor(user, cursor)
-    rows, following = page(chosen.jobs(user).filter(id__gte=floor), cursor)
-    partial = more and not following
-    return Listing(rows, str(floor) if partial else following, {}, partial)
+
+def _counts(chosen: JobFilter, user: access.User) -> dict[str, Tally]:
+    jobs = structs.replace(chosen, state=()).jobs(user).order_by("-id")
+    if chosen.type is None:
+        return {state.value: Tally.of(jobs.filter(state=state), MOST_COUNTED) for state in State}
+    # No index has both type and state, so only the type's newest jobs are counted.
+    counts = jobs[: filters.MOST_SEARCHED].aggregate(
+        **{state.value: Count("id", filter=Q(state=state)) for state in State}
+    )
+    cut = sum(counts.values()) == filters.MOST_SEARCHED
+    return {
+        state: Tally(min(count, MOST_COUNTED), cut or count > MOST_COUNTED)
+        for state, count in counts.items()
+        if count or not cut
+    }
 
 
 def page(
@@ -74,9 +84,16 @@ def page(
         newest_first=newest_first,
     )
     for job in found:
-        job.args = from_json(job.args_start, allow_partial="trailing-strings")
+        job.args = _readable_part(job.args_start)
     explained = answers(found)
     return [Row(job, explained[job.pk], job.result_start) for job in found], following
+
+
+def _readable_part(start: str) -> Any:
+    try:
+        return from_json(start, allow_partial="trailing-strings")
+    except ValueError:  # One job that cannot be previewed must not take the list down.
+        return {}
 
 
 def _start_of(column: str) -> Left:

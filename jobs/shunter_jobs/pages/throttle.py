@@ -13,7 +13,7 @@ from django.db.models.functions import Now
 from django.http import HttpRequest, HttpResponse
 from django.utils.crypto import salted_hmac
 
-from shunter_jobs.models.logins import Throttle
+from shunter_jobs.models import Throttle
 from shunter_jobs.store import sql
 
 TRIES = 10

@@ -12,8 +12,7 @@ from django.db import transaction
 from shunter.errors import InvalidInput
 from shunter.spec import Submission
 from shunter_jobs import access, submission
-from shunter_jobs.models import Batch, Job
-from shunter_jobs.models.uploads import RowChunk
+from shunter_jobs.models import Batch, Job, RowChunk
 from shunter_jobs.store import sql
 from shunter_jobs.uploads.checking import Checked, Row
 

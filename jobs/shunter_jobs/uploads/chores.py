@@ -6,7 +6,7 @@ from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from shunter_jobs.housekeeping import Chore
-from shunter_jobs.models.uploads import Upload
+from shunter_jobs.models import Upload
 
 KEPT_FOR = timedelta(days=1)
 

@@ -15,8 +15,7 @@ from shunter import limits
 from shunter.errors import InvalidInput
 from shunter.spec import DEFAULT_PRIORITY
 from shunter.states import State
-from shunter_jobs.models import Batch, Job, JobType
-from shunter_jobs.models.uploads import RowChunk
+from shunter_jobs.models import Batch, Job, JobType, RowChunk
 from shunter_jobs.store import sql
 from shunter_jobs.uploads import columns, writing
 from shunter_jobs.uploads.accepting import kept_rows

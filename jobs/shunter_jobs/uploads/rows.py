@@ -8,10 +8,12 @@ from msgspec import UNSET, Raw, Struct
 
 from shunter import arguments, limits
 from shunter.errors import Forbidden, InvalidInput, NotFound
+from shunter.files import references
 from shunter.schemas import InvalidArguments, check_arguments
 from shunter.spec import Options, Submission, TypeSpec
 from shunter.wording import quote
 from shunter_jobs import access, catalogue
+from shunter_jobs.files import uses
 from shunter_jobs.preparation import Preparation
 from shunter_jobs.uploads import columns
 from shunter_jobs.uploads.cells import Cells, Converter
@@ -91,6 +93,8 @@ class TypeReader:
     ) -> None:
         self.spec, self.roles, self._names = spec, roles, names
         self._preparation = Preparation(user)
+        self._user = user
+        self._file_refusal = lru_cache(1_024)(self._check_file)
         # In the type's order, so that the order of the columns changes no job.
         order = dict.fromkeys([*columns.argument_names(spec), *roles.arguments])
         self._arguments = [
@@ -113,6 +117,8 @@ class TypeReader:
             arguments.check_size(encoded, limits.ARGUMENTS_BYTES)
             if arguments.may_be_deep(encoded):
                 arguments.check_value(values)
+            if references.MARK in encoded:
+                self._check_files(values)
         except InvalidArguments as error:
             for name, problem in error.problems.items():
                 at = self.roles.arguments.get(name)
@@ -122,6 +128,23 @@ class TypeReader:
         if faults:
             return faults
         return RowJob(self.spec.name, Raw(encoded), Options(**options) if options else _NO_OPTIONS)
+
+    def _check_files(self, values: dict[str, Any]) -> None:
+        problems = {
+            name: refusal
+            for name, value in values.items()
+            for file in references.find(value)
+            if (refusal := self._file_refusal(file["$file"], file["name"], file["size"]))
+        }
+        if problems:
+            raise InvalidArguments(self.spec.name, problems)
+
+    def _check_file(self, id: str, name: str, size: int) -> str:
+        try:
+            uses.check([{"$file": id, "name": name, "size": size}], self._user)
+        except InvalidInput as error:
+            return str(error)
+        return ""
 
     def _convert(
         self, converters: list[tuple[str, int, Converter]], cells: list[Any], faults: Faults

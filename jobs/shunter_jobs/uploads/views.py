@@ -20,7 +20,7 @@ from shunter.limits import MIB, UPLOAD_BYTES
 from shunter.units import format_bytes, format_duration
 from shunter.wording import shorten
 from shunter_jobs import catalogue, records
-from shunter_jobs.models.uploads import Upload
+from shunter_jobs.models import Upload
 from shunter_jobs.pages.decorators import page
 from shunter_jobs.uploads import accepting, blank, checking, chores, export
 from shunter_jobs.uploads.checking import Checked, Choices

@@ -20,14 +20,17 @@ CONTENT_TYPES = {
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 }
 
-# Where semicolons separate cells, a spreadsheet starts a new one after each.
-_FORMULA = r"(?='*\s*(?:[=@]|[+-](?![\d.,]+(?:[eE][+-]?\d+)?\Z)))"
-_NEEDS_ESCAPE = re.compile(rf"\A{_FORMULA}|(?<=;)(?='*=)")
-_ESCAPED = re.compile(rf"\A'{_FORMULA}|(?<=;)'(?='*=)")
+# Where semicolons separate cells, a spreadsheet sees no quotes around ours. It then starts a new
+# cell after each semicolon and each line break.
+_START = r"(?:\A|(?<=[;\r\n]))"
+_FORMULA = r"(?='*[^\S\r\n]*(?:[=@]|[+-](?![\d.,]+(?:[eE][+-]?\d+)?\Z)))"
+_NEEDS_ESCAPE = re.compile(_START + _FORMULA)
+_ESCAPED = re.compile(f"{_START}'{_FORMULA}")
 
 
 def escape(text: str) -> str:
-    return _NEEDS_ESCAPE.sub("'", text) if ";" in text or not text[:1].isalnum() else text
+    is_plain = text[:1].isalnum() and not (";" in text or "\n" in text or "\r" in text)
+    return text if is_plain else _NEEDS_ESCAPE.sub("'", text)
 
 
 def unescape(text: str) -> str:

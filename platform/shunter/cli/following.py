@@ -55,6 +55,9 @@ def why(job_id: int, as_json: bool) -> None:
     reason = f": {answer['reason']}" if answer["reason"] else "."
     click.echo(one_line(f"Job {job_id} is {answer['state']}{reason}"))
     print_fields(_forecast(answer))
+    if answer["weight"]:
+        click.echo("\nHow its weight came about:")
+        print_fields({one_line(step["name"]): step["value"] for step in answer["weight"]})
 
 
 @click.command()
@@ -165,6 +168,7 @@ def _fields(job: Record) -> dict[str, object]:
         "worker": running.get("worker"),
         "progress": progress.strip(),
         "finished": local_time(job["finished_at"]),
+        "kept until": local_time(job["kept_until"]),
         "result": _compact(job["result"]) if job["state"] == State.SUCCEEDED else None,
         "error": job["error"],
     }

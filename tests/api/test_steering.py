@@ -1,0 +1,54 @@
+import pytest
+
+from shunter_jobs.models import Account, Job, Notice, Watch
+from tests.pages import rows
+
+
+def test_a_retry_keeps_to_the_quota(user, staff):
+    Account.objects.create(user=user.user, waiting_quota=2)
+    first, *_ = [rows.job(user.user, "failed") for _ in range(3)]
+    assert "quota" in user("POST", "jobs/retry", {"all": True}, 403)["message"]
+    assert not Job.objects.exclude(state="failed")
+    user("POST", f"jobs/{first.pk}/retry")
+    assert staff("POST", "jobs/retry", {"all": True}) == {"count": 2}
+
+
+def test_a_retry_needs_the_type_unless_a_job_chose_it(user):
+    barred = rows.job(user.user, "failed", type="everyday.invoice")
+    child = rows.job(user.user, "failed", type="everyday.invoice", parent=barred)
+    assert "grant" in user("POST", f"jobs/{barred.pk}/retry", status=403)["message"]
+    assert user("POST", "jobs/retry", {"all": True}) == {"count": 1}
+    assert Job.objects.get(state="new") == child
+
+
+@pytest.mark.parametrize("who", ["user", "staff"])
+def test_a_retry_renews_the_notifications_that_were_asked_for(request, user, who):
+    job = rows.job(user.user, "failed", other_options={"notify": True})
+    batch = rows.batch(user.user, "failed", "failed", notify=True)
+    rows.job(user.user, "failed")
+    rows.batch(user.user, "failed")
+    request.getfixturevalue(who)("POST", "jobs/retry", {"all": True})
+    watched = Watch.objects.values_list("owner", "job", "batch")
+    assert set(watched) == {(user.user.pk, job.pk, None), (user.user.pk, None, batch.pk)}
+
+
+def test_a_change_by_filter_reaches_the_callers_waiting_matches(user, other):
+    batch = user.submit_many(2)
+    user.submit()
+    other.submit()
+    assert user("POST", "jobs/change", {"batch": batch, "priority": 9}) == {"count": 2}
+    assert list(Job.objects.order_by("id").values_list("priority", flat=True)) == [9, 9, 5, 5]
+    user("POST", "jobs/change", {"priority": 9}, 400)
+    user("POST", "jobs/change", {"all": True}, 400)
+    user("POST", "jobs/change", {"all": True, "urgent": True}, 403)
+
+
+def test_notifications_are_listed_and_marked_read_by_their_owner(user, other):
+    old, new = (Notice.objects.create(owner=user.user, title=title) for title in ("old", "new"))
+    assert other("GET", "notifications")["items"] == []
+    assert other("POST", "notifications/read", {"through": new.pk}) == {"count": 0}
+    assert user("POST", "notifications/read", {"through": old.pk}) == {"count": 1}
+    assert [each["read"] for each in user("GET", "notifications")["items"]] == [False, True]
+    assert [each["title"] for each in user("GET", "notifications?unread=true")["items"]] == ["new"]
+    assert user("POST", "notifications/read", {"through": 10**19}) == {"count": 1}
+    assert "/api/v1/notifications/read" in user("GET", "openapi.json")["paths"]
