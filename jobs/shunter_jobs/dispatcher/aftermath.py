@@ -7,6 +7,7 @@ generation in the next step, so a long chain never holds up the dispatcher.
 from collections.abc import Collection
 
 from shunter.states import State
+from shunter_jobs import notifications
 from shunter_jobs.store import batches, by_hand, changes, dependencies, sql, waiting
 from shunter_jobs.store.dependencies import Link, Need
 from shunter_scheduler.estimates import Estimator
@@ -42,9 +43,9 @@ class Aftermath:
         self._awaited_jobs -= ended_jobs
         self._awaited_batches -= ended_batches
         pending = self._state_needs(blocked)
-        if pending or reopened:
-            revived = dependencies.lock_orphans(pending, reopened)
+        if (pending or reopened) and (revived := dependencies.lock_orphans(pending, reopened)):
             by_hand.retry(revived)
+            notifications.watch_again(revived)
             changes.note_jobs(revived)
         parents, parent_batches = [*ended_jobs, *pending], [*ended_batches, *reopened]
         if len(dependants := dependencies.dependants(parents, parent_batches)) > _MOST_AT_ONCE:
