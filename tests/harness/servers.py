@@ -36,6 +36,10 @@ class FaultyRabbitMQ(_Faults, rabbitmq.RabbitMQ):
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
         self.vhosts = set()
+        # As RabbitMQ does by default from 4.3. Version 3.10 has no such setting, and ignores it.
+        self.config["permit_deprecated_features"] = (
+            "#{transient_nonexcl_queues => false, global_qos => false}"
+        )
 
     def evaluate(self, expression):
         """Run Erlang on the node. It takes milliseconds, where rabbitmqctl takes a second."""

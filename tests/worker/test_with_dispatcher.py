@@ -143,6 +143,7 @@ def test_memory_levels_off_through_failures_leaks_and_cut_connections(installati
     ]
     with Proxy(installation.broker_url) as proxy:
         worker = installation.worker(JOBS, group=group, env={"SHUNTER_BROKER_URL": proxy.url})
+        dispatcher = psutil.Process(installation.processes[0].pid)
         main, sizes = psutil.Process(worker.pid), []
         for _ in range(6):
             batch = act.options(group=group).submit_many(rows)
@@ -151,10 +152,11 @@ def test_memory_levels_off_through_failures_leaks_and_cut_connections(installati
             proxy.restore()
             counts = batch.wait(60)
             assert (counts["succeeded"], counts["failed"]) == (920, 80)
-            sizes.append(main.memory_info().rss)
+            sizes.append([each.memory_info().rss for each in (main, dispatcher)])
             # 240 MiB leak in all.
             assert max(each.memory_info().rss for each in main.children(True)) < 200 * MIB
-        assert sizes[-1] - sizes[1] < 10 * MIB
+        assert sizes[-1][0] - sizes[1][0] < 10 * MIB
+        assert sizes[-1][1] - sizes[1][1] < 20 * MIB
         assert "Traceback" not in worker.log
 
 

@@ -39,7 +39,8 @@ class JobResults(BaseBackend):
     def apply_chord(self, header_result_args: Any, body: Any, **options: Any) -> None:
         for later in message.signatures(body):
             message.check(self.app, later["task"], later["options"])
-        super().apply_chord(header_result_args, body, **options)
+        # Celery would wait a second before it first looks at the header.
+        super().apply_chord(header_result_args, body, **options | {"countdown": 0})
 
     def _get_task_meta_for(self, task_id: str) -> Any:
         job = _job_of(task_id).defer("args").first()
