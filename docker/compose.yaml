@@ -37,7 +37,7 @@ x-worker: &worker
     dispatcher: {condition: service_started}
   healthcheck:
     <<: *check
-    test: [CMD, shunter, doctor, --only, broker]
+    test: [CMD, shunter, doctor, --only, worker]
 
 services:
   postgres:

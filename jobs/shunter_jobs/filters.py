@@ -45,6 +45,7 @@ class JobFilter(Struct, frozen=True, kw_only=True):
     state: tuple[State, ...] = ()
     type: str | None = None
     batch: int | None = None
+    parent: int | None = None  # the job that submitted them
     group: str | None = None
     since: When | None = None  # submitted since then, or in that many seconds past
     search: str | None = None  # an id, or text in the type, arguments or error
@@ -56,6 +57,7 @@ class JobFilter(Struct, frozen=True, kw_only=True):
             "state__in": self.state or None,
             "type": self.type,
             "batch": self.batch,
+            "parent": self.parent,
             "group": self.group,
         }
         if isinstance(self.since, datetime):
@@ -160,6 +162,7 @@ _PARSERS: dict[str, Any] = {
     "state": _state,
     "type": check_name,
     "batch": lambda value: parse_id("batch", value),
+    "parent": lambda value: parse_id("job", value),
     "group": check_name,
     "since": parse_when,
     "search": lambda value: check_name(" ".join(str(value).split())),

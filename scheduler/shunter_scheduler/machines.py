@@ -21,6 +21,7 @@ class Demand(Struct, frozen=True, gc=False):
     memory: int
     named: tuple[tuple[str, int], ...]
     alone: bool = False  # it takes a whole worker, which must have `memory` at least
+    guessed: int = 0  # the part of `memory` that an idle worker need not have free
 
 
 class Room(Struct):
@@ -36,7 +37,8 @@ class Room(Struct):
         return Room(self.worker, self.slots, self.cpus, self.memory, dict(self.named))
 
     def fits(self, demand: Demand, extra_cpus: float = 0.0) -> bool:
-        if self.slots < 1 or (demand.memory > self.memory and demand.memory):
+        memory = demand.memory - (demand.guessed if self.slots == self.worker.slots else 0)
+        if self.slots < 1 or (memory > self.memory and memory):
             return False
         # An idle worker takes one job whatever its CPU load.
         if self.slots < self.worker.slots and (
@@ -50,7 +52,8 @@ class Room(Struct):
         capacity = self.worker.capacity
         if demand.alone:
             return Resources(capacity.cpus, max(self.memory, 0), capacity.named)
-        return Resources(min(demand.cpus, capacity.cpus), demand.memory, dict(demand.named))
+        memory = max(min(demand.memory, self.memory), demand.memory - demand.guessed)
+        return Resources(min(demand.cpus, capacity.cpus), memory, dict(demand.named))
 
     def take(self, needs: Resources, slots: int = 1) -> None:
         self.slots -= slots
@@ -167,7 +170,7 @@ class Pool:
     def with_room(self, demand: Demand, extra_cpus: float = 0.0) -> Iterator[Machine]:
         """Members that could start it, the emptiest first."""
         short_of_cpus = bisect_left(self.by_cpus, (demand.cpus - extra_cpus - CPU_ROUNDING,))
-        short_of_memory = bisect_left(self.by_memory, (demand.memory or -inf,))
+        short_of_memory = bisect_left(self.by_memory, (demand.memory - demand.guessed or -inf,))
         tighter = self.by_memory if short_of_memory > short_of_cpus else self.by_cpus
         for place in range(len(tighter) - 1, max(short_of_cpus, short_of_memory) - 1, -1):
             machine = tighter[place][-1]

@@ -59,9 +59,12 @@ def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) ->
     cpus = estimate.cpus
     if profile.declared.cpus is None:
         cpus *= min(1.0, estimate.seconds / (PACKED_HANDOVER if profile.packable else HANDOVER))
-    demand = Demand(cpus, memory, () if profile.forced else profile.resources, alone)
+    # Or other programs' memory would keep it out for good, and the guess would never be corrected.
+    guessed = max(0, min(memory // 2, memory - (profile.declared.memory or 0)))
+    demand = Demand(cpus, memory, () if profile.forced else profile.resources, alone, guessed)
     channel = (profile.urgent, profile.group)
-    shape = (channel, pools, ceil(4 * demand.cpus), int(8 * log2(memory + 1)), demand.named, alone)
+    room = ceil(4 * cpus), int(8 * log2(memory + 1)), bool(guessed)
+    shape = (channel, pools, *room, demand.named, alone)
     return Need(
         estimate.seconds,
         estimate.seconds_upper,

@@ -82,6 +82,8 @@ class Round:
                 self._preempt(lane)
         if machine is None:
             self._pass_over(lane, shelf)
+            if overdue:
+                self._hand_on_turn(lane, entry)
         elif not excused and (other := self._gives_way_to(lane, machine)):
             heappush(self._queue, entry)
             self._consider(other, other.entry, overdue=False, excused=True)
@@ -134,6 +136,15 @@ class Round:
             entry = self._overdue[lane] = (lane.entry[0], -weight, -inf, 0, lane)
             heappush(self._queue, entry)
 
+    def _hand_on_turn(self, lane: Lane, entry: Entry) -> None:
+        """An overdue job that waits for other workers must not let those behind it starve."""
+        if any(pool.free_slots for pool in lane.need.pools) and reserve(lane.need, (), self.now):
+            return
+        oldest = (age[-1] for age in self.backlog.line(lane.profile).ages[:BACKFILL_DEPTH])
+        if heir := next((other for other in oldest if other not in self._stuck), None):
+            turn = self._overdue[heir] = (*entry[:4], heir)
+            heappush(self._queue, turn)
+
     def _find(self, lane: Lane, over_cpu: bool = False) -> Machine | None:
         """The best worker with room. One that has been declining, or is not free yet, is last."""
         need, demand = lane.need, lane.need.demand
@@ -163,8 +174,10 @@ class Round:
         kept = self.reservations.get(machine)
         if kept is None:
             return False
-        if over_cpu:  # it may crowd the reserved job's CPUs, but not take its memory
-            return need.demand.memory > kept.room.memory - kept.demand.memory
+        if over_cpu:  # it may crowd the reserved job's CPUs, but take nothing else from it
+            room = kept.room.copy()
+            room.admit(need.demand)
+            return self.now + need.upper > kept.at and not room.fits(kept.demand, inf)
         if ahead:
             return not kept.spares(need.demand)
         if allows(kept, need, self.now):

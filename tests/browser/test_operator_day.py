@@ -55,7 +55,7 @@ def test_an_operators_day(fresh_installation, page, sign_in):
     page.locator("#action-toggle").check()
     press("Select all that match")
     page.get_by_label("Action:").select_option("Cancel")
-    press("Go")
+    press(re.compile("^(Go|Run)$"))  # Django 6.1 renamed it
     sees("Cancel 60 jobs?")
     press("Cancel the jobs")
     sees("Cancelled 60 jobs.")

@@ -92,12 +92,15 @@ def test_children_exist_once_and_only_if_their_parent_succeeds(busy_yard):
     yard = busy_yard
     parent = yard.submit("root", acts="spawn-and-raise spawn", retries=1)
     finish(parent)
-    rows = yard.installation.sql(
-        "SELECT id FROM shunter_job WHERE parent_id = %s ORDER BY id", [parent.id]
-    )
-    assert len(rows) == 4
-    last = yard.installation.client.wait(rows[-1][0], 60)
-    assert last["result"]["parents"] == ["root.1", "root.2", "root.3"]
+    client = yard.installation.client
+    last, *others = client.pages("jobs", parent=parent.id)
+    assert len(others) == 3
+    assert client.wait(last["id"], 60)["result"]["parents"] == ["root.1", "root.2", "root.3"]
+    awaited = client.pages(f"jobs/{last['id']}/dependencies")
+    assert [(each["job"], each["batch"]) for each in awaited] == [
+        (others[-1]["id"], None),
+        (None, others[0]["batch"]),
+    ]
 
 
 def test_nobody_waits_for_a_job_that_they_may_not_see(busy_yard):

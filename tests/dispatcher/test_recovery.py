@@ -1,5 +1,6 @@
 """Breaking each part while jobs run."""
 
+import os
 from datetime import timedelta
 
 import psycopg
@@ -52,6 +53,22 @@ def test_a_worker_back_from_a_freeze_stops_its_stale_attempt_and_works_on(own_ya
     assert handle.result(60)["attempt"] == 2
     assert yard.record(handle)["attempts"][1]["worker"] == spare.name
     assert [name for word, name, _ in yard.marks() if word == "end"] == ["after", "blocker"]
+
+
+def test_a_hung_worker_fails_its_health_check_until_it_is_back(yard, tmp_path):
+    home = {"SHUNTER_HOME": tmp_path}
+
+    def is_healthy():
+        return yard.installation.cli("doctor", "--only", "worker", env=home).returncode == 0
+
+    assert not is_healthy()
+    worker = yard.worker(env=home)
+    eventually(is_healthy)
+    worker.freeze()
+    os.utime(tmp_path / "worker-pulse", (0, 0))  # as if the freeze had lasted
+    assert not is_healthy()
+    worker.resume()
+    eventually(is_healthy)
 
 
 def test_a_standby_takes_over_a_running_job_and_the_old_leader_steps_down(own_yard):

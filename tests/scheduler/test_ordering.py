@@ -163,6 +163,16 @@ def test_a_stream_of_better_jobs_does_not_starve_an_old_one():
     assert 20 < yard.stream(100, 1, priority=10).index(old) < 100
 
 
+def test_an_older_job_that_waits_for_another_worker_does_not_let_one_starve():
+    yard = Yard(worker("a", types={"t": "1"}), worker("b", types={"rare": "1"}))
+    yard.add(1e4, type="rare")
+    yard.start()
+    yard.add(1, type="rare")
+    old = yard.add(50, priority=1)
+    yard.now += 7e3
+    assert old in yard.stream(200, 1, priority=10)
+
+
 def test_old_jobs_get_a_share_and_do_not_bury_new_ones():
     yard = Yard(worker("a"))
     old = set(yard.add_many(3000, 1, priority=1))

@@ -194,3 +194,29 @@ def test_paused_types_and_groups_wait_without_blocking_others():
     assert yard.start() == [free]
     yard.scheduler.set_paused(set(), set(), yard.now)
     assert sorted(yard.start()) == held
+
+
+def test_memory_that_others_hold_keeps_out_a_declared_need_but_never_a_guessed_one():
+    yard = Yard(worker("a", slots=2))
+    yard.scheduler.update("a", Status(listening=True, memory_taken=300 * MIB), yard.now)
+    yard.estimates.learn("learned", memory=lambda size: 800 * MIB)
+    guessed = [yard.add(type="learned"), yard.add(least_memory=2 * GIB)]
+    started = []
+    for _ in guessed:
+        [job] = yard.start()
+        started.append(job)
+        assert yard.runs[job].needs.memory == 724 * MIB
+        yard.finish(job)
+    assert sorted(started) == guessed
+    yard.add(1, 800 * MIB)
+    assert yard.start() == []
+
+
+def test_a_hurried_job_does_not_take_the_gpu_that_is_kept_for_an_urgent_one():
+    yard = Yard(worker("a", slots=4, gpu=2))
+    one = (("gpu", 1),)
+    yard.add(10, resources=one)
+    yard.start()
+    yard.add(10, resources=(("gpu", 2),), urgent=True)
+    yard.add(100, resources=one, due_in=101)
+    assert yard.start() == []

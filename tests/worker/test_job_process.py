@@ -119,6 +119,11 @@ def test_a_leak_is_not_laid_on_the_next_job(desk):
     assert following.peak_memory < 16 * MIB < 40 * MIB <= leaky.peak_memory
 
 
+def test_the_threads_of_a_failed_job_end_with_it(desk):
+    pid = int(desk.run("act", what="abandon_a_thread").error.split()[-1])
+    eventually(lambda: is_gone(pid))
+
+
 def test_a_bloated_process_is_replaced(desk):
     pids = [result(desk.run("allocate", mebibytes=40, how="leak"))["pid"] for _ in range(6)]
     assert len(set(pids)) > 1

@@ -113,6 +113,9 @@ def act(what: str = "", text: str = "", folder: str = ""):
                 print(f"{line:>1023}")
         case "raise":
             raise ValueError(text)
+        case "abandon_a_thread":
+            threading.Thread(target=time.sleep, args=[600], daemon=True).start()
+            raise ValueError(os.getpid())
         case "memory_error":
             bytes(1 << 60)
         case "fail":

@@ -1,6 +1,16 @@
 """The HTTP API. To add endpoints, write a module with a `router` and list it here."""
 
-from shunter_jobs.api import batches, failures, files, fleet, jobs, notifications, report, uploads
+from shunter_jobs.api import (
+    batches,
+    dependencies,
+    failures,
+    files,
+    fleet,
+    jobs,
+    notifications,
+    report,
+    uploads,
+)
 from shunter_jobs.api.exchange import TokenAuth
 
 api = failures.Api(
@@ -11,5 +21,5 @@ api = failures.Api(
     auth=TokenAuth(),
 )
 failures.handle_in(api)
-for module in (jobs, batches, files, fleet, notifications, report, uploads):
+for module in (jobs, dependencies, batches, files, fleet, notifications, report, uploads):
     api.add_router("", module.router)

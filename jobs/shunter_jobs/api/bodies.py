@@ -62,6 +62,7 @@ class Selection(Body):
     state: list[str] | str | UnsetType = UNSET
     type: str | UnsetType = UNSET
     batch: int | str | UnsetType = UNSET
+    parent: int | str | UnsetType = UNSET
     group: str | UnsetType = UNSET
     since: float | str | UnsetType = UNSET
     search: str | UnsetType = UNSET

@@ -71,6 +71,7 @@ def list_jobs(
     state: Several = "",
     type: str = "",
     batch: str = "",
+    parent: QueryEx[str, P(description="The job that submitted them.")] = "",
     group: str = "",
     since: QueryEx[str, P(description="Submitted since a time, or within a duration.")] = "",
     search: QueryEx[str, P(description="An id, or text in the type, arguments or error.")] = "",

@@ -6,6 +6,7 @@
     protocol     what to tell the dispatcher, and when to say it again; `uplink` carries it
     slot         one grant from start to report: output, time limits, stops
     watchdog     readings of the machine and the jobs, and memory stops
+    pulse        a file for health checks
     nursery      a separate process that imports the jobs' modules and forks job processes
     job_process  runs jobs, and keeps a `journal` that its slot can read even if it dies
 

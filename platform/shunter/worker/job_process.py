@@ -7,6 +7,7 @@ import select
 import signal
 import socket
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 
 from shunter import limits, runner
 from shunter.definition import JobType
+from shunter.states import Outcome
 from shunter.worker import footprint, trees
 from shunter.worker.journal import PACK_RESULT_BYTES, Journal, Order
 from shunter.worker.meter import Meter
@@ -75,6 +77,7 @@ class JobLoop:
         meter.start()
         measured_at = now = time.monotonic()
         cpu_before = time.process_time()
+        threads = threading.active_count()
         for work in order.work:
             if header.cut:
                 return
@@ -91,6 +94,10 @@ class JobLoop:
                 os._exit(0)  # the job forked, and this copy ran on to the function's end
             if self._stopped:
                 raise runner.Stopped  # the job caught it
+            if end and end.outcome is not Outcome.SUCCEEDED:
+                # What it had no chance to clear away must not reach the next job.
+                signal.alarm(0)
+                header.spent |= threading.active_count() > threads
             if end:
                 cpu = time.process_time()
                 end.offset, end.cpu_seconds = now - order.granted_at, cpu - cpu_before

@@ -22,6 +22,7 @@ from shunter.worker.journal import Order
 from shunter.worker.pool import Pool
 from shunter.worker.processes import Spawner, allow_many_descriptors
 from shunter.worker.protocol import Conversation, News
+from shunter.worker.pulse import Pulse
 from shunter.worker.settings import Settings, describe
 from shunter.worker.slot import PACK_SECONDS, STOP_GRACE_SECONDS, Slot
 from shunter.worker.uplink import Uplink, check_login
@@ -56,6 +57,7 @@ class Worker:
         self._signals = 0
         self._hand_back_at = float("inf")
         self._failed = False
+        self._pulse = Pulse()
         identity, group = secrets.token_hex(6), settings.group
         remote.restrict(self.drain)
         self._intake = Intake(
@@ -94,6 +96,7 @@ class Worker:
                 time.sleep(_TICK_SECONDS)
         finally:
             self._gate.closed = True
+            self._pulse.stop()
             self._spawner.close()
             self._uplink.leave()
             for _, answer in list(self._claimed.values()):
@@ -128,6 +131,8 @@ class Worker:
     def _tick(self, now: float) -> bool:
         """False when it is time to exit."""
         self._uplink.warn_of_silence(now)
+        if self._intake.connected and self._uplink.is_answered(now):
+            self._pulse.beat(now)
         with self._uplink.talking() as conversation:
             if self._drain_asked and not self._gate.closed:
                 self._gate.closed = True

@@ -69,6 +69,9 @@ class Uplink:
             if status and (update := self._conversation.next_update(time.monotonic(), status)):
                 self._send(update)
 
+    def is_answered(self, now: float) -> bool:
+        return self._conversation.known and now - self._heard_at <= SILENCE_SECONDS
+
     def warn_of_silence(self, now: float) -> None:
         reminded = self._warned_at is not None and now - self._warned_at < _REMINDER_SECONDS
         if now - self._heard_at > SILENCE_SECONDS and not reminded:

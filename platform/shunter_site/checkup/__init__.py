@@ -8,7 +8,7 @@ from shunter_site.checkup import connections, host_project
 from shunter_site.checkup.finding import Finding, failed, skipped
 
 _OF_DATABASE = ("postgres", "migrations", "dispatcher", "workers", "alerts", "storage")
-CHECKS = ("settings", "broker", "site", *_OF_DATABASE)
+CHECKS = ("settings", "broker", "site", "worker", *_OF_DATABASE)
 
 
 def examine(chosen: Collection[str]) -> Iterator[tuple[str, Finding]]:
@@ -18,7 +18,7 @@ def examine(chosen: Collection[str]) -> Iterator[tuple[str, Finding]]:
         settings = host_project.settings() if in_project else instance.settings()
         if in_project:
             checks = checks | {"settings": host_project.check}
-        elif "SHUNTER_DATABASE_URL" in settings and not {*chosen} <= {"broker", "site"}:
+        elif "SHUNTER_DATABASE_URL" in settings and not {*chosen} <= {"broker", "site", "worker"}:
             from shunter_site.startup import setup_django
 
             setup_django()

@@ -1,4 +1,4 @@
-"""The settings, and whether RabbitMQ and the site answer from this machine."""
+"""The settings, and whether RabbitMQ, the site and a worker answer on this machine."""
 
 import ssl
 import time
@@ -11,6 +11,7 @@ import urllib3
 
 from shunter import broker
 from shunter.errors import InvalidInput
+from shunter.worker import pulse
 from shunter_site.checkup.finding import Finding, failed, ok, skipped, warning
 
 _PATIENCE = 5  # seconds
@@ -31,7 +32,8 @@ def _settings(settings: Settings) -> Iterator[Finding]:
     if missing and "SHUNTER_DATABASE_URL" in settings:
         yield warning(
             f"Not set: {', '.join(missing)}.",
-            "The site needs SHUNTER_URL and SHUNTER_SECRET_KEY, the dispatcher SHUNTER_BROKER_URL.",
+            "The site needs SHUNTER_URL, the dispatcher SHUNTER_BROKER_URL, "
+            "and both SHUNTER_SECRET_KEY.",
         )
     else:
         yield ok("The settings are well formed.")
@@ -114,8 +116,21 @@ def _site(settings: Settings) -> Iterator[Finding]:
         )
 
 
+def _worker(_: Settings) -> Iterator[Finding]:
+    if (age := pulse.age()) is None:
+        yield skipped("No worker with this SHUNTER_HOME has joined a dispatcher.")
+    elif age > pulse.STALE_SECONDS:
+        yield failed(
+            f"The worker on this machine has been unable to take work for {age:.0f} seconds.",
+            "Its log says whether RabbitMQ or the dispatcher is away. If neither is, restart it.",
+        )
+    else:
+        yield ok("The worker on this machine can take work.")
+
+
 CHECKS: dict[str, Callable[[Settings], Iterator[Finding]]] = {
     "settings": _settings,
     "broker": _broker,
     "site": _site,
+    "worker": _worker,
 }

@@ -103,9 +103,10 @@ def _history(since: str, until: str | None) -> tuple[list[TraceJob], list[Worker
 
     start, end = _moment(since), _moment(until or "0")
     setup_django()
+    from shunter_jobs.access import localize
     from shunter_jobs.history import load
 
-    jobs, fleet = load(start, end)
+    jobs, fleet = load(localize(start, None), localize(end, None))
     if not jobs:
         raise InvalidInput("No job ran in that period. Give an earlier --since.")
     return jobs, fleet
@@ -114,7 +115,7 @@ def _history(since: str, until: str | None) -> tuple[list[TraceJob], list[Worker
 def _moment(text: str) -> datetime:
     when = parse_when(text)
     if isinstance(when, datetime):
-        return when.astimezone()
+        return when
     return datetime.now(UTC) - timedelta(seconds=when)
 
 

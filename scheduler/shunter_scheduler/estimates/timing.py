@@ -57,7 +57,7 @@ class Timing(msgspec.Struct):
 
     def add(self, size: float, seconds: float, declared: float | None) -> bool:
         """Records a run, and says whether the estimates moved enough to matter."""
-        value = seconds / (declared or 1.0)
+        value = seconds / _unit(declared)
         paces = [self.overall]
         if declared:
             pace = self.by_declared.pop(declared, None) or Pace(announced=self.overall.announced)
@@ -76,8 +76,13 @@ class Timing(msgspec.Struct):
     def predict(self, size: float, declared: float | None) -> tuple[float, float]:
         """Typical and upper seconds."""
         pace = self.by_declared.get(declared, self.overall) if declared else self.overall
-        scale = self.growth.at(size) * (declared or 1.0)
+        scale = self.growth.at(size) * _unit(declared)
         typical, upper = scale * pace.typical, scale * pace.upper * self.growth.doubt(size)
         if declared and scale * pace.slowest <= declared < upper:
             upper = max(typical, declared)  # The declared time has held as a limit so far.
         return typical, upper
+
+
+def _unit(declared: float | None) -> float:
+    """What times are counted in. The floor keeps a tiny declaration from making them infinite."""
+    return max(declared or 1.0, 1e-9)

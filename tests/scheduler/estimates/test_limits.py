@@ -1,3 +1,7 @@
+import pytest
+
+from shunter_scheduler.estimates import Declared, Estimator, Sample
+
 GIB = 2**30
 
 
@@ -26,3 +30,9 @@ def test_one_bad_job_among_good_ones_of_its_size_sets_no_limit_but_two_in_a_row_
     assert learner.too_large("t", 100) is None
     learner.observe_failure_alone("t", 100, 8 * GIB)
     assert learner.too_large("t", 100) == 8 * GIB
+
+
+def test_what_is_learned_from_the_tiniest_declaration_can_be_saved_and_read():
+    estimator, declared = Estimator(), Declared(seconds=1e-320)
+    estimator.observe("t", Sample(1, 2.0, None, None, declared, complete=True))
+    assert Estimator(estimator.changed()).estimate("t", 1, declared).seconds == pytest.approx(2)
