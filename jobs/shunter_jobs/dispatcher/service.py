@@ -9,7 +9,7 @@ import time
 import uuid
 from contextlib import closing, suppress
 
-from django.db import InterfaceError, OperationalError, connection
+from django.db import InterfaceError, InternalError, OperationalError, connection
 
 from shunter.wire import Update
 from shunter_jobs.dispatcher.leadership import Deposed, Lease
@@ -27,6 +27,8 @@ from shunter_jobs.uploads import chores as uploads
 log = logging.getLogger(__name__)
 
 _UPDATES_AT_ONCE = 200
+# An internal error is how Postgres ends the transaction of a leader that was frozen.
+_POSTGRES_FAILURES = (InterfaceError, InternalError, OperationalError)
 _CHORES = [*files.CHORES, *monitoring.CHORES, *notifications.CHORES, *uploads.CHORES]
 
 _Inbox = queue.SimpleQueue[Update | float | None]  # an update, a probe, or a hint from Postgres
@@ -62,7 +64,7 @@ class _Service:
                 self._say(logging.INFO, "Standing by while another dispatcher leads.")
             except Deposed:
                 self._say(logging.WARNING, "Another dispatcher has taken over.")
-            except (OperationalError, InterfaceError) as error:
+            except _POSTGRES_FAILURES as error:
                 cause = str(error).partition("\n")[0]
                 self._say(logging.WARNING, f"Postgres failed ({cause}). Trying until it is back.")
                 connection.close()
@@ -96,7 +98,7 @@ class _Service:
 
     def _step_aside(self) -> None:
         """Give a standby its chance, and let health checks see that nobody leads."""
-        with suppress(OperationalError, InterfaceError):
+        with suppress(*_POSTGRES_FAILURES):
             Lease.release(self._name)
         time.sleep(self._timing.heartbeat)
 
