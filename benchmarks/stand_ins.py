@@ -126,7 +126,12 @@ class Crowd:
 
     def _consume(self, queue, callback):
         queue(self._channel).declare()
-        self._channel.basic_consume(queue.name, callback=callback, no_ack=True)
+        # A publish reads from the connection too, so a callback that spoke at once would recurse.
+        self._channel.basic_consume(
+            queue.name,
+            callback=lambda message: self.later(0, partial(callback, message)),
+            no_ack=True,
+        )
 
     def _deal(self, message):
         member = next(iter(self._listening), self.members[0])

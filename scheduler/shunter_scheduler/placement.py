@@ -178,8 +178,8 @@ class Round:
             room = kept.room.copy()
             room.admit(need.demand)
             return self.now + need.upper > kept.at and not room.fits(kept.demand, inf)
-        if ahead:
-            return not kept.spares(need.demand)
+        if ahead:  # the worker would give it the first room that comes free, again and again
+            return True
         if allows(kept, need, self.now):
             return False
         self._passing = max(self._passing, kept.at - self.now)

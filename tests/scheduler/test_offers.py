@@ -205,3 +205,15 @@ def test_restored_runs_hold_their_room_and_their_limits():
     assert yard.runs[blocked[0]].id >= 50
     yard.drain()
     assert 1030 <= yard.started[rated] < 1031
+
+
+def test_no_job_is_offered_ahead_while_an_urgent_one_waits_for_the_slot():
+    yard = Yard(worker("a", slots=2))
+    yard.estimates.learn("t", seconds=lambda size: 0.02)
+    first, _ = yard.add_many(2)
+    yard.start()
+    urgent = yard.add(urgent=True)
+    yard.add_many(10)
+    assert yard.offers() == []
+    yard.finish(first)
+    assert yard.start()[0] == urgent
