@@ -16,7 +16,16 @@ import pytest
 from shunter.options import OPTION_NAMES
 from tests.harness.process import PROJECT
 
-PAGES = ["jobs.md", "cli.md", "api.md", "files.md", "pipelines.md", "uploads.md", "operating.md"]
+PAGES = [
+    "../README.md",
+    "jobs.md",
+    "cli.md",
+    "api.md",
+    "files.md",
+    "pipelines.md",
+    "uploads.md",
+    "operating.md",
+]
 MODULE = re.compile(r"# (\w+)\.py\n")
 RUNNERS = {"python": [sys.executable, "-c"], "sh": ["bash", "-e", "-o", "pipefail", "-c"]}
 
