@@ -6,6 +6,7 @@ from datetime import timedelta
 import psycopg
 import pytest
 
+from shunter import broker
 from tests.dispatcher.yard import Yard, finish
 from tests.harness import Proxy, eventually
 
@@ -15,11 +16,10 @@ def leader(site):
     return int(rows[0][0].split(":")[1]) if rows else None
 
 
-def outlast_the_grace(site):
-    """Until a worker that had been silent since now would have been given up."""
-    [(since,)] = site.sql("SELECT now()")
-    grace = timedelta(seconds=float(site.env["SHUNTER_LOST_AFTER"]) * 1.25)
-    eventually(lambda: site.sql("SELECT now() > %s", [since + grace])[0][0])
+def outlast(site, seconds):
+    """Keep a fault going for this long."""
+    [(until,)] = site.sql("SELECT now() + %s", [timedelta(seconds=seconds)])
+    eventually(lambda: site.sql("SELECT now() > %s", [until])[0][0])
 
 
 def test_a_dead_workers_job_runs_elsewhere_unless_it_may_not_run_twice(own_yard):
@@ -179,7 +179,7 @@ def test_a_running_job_and_new_ones_survive_whatever_happens_to_the_servers(brea
 
     rabbitmq.memory_alarm()
     handles = submit_twenty("alarm")
-    outlast_the_grace(site)
+    outlast(site, 1.25 * float(site.env["SHUNTER_LOST_AFTER"]))
     rabbitmq.memory_alarm(on=False)
     assert set(finish(*handles)) == {"succeeded"}
 
@@ -209,3 +209,20 @@ def test_a_cancel_reaches_a_worker_once_its_cut_connection_is_back(yard):
         assert yard.await_reason(handle, "being stopped")["state"] == "running"
         line.restore()
         assert finish(handle, yard.submit("next")) == ["cancelled", "succeeded"]
+
+
+def test_a_worker_cut_off_while_it_rejoins_its_groups_queue_works_on(yard):
+    site = yard.installation
+    with Proxy(site.broker_url) as line:
+        worker = yard.worker(env={"SHUNTER_BROKER_URL": line.url})
+        handle = yard.occupy()
+        listening = "SELECT last_status::json ->> 'listening' FROM shunter_worker WHERE name = %s"
+        eventually(lambda: site.sql(listening, [worker.name]) == [("false",)])
+        line.stall()
+        yard.release()
+        worker.wait_for(lambda: f'"job": {handle.id}' in worker.log)
+        outlast(site, broker.HEARTBEAT_SECONDS / 2)  # so that Celery's heartbeat check is due
+        line.cut()
+        line.restore()
+        assert finish(handle) == ["succeeded"]
+        assert yard.submit("next").wait(20) == "succeeded"

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 import msgspec
-from amqp import AMQPError
+from amqp import AMQPError, RecoverableConnectionError
 from celery.app.trace import setup_worker_optimizations
 from celery.worker import WorkController, state
 from celery.worker.consumer import Consumer
@@ -48,7 +48,6 @@ class OfferRequest(Request):
 
 
 class GatedConsumer(Consumer):
-    connection_errors: tuple[type[Exception], ...]
     event_dispatcher: Any
     task_consumer: Any
 
@@ -83,6 +82,13 @@ class GatedConsumer(Consumer):
     def register_with_event_loop(self, hub: Any) -> None:
         super().register_with_event_loop(hub)
         hub.call_repeatedly(_EVENTS_SECONDS, self.send_events)
+        hub.call_repeatedly(_EVENTS_SECONDS, self._check_connection)
+
+    def _check_connection(self) -> None:
+        """After an error that was passed over, kombu reconnects unasked, but with no consumers."""
+        line = self.task_consumer.channel.connection
+        if not (line and line.connected):
+            raise RecoverableConnectionError("The consumers' connection is gone")
 
     def on_ready(self) -> None:
         super().on_ready()
@@ -110,14 +116,11 @@ class GatedConsumer(Consumer):
         if not intake.connected:
             return
         wanted, queue = intake.wanted, intake.group_queue
-        try:
-            if not wanted:
-                tasks.cancel_by_queue(queue.name)
-            elif not tasks.consuming_from(queue.name):
-                tasks.add_queue(queue)
-                tasks.consume()
-        except self.connection_errors:
-            return  # Celery's loop meets the dead socket too, and `on_ready` follows anew.
+        if not wanted:
+            tasks.cancel_by_queue(queue.name)
+        elif not tasks.consuming_from(queue.name):
+            tasks.add_queue(queue)
+            tasks.consume()
         intake.heard(listening=wanted)
 
 
@@ -189,7 +192,8 @@ class Intake:
         if wanted != self.wanted:
             self.wanted = wanted
             consumer = self._controller.consumer
-            consumer.call_soon(consumer.follow)
+            # By a timer, since Celery also runs pending calls as it clears up a dead connection.
+            consumer.call_soon(consumer.hub.call_later, 0, consumer.follow)
 
     def heard(self, *, listening: bool) -> None:
         self.listening = listening
