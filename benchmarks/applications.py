@@ -6,8 +6,8 @@ from datetime import date, datetime, timedelta
 import click
 
 from shunter import File
-from shunter.backend import using
-from shunter.http import HttpBackend
+from shunter.client.backend import using
+from shunter.client.http import HttpBackend
 from shunter_examples import etl, prices, texts
 from tests.examples.prose import prose
 from tests.harness import Installation, Servers, eventually

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import click
 
 from shunter import job
-from shunter.backend import using
-from shunter_scheduler.measures import Measures, Record, measure
+from shunter.client.backend import using
 from shunter_scheduler.policies import POLICIES
+from shunter_scheduler.simulation.measures import Measures, Record, measure
 from tests.harness import Installation, Servers, eventually
 
 WORKERS, SLOTS = 3, 2

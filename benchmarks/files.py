@@ -14,7 +14,7 @@ import psutil
 
 from benchmarks.memory import anonymous_memory
 from shunter import File
-from shunter.backend import using
+from shunter.client.backend import using
 from shunter.limits import MIB
 from tests.harness import Installation, Servers
 from tests.workloads import filing

@@ -7,9 +7,9 @@ from collections import Counter
 import click
 import psutil
 
-from shunter.backend import using
+from shunter.client.backend import using
 from shunter.limits import MIB
-from shunter.states import State
+from shunter.protocol.states import State
 from tests.harness import Installation, Servers
 from tests.workloads.supervised import allocate
 

@@ -13,7 +13,7 @@ from benchmarks import work
 from benchmarks.contenders.ours import Shunter
 from benchmarks.contenders.with_celery import CeleryWithPriorities
 from benchmarks.racing import compare, race, runs_option
-from shunter_scheduler.measures import Record, measure
+from shunter_scheduler.simulation.measures import Record, measure
 from tests.harness import Servers, eventually
 
 SLOTS = 12

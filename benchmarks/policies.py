@@ -9,15 +9,15 @@ from statistics import geometric_mean
 
 import click
 
-from shunter.spec import Rate
-from shunter.wire import Resources
+from shunter.protocol.spec import Rate
+from shunter.protocol.wire import Resources
 from shunter_scheduler.estimates import Declared, Estimator, Sample
-from shunter_scheduler.measures import Measures
 from shunter_scheduler.model import Job, Limit, Offer, Profile, Worker
 from shunter_scheduler.policies import Policy
 from shunter_scheduler.scheduler import Scheduler
 from shunter_scheduler.simulation import TraceJob, read_trace, replay
 from shunter_scheduler.simulation.fleets import machine
+from shunter_scheduler.simulation.measures import Measures
 
 WORKLOADS = {"lpc": 24, "kth": 5, "ctc": 21}  # CPUs
 LOGS = {"KTH-SP2": 100, "CTC-SP2": 338}

@@ -9,10 +9,10 @@ from pathlib import Path
 import click
 
 from shunter import current, job
-from shunter.backend import using
-from shunter.handles import Handle
-from shunter.worker.job_process import STOP_SIGNAL
-from shunter.worker.slot import STOP_GRACE_SECONDS
+from shunter.client.backend import using
+from shunter.sdk.handles import Handle
+from shunter.worker.executor.job_process import STOP_SIGNAL
+from shunter.worker.executor.slot import STOP_GRACE_SECONDS
 from tests.harness import Installation, Servers, eventually
 
 TARGETS = {

@@ -7,7 +7,7 @@ import click
 
 from benchmarks import usage
 from benchmarks.racing import compare, logs_on_failure
-from shunter.backend import using
+from shunter.client.backend import using
 from tests.harness import Installation, Servers
 from tests.workloads.supervised import act, echo
 

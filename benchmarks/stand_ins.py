@@ -11,10 +11,11 @@ from functools import partial
 import amqp
 import msgspec
 
-from shunter import broker, wire
+from shunter.broker import topology
 from shunter.limits import GIB, MIB
-from shunter.spec import DEFAULT_GROUP
-from shunter.states import Outcome
+from shunter.protocol import wire
+from shunter.protocol.spec import DEFAULT_GROUP
+from shunter.protocol.states import Outcome
 from shunter.worker.protocol import Conversation
 
 SLOTS = 2
@@ -76,22 +77,22 @@ class Crowd:
     def __init__(self, url):
         self.members = []
         self.updates = self.declines = self.finished = 0
-        self._connection = broker.connect(url)
+        self._connection = topology.connect(url)
         self._user = self._connection.info()["userid"]
         self._channel = self._connection.channel()
         self._listening = {}
         self._timers = []
         self._order = itertools.count()
-        broker.UPDATES(self._channel).declare()
-        self._consume(broker.group_queue(DEFAULT_GROUP), self._deal)
+        topology.UPDATES(self._channel).declare()
+        self._consume(topology.group_queue(DEFAULT_GROUP), self._deal)
 
     def join(self, count, types, over_seconds):
         """At scattered moments, or their heartbeats would come together and be cheaper."""
         for number in range(count):
             name = f"stand-in-{number}"
             self.members.append(member := StandIn(name, types, self))
-            self._consume(broker.worker_queue(DEFAULT_GROUP, name), member.on_offer)
-            self._consume(broker.reply_queue(DEFAULT_GROUP, name), member.on_reply)
+            self._consume(topology.worker_queue(DEFAULT_GROUP, name), member.on_offer)
+            self._consume(topology.reply_queue(DEFAULT_GROUP, name), member.on_reply)
             self._connection.heartbeat_check()
         draw = random.Random(0)
         for member in self.members:
@@ -119,7 +120,7 @@ class Crowd:
     def send(self, update):
         self.updates += 1
         message = amqp.Message(msgspec.json.encode(update), user_id=self._user)
-        self._channel.basic_publish(message, broker.UPDATES.name)
+        self._channel.basic_publish(message, topology.UPDATES.name)
 
     def close(self):
         self._connection.collect()

@@ -10,7 +10,7 @@ import click
 from benchmarks import usage
 from benchmarks.contenders import shunter_types
 from benchmarks.racing import show
-from shunter.backend import using
+from shunter.client.backend import using
 from tests.harness import Installation, Servers
 
 SETTLING_SECONDS = 5

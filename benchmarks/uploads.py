@@ -26,7 +26,7 @@ from django.contrib.auth.models import User
 from python_calamine import CalamineWorkbook
 from shunter_jobs import catalogue
 from shunter_jobs.models import Account
-from shunter_jobs.uploads import accepting, checking, export
+from shunter_jobs.services.uploads import accepting, checking, export
 from shunter_jobs.store import sql
 from tests.workloads.filed import product
 

@@ -86,7 +86,7 @@ def installation(shared_installation):
 
     Keep to a worker `group` of your own. Processes that a test starts are killed after it.
     """
-    from shunter.backend import using
+    from shunter.client.backend import using
 
     processes = shared_installation.processes
     before = len(processes)

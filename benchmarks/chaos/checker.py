@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from benchmarks.chaos.evidence import Attempt, Evidence, Job, Promise
-from shunter.states import FINAL
+from shunter.protocol.states import FINAL
 
 # As the manual states them.
 MOST_INTERRUPTIONS = {"crashed": 3, "lost": 5}

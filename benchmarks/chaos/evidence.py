@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from benchmarks.chaos.marks import Mark
-from shunter.spec import Rate
+from shunter.protocol.spec import Rate
 
 
 @dataclass

@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from benchmarks.chaos.evidence import Promise
 from benchmarks.chaos.workload import CHILDREN, brief, lasting
-from shunter.definition import JobType
+from shunter.client.http import HttpBackend
 from shunter.errors import ShunterError, Unavailable
-from shunter.handles import Batch, Handle
-from shunter.http import HttpBackend
-from shunter.spec import Rate
+from shunter.protocol.spec import Rate
+from shunter.sdk.definition import JobType
+from shunter.sdk.handles import Batch, Handle
 
 CONCURRENCY = 2
 RATE = Rate(starts=4, seconds=1)

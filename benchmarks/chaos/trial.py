@@ -17,7 +17,7 @@ from benchmarks.chaos.evidence import Evidence
 from benchmarks.chaos.faults import Fault, Kind, NoTarget
 from benchmarks.chaos.load import CONCURRENCY, RATE, Load
 from benchmarks.chaos.workload import TICK_SECONDS
-from shunter.backend import using
+from shunter.client.backend import using
 
 
 @dataclass

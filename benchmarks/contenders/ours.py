@@ -45,7 +45,8 @@ class Shunter:
         getattr(shunter_types, kind).options(**options).submit(**arguments)
 
     def wait(self, total):
-        from shunter_jobs import models, polling
+        from shunter_jobs import models
+        from shunter_jobs.queries import polling
 
         while self._batches:
             jobs = models.Job.objects.filter(batch=self._batches.pop().id)

@@ -10,8 +10,8 @@ import django
 import shunter
 from benchmarks.interfaces.job_types import item, spawn, total
 from benchmarks.work import numbered
-from shunter.backend import using
-from shunter.handles import get_batch
+from shunter.client.backend import using
+from shunter.sdk.handles import get_batch
 from tests.harness import eventually
 
 

@@ -1,6 +1,6 @@
 from django.apps import AppConfig
 
-from shunter import backend
+from shunter.client import backend
 
 
 class ShunterConfig(AppConfig):
@@ -11,6 +11,6 @@ class ShunterConfig(AppConfig):
 
     def ready(self) -> None:
         from shunter_jobs import checks  # noqa: F401
-        from shunter_jobs.backend import DjangoBackend
+        from shunter_jobs.services.backend import DjangoBackend
 
         backend.register(DjangoBackend())

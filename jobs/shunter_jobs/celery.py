@@ -16,7 +16,7 @@ from shunter.errors import InvalidInput
 
 __all__ = ["Celery", "Unsupported"]
 
-_PARTS = "shunter_jobs.adoption.celery"
+_PARTS = "shunter_jobs.contrib.celery"
 
 
 class Unsupported(click.ClickException, InvalidInput):

@@ -14,7 +14,7 @@ from django.urls import NoReverseMatch, reverse
 
 from shunter.errors import InvalidInput
 from shunter_jobs import conf
-from shunter_jobs.adoption import project
+from shunter_jobs.contrib import project
 from shunter_jobs.models import Job
 
 OLDEST_POSTGRES = 15  # Idempotency keys need NULLS NOT DISTINCT.

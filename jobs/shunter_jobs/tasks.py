@@ -3,13 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from shunter_jobs.adoption.django_tasks import ShunterBackend as ShunterBackend
+    from shunter_jobs.contrib.django_tasks import ShunterBackend as ShunterBackend
 else:
 
     def __getattr__(name: str) -> Any:
         # Celery imports the `tasks` module of every app, also where Django has no tasks.
         if name != "ShunterBackend":
             raise AttributeError(name)
-        from shunter_jobs.adoption.django_tasks import ShunterBackend
+        from shunter_jobs.contrib.django_tasks import ShunterBackend
 
         return ShunterBackend

@@ -2,9 +2,9 @@
 
 from django.urls import include, path
 
-from shunter_jobs.api import api
-from shunter_jobs.files.views import download
-from shunter_jobs.pages import account, actions, batches, frame, jobs, signing_in, submit
+from shunter_jobs.web.api import api
+from shunter_jobs.web.pages import account, actions, batches, frame, jobs, signing_in, submit
+from shunter_jobs.web.pages.downloads import download
 
 app_name = "shunter"
 
@@ -33,6 +33,6 @@ urlpatterns = [
     path("status/", frame.status, name="status"),
     path("htmx.js", frame.htmx, name="htmx"),
     path("api/v1/", api.urls),
-    path("", include("shunter_jobs.uploads.urls")),
-    path("", include("shunter_jobs.monitoring.urls")),
+    path("", include("shunter_jobs.web.pages.upload_urls")),
+    path("", include("shunter_jobs.web.dashboard.urls")),
 ]

@@ -4,8 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from shunter.context import current
-    from shunter.definition import JobType, job
     from shunter.errors import (
         Conflict,
         Fail,
@@ -17,9 +15,11 @@ if TYPE_CHECKING:
         ShunterError,
         Unavailable,
     )
-    from shunter.files.file import File
-    from shunter.handles import Batch, Handle, get, get_batch
-    from shunter.states import State
+    from shunter.protocol.states import State
+    from shunter.sdk.context import current
+    from shunter.sdk.definition import JobType, job
+    from shunter.sdk.file import File
+    from shunter.sdk.handles import Batch, Handle, get, get_batch
 
 __all__ = [
     "Batch",

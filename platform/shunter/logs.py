@@ -10,7 +10,7 @@ import re
 import sys
 from datetime import UTC, datetime
 
-from shunter.wording import harmless
+from shunter.parsing.wording import harmless
 
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)[^\s/]+@")
 _QUERY_PASSWORD = re.compile(r"([?&]password=)[^\s&]+")

@@ -12,7 +12,7 @@ from flower.urls import settings
 from flower.utils.broker import RabbitMQ
 from tornado.ioloop import PeriodicCallback
 
-from shunter.broker import celery_app
+from shunter.broker.topology import celery_app
 
 _EVENTS_AHEAD = 1_000
 _OFFLINE_SECONDS = 3_600  # for which a worker that has ended is still shown

@@ -90,7 +90,10 @@ except (LookupError, OSError, ValueError):
 STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True  # Serve from the installed packages, with no collectstatic step.
 MEDIA_ROOT = instance.home() / "files"
-FILE_UPLOAD_HANDLERS = ["shunter_jobs.files.forms.SizeGuard", *global_settings.FILE_UPLOAD_HANDLERS]
+FILE_UPLOAD_HANDLERS = [
+    "shunter_jobs.web.pages.file_fields.SizeGuard",
+    *global_settings.FILE_UPLOAD_HANDLERS,
+]
 FILE_UPLOAD_PERMISSIONS = 0o600
 FILE_UPLOAD_DIRECTORY_PERMISSIONS = 0o700
 
@@ -107,7 +110,7 @@ AUTH_PASSWORD_VALIDATORS = [
 _site = urlsplit(SHUNTER_URL)
 ALLOWED_HOSTS = [_site.hostname or "", "localhost", "127.0.0.1", "[::1]"]
 ALLOWED_HOSTS += os.environ.get("SHUNTER_ALLOWED_HOSTS", "").replace(",", " ").split()
-CSRF_FAILURE_VIEW = "shunter_jobs.pages.errors.stale_form"
+CSRF_FAILURE_VIEW = "shunter_jobs.web.pages.errors.stale_form"
 CSRF_TRUSTED_ORIGINS = [f"{_site.scheme}://{_site.netloc}"]
 # Browsers share cookies between ports, so instances side by side would sign each other out.
 SESSION_COOKIE_NAME = f"shunter_session{_site.port or ''}"

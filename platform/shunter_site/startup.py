@@ -23,7 +23,7 @@ def in_host_project() -> bool:
     """Whether DJANGO_SETTINGS_MODULE names a project that installs Shunter."""
     if not instance.names_django_project():
         return False
-    from shunter_jobs.adoption import project
+    from shunter_jobs.contrib import project
 
     if not project.has_app():
         start_again(DJANGO_SETTINGS_MODULE="")  # A process can read only one project's settings.

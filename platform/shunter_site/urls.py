@@ -3,7 +3,7 @@ from django.contrib.auth.models import User
 from django.urls import include, path
 from django.views.generic import RedirectView
 
-from shunter_jobs.pages import errors
+from shunter_jobs.web.pages import errors
 from shunter_site.user_admin import UserAdmin
 
 admin.site.site_header = admin.site.site_title = "Shunter"

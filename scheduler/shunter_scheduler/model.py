@@ -4,8 +4,8 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from shunter.spec import DEFAULT_PRIORITY, Rate
-from shunter.wire import Resources
+from shunter.protocol.spec import DEFAULT_PRIORITY, Rate
+from shunter.protocol.wire import Resources
 from shunter_scheduler.estimates import Declared
 
 MOST_PREEMPTIONS = 3  # after which a driver submits the job as not preemptible

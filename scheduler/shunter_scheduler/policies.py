@@ -6,7 +6,7 @@ from math import exp, inf, isfinite, isnan, sqrt
 from msgspec import Struct
 
 from shunter.errors import InvalidInput
-from shunter.units import format_duration
+from shunter.parsing.units import format_duration
 
 POLICY_SUMMARIES = {
     "smart": "priority over time, adjusted for deadlines and fair share",

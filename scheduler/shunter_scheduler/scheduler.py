@@ -3,21 +3,21 @@
 from collections.abc import Container, Iterable
 from math import inf
 
-from shunter.wire import Resources, Status
-from shunter_scheduler.backlog import SLICE, Backlog
+from shunter.protocol.wire import Resources, Status
 from shunter_scheduler.estimates import Sample
-from shunter_scheduler.fleet import Fleet
-from shunter_scheduler.forecasting import survey
-from shunter_scheduler.holds import Hold, Holds
-from shunter_scheduler.lanes import Lane
-from shunter_scheduler.limits import Limits
-from shunter_scheduler.machines import Demand, Machine
+from shunter_scheduler.fleet.machines import Demand, Machine
+from shunter_scheduler.fleet.needs import Estimates, assess
+from shunter_scheduler.fleet.registry import Fleet
+from shunter_scheduler.forecast.snapshot import Outlook
+from shunter_scheduler.forecast.survey import survey
 from shunter_scheduler.model import Action, Job, Limit, Offer, Profile, Run, Worker
-from shunter_scheduler.needs import Estimates, assess
-from shunter_scheduler.outlook import Outlook
-from shunter_scheduler.placement import Round, allows
+from shunter_scheduler.placement.allocations import Hold, Holds
+from shunter_scheduler.placement.reservations import Reservation
+from shunter_scheduler.placement.rounds import Round, allows
 from shunter_scheduler.policies import Policy
-from shunter_scheduler.reservations import Reservation
+from shunter_scheduler.queue.backlog import SLICE, Backlog
+from shunter_scheduler.queue.lanes import Lane
+from shunter_scheduler.queue.limits import Limits
 
 CPU_CAP = 2.0  # times a worker's CPUs, for jobs that cannot wait
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Container, Mapping
 
-from shunter.units import format_bytes, format_duration
-from shunter.wire import Resources
+from shunter.parsing.units import format_bytes, format_duration
+from shunter.protocol.wire import Resources
 from shunter_scheduler.model import Limit, Profile
 
 

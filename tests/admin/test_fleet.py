@@ -1,7 +1,7 @@
 import pytest
 
-from shunter_jobs import access
 from shunter_jobs.models import JobType, WorkerGroup
+from shunter_jobs.queries import access
 from tests.monitoring import past
 
 pytestmark = pytest.mark.django_db

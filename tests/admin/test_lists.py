@@ -4,8 +4,8 @@ from django.contrib.admin.utils import quote
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from shunter_jobs.admin.base import HistoryAdmin
 from shunter_jobs.models import Account, Alert, AuditRecord, Batch, Job, Schedule, Token
+from shunter_jobs.web.admin.base import HistoryAdmin
 from tests.monitoring import past
 from tests.monitoring.past import MARKUP
 

@@ -11,7 +11,7 @@ from django.db import transaction
 from kombu.common import Broadcast
 
 from shunter import InvalidInput, testing
-from shunter.spec import Rate
+from shunter.protocol.spec import Rate
 from shunter_jobs.celery import Celery, Unsupported
 from shunter_jobs.models import Job
 

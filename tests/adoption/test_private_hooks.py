@@ -11,7 +11,7 @@ from celery.app.amqp import AMQP
 from celery.backends.base import BaseKeyValueStoreBackend
 from django.db import connections
 
-from shunter_jobs.adoption.celery.results import JobResults
+from shunter_jobs.contrib.celery.results import JobResults
 
 OVERRIDDEN = [
     "_get_task_meta_for",

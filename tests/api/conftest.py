@@ -4,8 +4,8 @@ import pytest
 from django.contrib.auth.models import User
 from django.test import Client
 
-from shunter_jobs import catalogue
 from shunter_jobs.models import Token
+from shunter_jobs.queries import catalog
 from tests.pages.fixtures import narrow_window  # noqa: F401
 from tests.workloads import everyday
 
@@ -44,7 +44,7 @@ class Caller:
 
 @pytest.fixture
 def types(db):
-    catalogue.announce([everyday.add.spec, everyday.echo.spec, everyday.invoice.spec])
+    catalog.announce([everyday.add.spec, everyday.echo.spec, everyday.invoice.spec])
 
 
 @pytest.fixture

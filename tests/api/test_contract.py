@@ -12,7 +12,7 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
-from shunter_jobs.api import api
+from shunter_jobs.web.api import api
 
 OPERATIONS = [
     (path, method.upper())

@@ -7,10 +7,10 @@ from django.db import connection
 from django.db.models.functions import Now
 from django.test.utils import CaptureQueriesContext
 
-from shunter_jobs import records
 from shunter_jobs.models import Batch, Config, Job, LogPiece
+from shunter_jobs.queries import records
 from shunter_jobs.store import waiting
-from shunter_scheduler.outlook import Alike, kind
+from shunter_scheduler.forecast.snapshot import Alike, kind
 from shunter_scheduler.policies import Candidate
 from tests.pages import rows
 

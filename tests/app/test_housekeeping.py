@@ -2,7 +2,7 @@ from contextlib import closing
 
 from django.db import OperationalError
 
-from shunter_jobs.housekeeping import Housekeeping
+from shunter_jobs.maintenance.periodic import Housekeeping
 
 
 def test_a_chore_that_postgres_refuses_is_tried_again_and_says_so_once(caplog, eventually):

@@ -3,9 +3,11 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from shunter_jobs import control, history, retention
+from shunter_jobs.maintenance import retention
 from shunter_jobs.models import Attempt, Batch, Config, Dependency, Job, LogPiece
 from shunter_jobs.models.notifications import Notice
+from shunter_jobs.queries import history
+from shunter_jobs.services import control
 from tests.monitoring import past
 from tests.monitoring.past import ago
 

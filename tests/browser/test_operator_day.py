@@ -2,7 +2,7 @@ import re
 
 from playwright.sync_api import expect
 
-from shunter.backend import using
+from shunter.client.backend import using
 from tests.harness import eventually
 from tests.workloads import everyday
 

@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shunter import InvalidInput, job
-from shunter.arguments import encode_result
-from shunter.schemas import check_arguments, check_schema, from_text
-from shunter.spec import TypeSpec
+from shunter.protocol.schemas import check_arguments, check_schema, from_text
+from shunter.protocol.spec import TypeSpec
+from shunter.sdk.arguments import encode_result
 
 
 class Colour(enum.Enum):

@@ -8,10 +8,11 @@ import sys
 import pytest
 
 import shunter
-from shunter import InvalidInput, context, job
-from shunter.definition import load_modules
-from shunter.spec import Options, Ref
-from shunter.wire import Work
+from shunter import InvalidInput, job
+from shunter.protocol.spec import Options, Ref
+from shunter.protocol.wire import Work
+from shunter.sdk import context
+from shunter.sdk.definition import load_modules
 from tests.workloads.everyday import add
 
 JOB = "from shunter import job\n@job({})\ndef {}(): pass\n"

@@ -8,8 +8,8 @@ from django.db import connections
 
 import shunter
 from shunter import Conflict, InvalidInput, JobFailed, NotFound
-from shunter.backend import using
-from shunter_jobs.backend import DjangoBackend
+from shunter.client.backend import using
+from shunter_jobs.services.backend import DjangoBackend
 from tests.harness import eventually
 from tests.workloads.everyday import add, echo, invert
 
@@ -51,7 +51,7 @@ def test_a_wait_that_times_out_gives_the_reason_and_leaves_the_job():
 
 
 def test_a_wait_without_end_says_when_nothing_can_run_the_job(group, caplog, monkeypatch):
-    monkeypatch.setattr("shunter.handles._SILENT_SECONDS", 0.1)
+    monkeypatch.setattr("shunter.sdk.handles._SILENT_SECONDS", 0.1)
     handle = add.options(group=group).submit(1)
     eventually(lambda: group in handle.info()["reason"])
     with ThreadPoolExecutor(1) as thread:
@@ -134,7 +134,7 @@ def test_bad_input_stores_nothing(everyday, group, submit):
 
 
 def test_a_wait_without_end_says_what_holds_a_new_job(caplog, monkeypatch):
-    monkeypatch.setattr("shunter.handles._SILENT_SECONDS", 0.1)
+    monkeypatch.setattr("shunter.sdk.handles._SILENT_SECONDS", 0.1)
     first = add.options(start_at="1h").submit(1)
     handle = add.options(after=[first.id]).submit(1)
     with ThreadPoolExecutor(1) as thread:

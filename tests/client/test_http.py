@@ -7,9 +7,9 @@ import urllib3
 
 import shunter
 from shunter import Forbidden, InvalidInput, Unavailable
-from shunter.backend import using
-from shunter.http import HttpBackend
-from shunter_jobs.long_requests import MOST_POLLS
+from shunter.client.backend import using
+from shunter.client.http import HttpBackend
+from shunter_jobs.web.long_requests import MOST_POLLS
 from tests.harness import Proxy
 from tests.workloads.everyday import add
 

@@ -6,15 +6,15 @@ from contextlib import closing
 
 import pytest
 
-from shunter import broker
-from shunter.link import PART_BYTES, Receiver, Sender
+from shunter.broker import topology
+from shunter.broker.link import PART_BYTES, Receiver, Sender
 from tests.harness import Proxy, eventually
 
 
 @pytest.fixture
 def inbox(installation):
     """A queue's name, and the bodies that have arrived there."""
-    source, bodies = broker.reply_queue("links", secrets.token_hex(4)), []
+    source, bodies = topology.reply_queue("links", secrets.token_hex(4)), []
     with closing(
         Receiver(installation.broker_url, source, lambda body, _: bodies.append(body))
     ) as receiver:
@@ -58,29 +58,29 @@ def test_a_broker_that_reads_nothing_never_holds_up_the_caller(installation, inb
 
 
 def test_a_line_outlasts_a_fault_in_connecting(installation, monkeypatch):
-    faults, connect = [AttributeError("as py-amqp raises")], broker.connect
+    faults, connect = [AttributeError("as py-amqp raises")], topology.connect
 
     def fail_once(url):
         if faults:
             raise faults.pop()
         return connect(url)
 
-    monkeypatch.setattr(broker, "connect", fail_once)
+    monkeypatch.setattr(topology, "connect", fail_once)
     with connected(installation.broker_url):
         assert not faults
 
 
 @pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="Only Linux has the option.")
 def test_a_connection_bears_a_pause_of_more_than_a_second(installation):
-    with broker.connect(installation.broker_url) as connection:
+    with topology.connect(installation.broker_url) as connection:
         patience = connection.connection.sock.getsockopt(socket.SOL_TCP, socket.TCP_USER_TIMEOUT)
-    assert patience == 2000 * broker.HEARTBEAT_SECONDS
+    assert patience == 2000 * topology.HEARTBEAT_SECONDS
 
 
 def test_another_projects_celery_settings_are_ignored(monkeypatch):
     monkeypatch.setenv("CELERY_BROKER_URL", "amqp://other.invalid/")
     monkeypatch.setenv("CELERY_RESULT_BACKEND", "no-such-backend")
     monkeypatch.setenv("CELERY_CONFIG_MODULE", "no_such_module")
-    app = broker.celery_app("amqps://ours.invalid/")
+    app = topology.celery_app("amqps://ours.invalid/")
     assert app.connection().hostname == app.connection_for_read().hostname == "ours.invalid"
     assert type(app.backend).__name__ == "DisabledBackend"

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shunter.errors import InvalidInput
-from shunter.options import OPTION_NAMES, parse_options
-from shunter.spec import Options, Rate, Ref, class_name
-from shunter.units import format_bytes, format_duration
-from shunter.values import parse_bytes, parse_duration, parse_when
+from shunter.parsing.units import format_bytes, format_duration
+from shunter.parsing.values import parse_bytes, parse_duration, parse_when
+from shunter.protocol.options import OPTION_NAMES, parse_options
+from shunter.protocol.spec import Options, Rate, Ref, class_name
 
 DAY = datetime.fromisoformat("2027-01-31")
 

@@ -1,4 +1,4 @@
-from shunter.schemas import unexpected
+from shunter.protocol.schemas import unexpected
 
 
 def test_a_misspelt_argument_is_not_taken_for_an_option():

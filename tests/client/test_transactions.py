@@ -8,7 +8,7 @@ from django.db import connection, transaction
 
 import shunter
 from shunter import InvalidInput, NotFound
-from shunter.backend import using
+from shunter.client.backend import using
 from tests.workloads.everyday import add, count_groups
 
 

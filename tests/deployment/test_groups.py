@@ -9,16 +9,17 @@ import amqp
 import msgspec
 import pytest
 
-from shunter import broker, wire
-from shunter.link import Receiver, Sender
-from shunter.spec import TypeSpec
+from shunter.broker import topology
+from shunter.broker.link import Receiver, Sender
+from shunter.protocol import wire
+from shunter.protocol.spec import TypeSpec
 from tests.deployment import composed as compose_files
 from tests.deployment import manual
 from tests.harness import eventually
 
 NEEDS = wire.Resources(1, 2**30)
-THEIRS = broker.group_queue("default").name
-OURS = broker.reply_queue("partner", "abc").name
+THEIRS = topology.group_queue("default").name
+OURS = topology.reply_queue("partner", "abc").name
 
 
 def publish(channel, exchange, key="", **properties):
@@ -35,18 +36,18 @@ FORBIDDEN = {
     "purge their offers": lambda channel: channel.queue_purge(THEIRS),
     "delete their offers": lambda channel: channel.queue_delete(THEIRS),
     "read their replies": lambda channel: channel.basic_get(
-        broker.reply_queue("default", "a").name
+        topology.reply_queue("default", "a").name
     ),
     "write to the default exchange": lambda channel: publish(channel, "", THEIRS),
     "dead-letter to the default exchange": lambda channel: channel.queue_declare(
         f"{OURS}0", durable=True, arguments={"x-dead-letter-exchange": ""}
     ),
-    "read updates": lambda channel: bind(channel, broker.UPDATES.name),
+    "read updates": lambda channel: bind(channel, topology.UPDATES.name),
     "read events": lambda channel: bind(channel, "celeryev"),
     "command workers": lambda channel: publish(channel, "celery.pidbox"),
     **{
         f"delete {name}": lambda channel, name=name: channel.exchange_delete(name)
-        for name in (broker.UPDATES.name, "celeryev", "celery.pidbox", "reply.celery.pidbox")
+        for name in (topology.UPDATES.name, "celeryev", "celery.pidbox", "reply.celery.pidbox")
     },
 }
 
@@ -62,7 +63,7 @@ def say(partner):
 
         def say(**fields):
             update = wire.Update(number=1, status=wire.Status(listening=False), **fields)
-            sender.send(msgspec.json.encode(update), broker.UPDATES.name)
+            sender.send(msgspec.json.encode(update), topology.UPDATES.name)
 
         yield say
 
@@ -79,14 +80,14 @@ def test_the_manual_gives_the_permissions_of_the_compose_file(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("act", FORBIDDEN)
 def test_rabbitmq_refuses(partner, act):
-    with broker.connect(partner) as connection, pytest.raises(amqp.AccessRefused):
+    with topology.connect(partner) as connection, pytest.raises(amqp.AccessRefused):
         FORBIDDEN[act](connection.channel())
 
 
 @pytest.mark.slow
 def test_a_group_cannot_sign_as_another(partner):
-    with broker.connect(partner) as connection, pytest.raises(amqp.PreconditionFailed):
-        publish(connection.channel(), broker.UPDATES.name, user_id="shunter-default")
+    with topology.connect(partner) as connection, pytest.raises(amqp.PreconditionFailed):
+        publish(connection.channel(), topology.UPDATES.name, user_id="shunter-default")
 
 
 @pytest.mark.slow
@@ -100,7 +101,7 @@ def test_a_group_cannot_claim_or_finish_anothers_job(composed, partner, say, tmp
     forged["output"] = [wire.Output(job, 1, 0, "forged")]
     hello = wire.Hello(name="other", host="", release="", slots=1, capacity=NEEDS, types=[])
     replies = queue.SimpleQueue()
-    inbox = broker.reply_queue("partner", "f00d")
+    inbox = topology.reply_queue("partner", "f00d")
     with closing(Receiver(partner, inbox, lambda body, _: replies.put(json.loads(body)))) as line:
         eventually(lambda: line.connected)
         say(group="default", worker=worker, leaving=True, **forged)
@@ -135,7 +136,7 @@ def test_a_group_carries_on_when_the_broker_comes_back_without_celerys_exchanges
     composed.rabbitmq.restart()
     job = composed.submit("step", {"folder": str(tmp_path), "name": "a"}, group="partner")
     eventually(lambda: composed.job(job, "succeeded"), 90)
-    with broker.celery_app(composed.broker_url) as app:
+    with topology.celery_app(composed.broker_url) as app:
         eventually(lambda: len(app.control.ping(limit=2, timeout=5)) == 2, 60)
 
     def shown():  # Flower reconnects at its own pace, and misses what happens before.

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from shunter import File
-from shunter.backend import using
+from shunter.client.backend import using
 from shunter_site.local.ports import free_port, is_listening
 from tests.deployment import manual
 from tests.harness import Running, eventually

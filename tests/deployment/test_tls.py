@@ -4,11 +4,14 @@ import ssl
 
 import pytest
 
-from shunter import broker
+from shunter.broker import topology
 from shunter.errors import InvalidInput
 from tests.deployment import certificates
 
-WAYS = {"link": broker.connect, "celery": lambda url: broker.celery_app(url).connection_for_read()}
+WAYS = {
+    "link": topology.connect,
+    "celery": lambda url: topology.celery_app(url).connection_for_read(),
+}
 
 
 @pytest.fixture
@@ -52,12 +55,12 @@ def test_each_command_says_that_the_name_is_wrong(composed, fresh_installation, 
 @pytest.mark.parametrize(
     "url",
     [
-        "amqps://me:hunter2@broker.invalid/?ssl=0",
-        "amqps://me:hunter2@broker.invalid/?ssl_cert_reqs=CERT_NONE",
-        "amqps://me:hunter2@broker.invalid/?cacertfile=missing.pem",
-        "amqps://me:hunter2@broker.invalid/?cacertfile=",
-        f"amqps://me:hunter2@broker.invalid/?cacertfile={__file__}",
-        "amqp://me:hunter2@broker.invalid/?cacertfile=ca.pem",
+        "amqps://me:hunter2@topology.invalid/?ssl=0",
+        "amqps://me:hunter2@topology.invalid/?ssl_cert_reqs=CERT_NONE",
+        "amqps://me:hunter2@topology.invalid/?cacertfile=missing.pem",
+        "amqps://me:hunter2@topology.invalid/?cacertfile=",
+        f"amqps://me:hunter2@topology.invalid/?cacertfile={__file__}",
+        "amqp://me:hunter2@topology.invalid/?cacertfile=ca.pem",
     ],
     ids=["off", "unchecked", "missing", "empty", "not a certificate", "plain"],
 )

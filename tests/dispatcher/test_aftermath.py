@@ -8,13 +8,13 @@ from django.db import connection
 from django.db.models.functions import Now
 from msgspec import Raw
 
-from shunter.spec import Options, Ref, Submission, TypeSpec
-from shunter.states import FINAL
-from shunter_jobs import control, submission
+from shunter.protocol.spec import Options, Ref, Submission, TypeSpec
+from shunter.protocol.states import FINAL
 from shunter_jobs.dispatcher.leadership import Lease
-from shunter_jobs.dispatcher.term import News, Term
+from shunter_jobs.dispatcher.loop import News, Term
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.models import Change, Dependency, Job
+from shunter_jobs.services import control, submission
 from shunter_jobs.store import changes, sql
 
 pytestmark = pytest.mark.django_db

@@ -1,7 +1,7 @@
 import pytest
 
-from shunter.states import Outcome
-from shunter.wire import End
+from shunter.protocol.states import Outcome
+from shunter.protocol.wire import End
 from shunter_jobs.dispatcher.grants import Held
 from shunter_jobs.dispatcher.learning import learn
 from shunter_jobs.dispatcher.outcomes import Closing

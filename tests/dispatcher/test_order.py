@@ -2,7 +2,7 @@
 
 import pytest
 
-from shunter.http import HttpBackend
+from shunter.client.http import HttpBackend
 from tests.dispatcher.yard import finish
 from tests.harness import eventually
 

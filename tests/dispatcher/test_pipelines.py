@@ -5,8 +5,8 @@ from datetime import timedelta
 
 import pytest
 
+from shunter.client.http import HttpBackend
 from shunter.errors import Conflict, Forbidden, InvalidInput
-from shunter.http import HttpBackend
 from tests.dispatcher.yard import Yard, finish
 from tests.harness import eventually
 

@@ -7,15 +7,15 @@ from itertools import count
 import msgspec
 import pytest
 
-from shunter.spec import Options, Submission, TypeSpec
-from shunter.states import MOVES, Outcome, State
-from shunter.wire import End, Hello, Reply, Report, Resources, Status, Update
+from shunter.protocol.spec import Options, Submission, TypeSpec
+from shunter.protocol.states import MOVES, Outcome, State
+from shunter.protocol.wire import End, Hello, Reply, Report, Resources, Status, Update
 from shunter.worker.protocol import Conversation
-from shunter_jobs import control, submission
 from shunter_jobs.dispatcher.leadership import Deposed, Lease
-from shunter_jobs.dispatcher.term import News, Term
+from shunter_jobs.dispatcher.loop import News, Term
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.models import Attempt, Change, Grant, Job
+from shunter_jobs.services import control, submission
 from shunter_jobs.store import sql
 
 SPEC = TypeSpec(name="tiny", schema={})

@@ -8,8 +8,8 @@ from datetime import datetime, timedelta
 import psycopg
 import pytest
 
-from shunter import broker
-from shunter.worker.pulse import STALE_SECONDS
+from shunter.broker import topology
+from shunter.worker.liveness import STALE_SECONDS
 from tests.dispatcher.yard import Yard, finish
 from tests.harness import Proxy, eventually
 from tests.harness.process import PROJECT
@@ -243,7 +243,7 @@ def test_a_worker_cut_off_while_it_rejoins_its_groups_queue_works_on(yard):
         line.stall()
         yard.release()
         worker.wait_for(lambda: f'"job": {handle.id}' in worker.log)
-        outlast(site, broker.HEARTBEAT_SECONDS / 2)  # so that Celery's heartbeat check is due
+        outlast(site, topology.HEARTBEAT_SECONDS / 2)  # so that Celery's heartbeat check is due
         line.cut()
         line.restore()
         assert finish(handle) == ["succeeded"]

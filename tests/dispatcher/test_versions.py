@@ -1,10 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
-from shunter.spec import ScheduleSpec, TypeSpec
-from shunter_jobs import control
+from shunter.protocol.spec import ScheduleSpec, TypeSpec
 from shunter_jobs.dispatcher import versions
 from shunter_jobs.models import JobType, Schedule, WorkerGroup
+from shunter_jobs.services import control
 
 pytestmark = pytest.mark.django_db
 

@@ -1,7 +1,7 @@
 import secrets
 
 from shunter import job
-from shunter.backend import using
+from shunter.client.backend import using
 from tests.harness import eventually
 from tests.workloads import marks
 

@@ -1,6 +1,6 @@
 import re
 
-from shunter.states import MOVES
+from shunter.protocol.states import MOVES
 from tests.docs.manual import text_of
 
 

@@ -8,9 +8,9 @@ import pytest
 from benchmarks.__main__ import main as bench
 from shunter import limits
 from shunter.cli import main
-from shunter.options import OPTION_NAMES
-from shunter.units import format_bytes
-from shunter_jobs.api import api
+from shunter.parsing.units import format_bytes
+from shunter.protocol.options import OPTION_NAMES
+from shunter_jobs.web.api import api
 from tests.docs.manual import PAGES, PROJECT, fenced, prose_of, rows, spans, text_of
 
 CONTEXT = click.Context(main)

@@ -99,7 +99,7 @@ def test_no_report_is_made_of_part_of_a_day(home):
 
 def test_nothing_is_scheduled_until_the_calendar_is_loaded():
     script = """
-from shunter.definition import load_modules
+from shunter.sdk.definition import load_modules
 for module in ("shunter_examples", "shunter_examples.schedules"):
     print(sorted(name for name, each in load_modules([module]).items() if each.spec.schedules))
 """

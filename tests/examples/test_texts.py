@@ -3,7 +3,7 @@ import re
 import pytest
 
 from shunter import Fail, File, JobFailed
-from shunter.backend import using
+from shunter.client.backend import using
 from shunter_examples import samples, texts
 from tests.examples.prose import prose
 from tests.harness import eventually

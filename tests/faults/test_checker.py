@@ -7,7 +7,7 @@ from benchmarks.chaos import faults, marks
 from benchmarks.chaos.checker import check
 from benchmarks.chaos.evidence import Attempt, Evidence, Harm, Job, Promise
 from benchmarks.chaos.marks import Mark
-from shunter.spec import Rate
+from shunter.protocol.spec import Rate
 
 
 class Story:

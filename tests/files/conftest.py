@@ -1,7 +1,7 @@
 import pytest
 
-from shunter.backend import using
-from shunter.http import HttpBackend
+from shunter.client.backend import using
+from shunter.client.http import HttpBackend
 from tests.harness import Installation
 
 WITHOUT_TOKEN = {"SHUNTER_TOKEN": None}

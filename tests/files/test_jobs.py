@@ -9,9 +9,9 @@ import pytest
 from click.testing import CliRunner
 
 from shunter import Conflict, File, Forbidden, InvalidInput, JobFailed, NotFound, get
-from shunter.backend import using
 from shunter.cli import main
-from shunter.http import HttpBackend
+from shunter.client.backend import using
+from shunter.client.http import HttpBackend
 from tests.harness import Proxy, eventually
 from tests.workloads import filing as jobs
 

@@ -13,11 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shunter import InvalidInput, limits
-from shunter.files.references import safe_name
-from shunter_jobs import catalogue, retention
-from shunter_jobs.files import chores, storage, uses
+from shunter.protocol.references import safe_name
+from shunter_jobs.maintenance import retention, unused_files
 from shunter_jobs.models import Config, Job, Schedule
 from shunter_jobs.models.files import FileUse, StoredFile
+from shunter_jobs.queries import catalog
+from shunter_jobs.services.files import storage, uses
 from tests.api.conftest import Caller
 from tests.workloads import filing
 
@@ -40,7 +41,7 @@ class Owner(Caller):
 def kept(db, settings, tmp_path):
     """Gives the contents of the storage."""
     settings.MEDIA_ROOT = tmp_path
-    catalogue.announce([filing.shout.spec, filing.gather.spec])
+    catalog.announce([filing.shout.spec, filing.gather.spec])
     return lambda: sorted(path.read_bytes() for path in tmp_path.glob("shunter/files/*/*"))
 
 
@@ -51,7 +52,7 @@ def ann(kept):
 
 def a_day_passes():
     StoredFile.objects.exclude(review_at=None).update(review_at=Now())
-    chores.remove_unused_files()
+    unused_files.remove_unused_files()
 
 
 def test_only_the_owner_and_staff_download_and_only_as_an_attachment(ann):
@@ -120,7 +121,7 @@ def test_storing_again_keeps_one_copy_and_mends_a_lost_one(ann, kept, settings):
 def test_a_file_that_no_job_names_goes_after_a_day(ann, kept):
     unused = ann.store(b"unused")
     ann.shout(ann.store(b"used"))
-    chores.remove_unused_files()
+    unused_files.remove_unused_files()
     assert kept() == [b"unused", b"used"]
     a_day_passes()
     assert kept() == [b"used"]
@@ -146,7 +147,7 @@ def test_a_file_goes_with_the_last_job_that_names_it(ann, kept):
     for job, left in zip(jobs, [[b"text"], []], strict=True):
         Job.objects.filter(id=job).update(state="failed", created_at=long_ago, finished_at=long_ago)
         retention.Pruner().prune()
-        chores.remove_unused_files()
+        unused_files.remove_unused_files()
         assert not Job.objects.filter(id=job).exists()
         assert kept() == left
 
@@ -177,10 +178,10 @@ def test_the_bytes_of_a_rolled_back_file_are_removed(ann, kept, monkeypatch):
     with transaction.atomic():
         storage.store(io.BytesIO(b"undone"), 6, "a", None)
         transaction.set_rollback(True)
-    chores.remove_stray_bytes()
+    unused_files.remove_stray_bytes()
     assert kept() == [b"committed", b"undone"]  # Its transaction could still be open.
     monkeypatch.setattr(storage, "UNUSED_FOR", timedelta(seconds=-5))
-    chores.remove_stray_bytes()
+    unused_files.remove_stray_bytes()
     assert kept() == [b"committed"]
 
 

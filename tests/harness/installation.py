@@ -67,7 +67,7 @@ class Installation:
 
     @cached_property
     def client(self):
-        from shunter.http import HttpBackend
+        from shunter.client.http import HttpBackend
 
         return HttpBackend(self.url, self.token)
 

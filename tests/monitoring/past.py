@@ -5,11 +5,11 @@ from datetime import timedelta
 import msgspec
 from django.utils import timezone
 
-from shunter.spec import TypeSpec
-from shunter_jobs import catalogue
+from shunter.protocol.spec import TypeSpec
 from shunter_jobs.models import Attempt, Grant, Job, Leader, Worker, WorkerGroup
+from shunter_jobs.queries import catalog
 from shunter_jobs.store import snapshots
-from shunter_scheduler.outlook import Outlook
+from shunter_scheduler.forecast.snapshot import Outlook
 
 MARKUP = "<script>alert(1)</script>"
 
@@ -85,7 +85,7 @@ def job_type(name="report"):
         "properties": {"month": {"type": "string"}},
         "additionalProperties": False,
     }
-    catalogue.announce([TypeSpec(name=name, schema=schema)])
+    catalog.announce([TypeSpec(name=name, schema=schema)])
 
 
 def leader(hears_broker=True):

@@ -3,9 +3,11 @@ from datetime import timedelta
 import pytest
 from django.db.models import F
 
+from shunter_jobs.maintenance import alert_delivery, alerts
 from shunter_jobs.models import Alert, Grant, Job
-from shunter_jobs.monitoring import alerts, health, periods, rollup, sending
 from shunter_jobs.monitoring.watchdog import Watchdog
+from shunter_jobs.queries import health
+from shunter_jobs.store import periods, rollup
 from tests.monitoring import past
 from tests.monitoring.past import ago
 from tests.pages.fixtures import dead_mail_server
@@ -24,7 +26,7 @@ def later(**span):
     times = ("first_at", "last_at", "closed_at", "due_at", "sent_at")
     Alert.objects.update(**{name: F(name) - timedelta(**span) for name in times})
     alerts.review()
-    sending.send_due()
+    alert_delivery.send_due()
 
 
 def fail(error="KeyError: 'x'", **fields):
@@ -129,12 +131,12 @@ def test_the_watchdog_lets_a_restart_pass_and_reports_an_absence():
 
 def test_a_message_too_long_for_its_service_arrives_in_parts(hook, monkeypatch):
     monkeypatch.setattr("apprise.plugins.custom_json.NotifyJSON.body_maxlen", 1_024)
-    for number in range(sending.MOST_LINES):
+    for number in range(alert_delivery.MOST_LINES):
         Alert.note(Alert.Kind.FAILURE, str(number), "§" * 300)
     later(seconds=10)
     parts = [each["message"] for each in hook.received]
     assert max(map(len, parts)) <= 1_024
-    assert "".join(parts).count("§") == 300 * sending.MOST_LINES
+    assert "".join(parts).count("§") == 300 * alert_delivery.MOST_LINES
 
 
 def test_a_dead_destination_stops_no_reminder_to_the_others(hook, mailoutbox):

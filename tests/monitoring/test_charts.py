@@ -1,6 +1,6 @@
 import pytest
 
-from shunter_jobs.monitoring import charts
+from shunter_jobs.web.dashboard import charts
 from tests.monitoring.past import ago
 
 pytestmark = pytest.mark.django_db

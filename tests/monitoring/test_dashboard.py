@@ -4,9 +4,10 @@ from django.test.utils import CaptureQueriesContext
 from prometheus_client.parser import text_string_to_metric_families
 
 from shunter_jobs.models import Token
-from shunter_jobs.monitoring import load, rollup
-from shunter_jobs.monitoring.dashboard import WINDOWS
-from shunter_scheduler.outlook import Queue
+from shunter_jobs.queries import load
+from shunter_jobs.store import rollup
+from shunter_jobs.web.dashboard.overview import WINDOWS
+from shunter_scheduler.forecast.snapshot import Queue
 from tests.monitoring import past
 from tests.monitoring.past import MARKUP, ago
 

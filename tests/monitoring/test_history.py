@@ -6,9 +6,10 @@ from django.utils import timezone
 from msgspec import structs
 
 from shunter.errors import InvalidInput
-from shunter_jobs import control, history
 from shunter_jobs.models import Attempt, Job, Token
-from shunter_jobs.monitoring import load, periods, rollup
+from shunter_jobs.queries import history, load
+from shunter_jobs.services import control
+from shunter_jobs.store import periods, rollup
 from shunter_scheduler.policies import Policy
 from shunter_scheduler.simulation import replay
 from tests.monitoring import past

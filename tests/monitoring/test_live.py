@@ -4,7 +4,7 @@ import json
 
 import urllib3
 
-from shunter.backend import using
+from shunter.client.backend import using
 from shunter_site.local.instance import SITE_ONLY
 from tests.harness import Proxy, eventually
 from tests.workloads import everyday

@@ -2,7 +2,7 @@
 
 import urllib3
 
-from shunter.backend import using
+from shunter.client.backend import using
 from tests.harness import eventually
 from tests.workloads.supervised import MIB, burn, echo, hold
 

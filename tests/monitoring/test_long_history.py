@@ -1,10 +1,10 @@
 import pytest
 
-from shunter_jobs import filters, retention
+from shunter_jobs.maintenance import retention
+from shunter_jobs.maintenance.tasks import CHORES
 from shunter_jobs.models import Config, Token
-from shunter_jobs.monitoring import rollup
-from shunter_jobs.monitoring.chores import CHORES
-from shunter_jobs.store import sql
+from shunter_jobs.queries import filters
+from shunter_jobs.store import rollup, sql
 from tests.harness.reading import rows_read, start_afresh
 from tests.monitoring import past
 

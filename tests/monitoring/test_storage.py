@@ -1,7 +1,7 @@
 import pytest
 
 from shunter_jobs.models import StoredFile
-from shunter_jobs.monitoring.storage import Storage, add_up_files, measure
+from shunter_jobs.queries.disk_usage import Storage, add_up_files, measure
 
 pytestmark = pytest.mark.django_db
 

@@ -4,7 +4,7 @@ from django.utils import timezone
 
 from shunter_jobs.models import Job
 from shunter_jobs.models.notifications import Notice, Watch
-from shunter_jobs.notifications import emails, notices, watch
+from shunter_jobs.services.notifications import emails, notices, watch
 from tests.monitoring import past
 from tests.pages import rows
 from tests.pages.fixtures import dead_mail_server

@@ -6,9 +6,9 @@ from datetime import timedelta
 import msgspec
 from django.utils import timezone
 
-from shunter.states import FINAL
+from shunter.protocol.states import FINAL
 from shunter_jobs.models import Attempt, Batch, Grant, Job, Leader, LogPiece, Snapshot, Worker
-from shunter_scheduler.outlook import Outlook
+from shunter_scheduler.forecast.snapshot import Outlook
 
 
 def job(owner, state="queued", **fields):

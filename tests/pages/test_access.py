@@ -9,10 +9,10 @@ from django.db import transaction
 from django.test import Client
 from django.urls import URLResolver, get_resolver, resolve
 
-from shunter_jobs.files import storage
 from shunter_jobs.models import Job, Token
 from shunter_jobs.models.notifications import Notice
 from shunter_jobs.models.uploads import Upload
+from shunter_jobs.services.files import storage
 from tests.pages import rows
 
 SECRET = "only-for-the-owner"

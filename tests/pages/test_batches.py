@@ -1,7 +1,7 @@
 from django.utils import timezone
 
 from shunter_jobs.models import Job
-from shunter_jobs.pages import batches
+from shunter_jobs.web.pages import batches
 from tests.pages import rows
 from tests.pages.fixtures import confirm
 

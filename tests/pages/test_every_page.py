@@ -7,11 +7,11 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.urls import include, path
 
-from shunter.spec import TypeSpec
-from shunter_jobs import catalogue
+from shunter.protocol.spec import TypeSpec
 from shunter_jobs.models import Dependency, Job, Token
 from shunter_jobs.models.notifications import Notice
-from shunter_jobs.pages import listing
+from shunter_jobs.queries import catalog
+from shunter_jobs.web.pages import listing
 from tests.pages import rows
 
 MARKUP = "\"'><blink x=1>"
@@ -32,7 +32,7 @@ class World:
         choice = {"enum": [text], "description": text, "default": text}
         schema = {"properties": {text: choice, "free": {"type": "string", "default": text}}}
         doc = f"{text}\n\n{text}"
-        catalogue.announce([TypeSpec(name=text, schema=schema, doc=doc, public=True)])
+        catalog.announce([TypeSpec(name=text, schema=schema, doc=doc, public=True)])
         rows.lead()
         self.grow()
 

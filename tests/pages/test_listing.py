@@ -5,10 +5,10 @@ import pytest
 from django.utils import timezone
 
 from shunter.errors import InvalidInput
-from shunter.spec import Submission
+from shunter.protocol.spec import Submission
 from shunter_jobs.models import Job
-from shunter_jobs.pages import listing
-from shunter_jobs.submission import submit
+from shunter_jobs.services.submission import submit
+from shunter_jobs.web.pages import listing
 from tests.pages import rows
 
 

@@ -5,7 +5,7 @@ from django.test import Client
 from django.utils import timezone
 
 from shunter_jobs.models.logins import Throttle
-from shunter_jobs.pages import signing_in, throttle
+from shunter_jobs.web.pages import signing_in, throttle
 from tests.pages.fixtures import mail_through
 
 GOOD, NEW = "a good password", "another fine phrase"

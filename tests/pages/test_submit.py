@@ -8,9 +8,9 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from pydantic import Field
 
 from shunter import File, job
-from shunter_jobs import catalogue
 from shunter_jobs.models import Account, Job, JobType, WorkerGroup
 from shunter_jobs.models.notifications import Watch
+from shunter_jobs.queries import catalog
 from shunter_scheduler.estimates import Declared, Estimator, Sample
 
 ADDRESS = "/submit/forms/report/"
@@ -48,7 +48,7 @@ def count(text: File, more: list[File] | None = None): ...
 
 @pytest.fixture(autouse=True)
 def announced(cast):
-    catalogue.announce([report.spec, count.spec])
+    catalog.announce([report.spec, count.spec])
 
 
 @pytest.mark.parametrize(

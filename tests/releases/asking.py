@@ -2,8 +2,8 @@
 
 import json
 
-from shunter.http import HttpBackend
-from shunter.states import FINAL
+from shunter.client.http import HttpBackend
+from shunter.protocol.states import FINAL
 
 WORKLOAD = "tests.releases.workload"
 

@@ -9,9 +9,9 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 
 from shunter import File
-from shunter.backend import using
-from shunter.http import HttpBackend
-from shunter.states import State
+from shunter.client.backend import using
+from shunter.client.http import HttpBackend
+from shunter.protocol.states import State
 from shunter_jobs import models
 from tests.harness import eventually
 from tests.releases.asking import ask, celery_results, start_worker

@@ -11,14 +11,14 @@ from django.core.management import call_command
 from django.db import models
 
 from benchmarks.visitor import Visitor
-from shunter.spec import Options, TypeSpec
-from shunter.wire import Resources, Status
+from shunter.protocol.spec import Options, TypeSpec
+from shunter.protocol.wire import Resources, Status
 from shunter_jobs.models import Setbacks
 from shunter_jobs.models.fields import JsonText
-from shunter_jobs.monitoring.totals import Totals
+from shunter_jobs.store.totals import Totals
 from shunter_scheduler.estimates.learned import Learned
+from shunter_scheduler.forecast.snapshot import Outlook
 from shunter_scheduler.model import Limit
-from shunter_scheduler.outlook import Outlook
 from tests.releases.asking import ask, celery_results, start_worker
 from tests.releases.store import STORED
 

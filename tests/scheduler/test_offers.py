@@ -1,8 +1,8 @@
 import pytest
 from msgspec import structs
 
-from shunter.spec import Rate
-from shunter.wire import Resources, Status
+from shunter.protocol.spec import Rate
+from shunter.protocol.wire import Resources, Status
 from shunter_scheduler.estimates import Estimator
 from shunter_scheduler.model import Level, Limit
 from tests.scheduler.yard import GIB, MIB, Yard, ids, worker

@@ -1,10 +1,10 @@
 import msgspec
 import pytest
 
-from shunter.spec import Rate
-from shunter.wire import Status
+from shunter.protocol.spec import Rate
+from shunter.protocol.wire import Status
+from shunter_scheduler.forecast.snapshot import Outlook, Queue, explain
 from shunter_scheduler.model import Limit
-from shunter_scheduler.outlook import Outlook, Queue, explain
 from tests.scheduler.yard import GIB, Yard, worker
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from shunter.wire import Status
+from shunter.protocol.wire import Status
 from shunter_scheduler.model import Preempt, Readmit, Reject
 from tests.scheduler.yard import GIB, MIB, Yard, ids, worker
 

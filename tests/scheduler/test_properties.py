@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 import pytest
 from msgspec import structs
 
-from shunter.spec import Rate
-from shunter.wire import Status
+from shunter.protocol.spec import Rate
+from shunter.protocol.wire import Status
 from shunter_scheduler.estimates import Estimator
+from shunter_scheduler.forecast.snapshot import explain
 from shunter_scheduler.model import Limit, Offer, Preempt, Readmit, Reject
-from shunter_scheduler.outlook import explain
 from shunter_scheduler.policies import POLICIES, Policy
 from tests.scheduler.yard import GIB, MIB, Yard, worker
 

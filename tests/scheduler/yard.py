@@ -4,10 +4,10 @@ from itertools import count
 
 import msgspec
 
-from shunter.wire import Resources
+from shunter.protocol.wire import Resources
 from shunter_scheduler.estimates import Declared, Estimate, Sample
+from shunter_scheduler.forecast.snapshot import Outlook, explain
 from shunter_scheduler.model import Job, Offer, Profile, Worker
-from shunter_scheduler.outlook import Outlook, explain
 from shunter_scheduler.policies import Policy
 from shunter_scheduler.scheduler import Scheduler
 

@@ -6,12 +6,12 @@ from django.test.utils import CaptureQueriesContext
 from msgspec import Raw
 
 from shunter import InvalidInput, limits
-from shunter.spec import Child, Options, Ref, Submission, TypeSpec
-from shunter_jobs import submission
+from shunter.protocol.spec import Child, Options, Ref, Submission, TypeSpec
 from shunter_jobs.models import Dependency, Job, Watch
+from shunter_jobs.services import submission
+from shunter_jobs.services.submission import children
+from shunter_jobs.services.submission.preparation import Preparation
 from shunter_jobs.store import sql
-from shunter_jobs.submission import children
-from shunter_jobs.submission.preparation import Preparation
 
 pytestmark = pytest.mark.django_db
 

@@ -3,14 +3,14 @@ import io
 import pytest
 from django.contrib.auth.models import User
 
-from shunter_jobs import catalogue
-from shunter_jobs.uploads.checking import Choices, check
+from shunter_jobs.queries import catalog
+from shunter_jobs.services.uploads.checking import Choices, check
 from tests.workloads import filed
 
 
 @pytest.fixture
 def user(db):
-    catalogue.announce([filed.product.spec, filed.place.spec, filed.secret.spec])
+    catalog.announce([filed.product.spec, filed.place.spec, filed.secret.spec])
     return User.objects.create(username="user")
 
 

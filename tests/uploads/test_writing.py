@@ -4,7 +4,7 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shunter_jobs.uploads import writing
+from shunter_jobs.services.uploads import writing
 
 
 @settings(derandomize=True, max_examples=300)

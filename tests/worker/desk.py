@@ -5,9 +5,9 @@ import itertools
 import msgspec
 import psutil
 
-from shunter import broker
-from shunter.link import Receiver, Sender
-from shunter.wire import Grant, Offer, Reply, Resources, Update, Work
+from shunter.broker import topology
+from shunter.broker.link import Receiver, Sender
+from shunter.protocol.wire import Grant, Offer, Reply, Resources, Update, Work
 from tests.harness import eventually
 
 MIB = 1024 * 1024
@@ -36,10 +36,10 @@ class Desk:
         self.updates = []
         self.grants = {}
         self.answering = True
-        self._tasks = broker.celery_app(installation.broker_url).amqp
+        self._tasks = topology.celery_app(installation.broker_url).amqp
         self._sender = Sender(installation.broker_url)
-        inbox = broker.reply_queue(self.group, "desk")
-        inbox.exchange = broker.UPDATES
+        inbox = topology.reply_queue(self.group, "desk")
+        inbox.exchange = topology.UPDATES
         self._receiver = Receiver(installation.broker_url, inbox, self._receive)
         options = {"group": self.group, "slots": 2, "cpus": 8} | options
         self.worker = installation.worker(JOBS, *arguments, wait=False, **options)
@@ -74,11 +74,11 @@ class Desk:
         if in_reply:
             self.reply(offers=[offer, offer])
             return
-        task = self._tasks.as_task_v2(f"offer-{next(_ids)}", broker.RUN_TASK, args=[offer])
-        own = broker.worker_queue(self.group, self.updates[0].worker)
+        task = self._tasks.as_task_v2(f"offer-{next(_ids)}", topology.RUN_TASK, args=[offer])
+        own = topology.worker_queue(self.group, self.updates[0].worker)
         self._sender.send(
             msgspec.json.encode(task.body),
-            routing_key=(broker.group_queue(self.group) if shared else own).name,
+            routing_key=(topology.group_queue(self.group) if shared else own).name,
             application_headers=task.headers,
             content_type="application/json",
             content_encoding="utf-8",
@@ -87,7 +87,7 @@ class Desk:
     def reply(self, **fields):
         self._sender.send(
             msgspec.json.encode(Reply(epoch=1, heartbeat=0.2, **fields)),
-            routing_key=broker.reply_queue(self.group, self.updates[0].worker).name,
+            routing_key=topology.reply_queue(self.group, self.updates[0].worker).name,
         )
 
     def has_ended(self, grant_id):

@@ -2,15 +2,15 @@
 
 import pytest
 
-from shunter import broker
-from shunter.wire import Offer, Resources
+from shunter.broker import topology
+from shunter.protocol.wire import Offer, Resources
 from tests.harness import eventually
 from tests.worker.desk import JOBS, Desk, pid_in, result
 
 
 @pytest.fixture
 def control(undispatched):
-    with broker.celery_app(undispatched.broker_url) as app:
+    with topology.celery_app(undispatched.broker_url) as app:
         yield app.control
 
 
@@ -73,10 +73,10 @@ def test_an_offer_in_a_reply_passes_the_same_gate(desk, tmp_path):
 
 
 def test_a_worker_whose_groups_queue_refuses_it_for_a_time_works_on(undispatched, tmp_path):
-    with Desk(undispatched) as desk, broker.connect(undispatched.broker_url) as connection:
+    with Desk(undispatched) as desk, topology.connect(undispatched.broker_url) as connection:
         fill_slots(desk, tmp_path)
         eventually(lambda: not desk.status.listening)
-        channel, name = connection.channel(), broker.group_queue(desk.group).name
+        channel, name = connection.channel(), topology.group_queue(desk.group).name
         intruder = channel.basic_consume(name, exclusive=True, callback=print)
         (tmp_path / "go").touch()
         desk.worker.wait_for(lambda: "ACCESS_REFUSED" in desk.worker.log)
@@ -114,9 +114,9 @@ def test_remote_control_cannot_go_behind_the_dispatchers_back(desk, control, tmp
         "terminate": {"task_id": task, "signal": "KILL"},
         "pool_restart": {},
         "pool_shrink": {},
-        "add_consumer": {"queue": broker.group_queue("other").name},
-        "cancel_consumer": {"queue": broker.group_queue(desk.group).name},
-        "rate_limit": {"task_name": broker.RUN_TASK, "rate_limit": "1/h"},
+        "add_consumer": {"queue": topology.group_queue("other").name},
+        "cancel_consumer": {"queue": topology.group_queue(desk.group).name},
+        "rate_limit": {"task_name": topology.RUN_TASK, "rate_limit": "1/h"},
     }
     for command, arguments in commands.items():
         assert "dispatcher manages" in ask(control, desk, command, **arguments)["error"]
@@ -128,7 +128,7 @@ def test_inspection_shows_no_argument_and_no_password(desk, control, undispatche
     fill_slots(desk, tmp_path)
     shown = repr([ask(control, desk, what) for what in ("active", "conf", "stats", "report")])
     assert str(tmp_path) not in shown
-    assert broker.connect(undispatched.broker_url).password not in shown
+    assert topology.connect(undispatched.broker_url).password not in shown
 
 
 def test_remote_shutdown_drains(undispatched, control, tmp_path):

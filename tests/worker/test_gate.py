@@ -1,10 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
-from shunter.wire import Offer, Resources
-from shunter.worker.books import Books, Readings
-from shunter.worker.gate import Gate, Ticket
-from shunter.worker.watchdog import cpus_taken, memory_taken
+from shunter.protocol.wire import Offer, Resources
+from shunter.worker.celery.gate import Gate, Ticket
+from shunter.worker.ledger import Books, Readings
+from shunter.worker.monitor import cpus_taken, memory_taken
 
 GIB = 1024**3
 

@@ -6,8 +6,8 @@ import psutil
 import pytest
 
 from shunter import limits
-from shunter.files import scratch
-from shunter.wire import Progress
+from shunter.protocol.wire import Progress
+from shunter.sdk import scratch
 from tests.harness import eventually
 from tests.worker.desk import MIB, Desk, is_gone, pid_in, result
 

@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from shunter.backend import using
+from shunter.client.backend import using
 from tests.harness import Proxy, eventually
 from tests.workloads.supervised import MIB, act
 

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shunter import limits
-from shunter.wire import Work
-from shunter.worker.output import AttemptLog
+from shunter.protocol.wire import Work
+from shunter.worker.executor.output import AttemptLog
 
 
 def pieces_of(chunks):

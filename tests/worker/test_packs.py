@@ -1,7 +1,7 @@
 """Each member of a pack keeps its own outcome, output and time limit."""
 
-from shunter.states import Outcome
-from shunter.wire import Stop
+from shunter.protocol.states import Outcome
+from shunter.protocol.wire import Stop
 from tests.harness import eventually
 from tests.worker.desk import result
 

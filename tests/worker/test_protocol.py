@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shunter.states import Outcome
-from shunter.wire import End, Grant, Hello, Output, Reply, Report, Resources, Status, Stop
+from shunter.protocol.states import Outcome
+from shunter.protocol.wire import End, Grant, Hello, Output, Reply, Report, Resources, Status, Stop
 from shunter.worker.protocol import Conversation
 
 HELLO = Hello(name="w", host="h", release="", slots=1, capacity=Resources(1, 1000), types=[])

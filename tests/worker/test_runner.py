@@ -4,8 +4,9 @@ import msgspec
 import pydantic
 import pytest
 
-from shunter import InvalidInput, Retry, ShunterError, context, current, job, limits, runner
-from shunter.wire import Work
+from shunter import InvalidInput, Retry, ShunterError, current, job, limits
+from shunter.protocol.wire import Work
+from shunter.sdk import context, runner
 from tests.workloads import supervised
 
 

@@ -4,8 +4,8 @@ import signal
 
 import psutil
 
-from shunter.states import Outcome
-from shunter.wire import Stop
+from shunter.protocol.states import Outcome
+from shunter.protocol.wire import Stop
 from tests.harness import eventually
 from tests.worker.desk import MIB, Desk, is_gone, pid_in, result
 

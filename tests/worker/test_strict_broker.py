@@ -2,13 +2,13 @@ import amqp
 import pytest
 import urllib3
 
-from shunter import broker
+from shunter.broker import topology
 from tests.harness import eventually
 from tests.workloads.supervised import echo, hold
 
 
 def test_worker_and_flower_need_no_deprecated_feature_of_rabbitmq(installation, group, tmp_path):
-    with broker.connect(installation.broker_url) as connection:
+    with topology.connect(installation.broker_url) as connection:
         if connection.connection.server_properties["version"].startswith("3."):
             pytest.skip("RabbitMQ 3 denies nothing. Run with SHUNTER_SERVERS=conda-forge.")
         with pytest.raises(amqp.AMQPError, match="deprecated"):

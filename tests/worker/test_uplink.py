@@ -1,6 +1,6 @@
 import time
 
-from shunter.wire import Hello, Resources
+from shunter.protocol.wire import Hello, Resources
 from shunter.worker.protocol import Conversation
 from shunter.worker.uplink import SILENCE_SECONDS, Uplink
 

@@ -8,7 +8,7 @@ import pytest
 import urllib3
 
 from shunter import JobFailed
-from shunter.backend import using
+from shunter.client.backend import using
 from tests.harness import Installation, Servers, eventually
 from tests.worker.desk import JOBS, pid_in
 from tests.workloads.supervised import act, allocate, echo, hold

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from shunter import File, context, current, job
+from shunter import File, current, job
+from shunter.sdk import context
 
 
 class Scan(BaseModel):

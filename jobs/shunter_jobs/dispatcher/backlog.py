@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from shunter.states import FINAL, Outcome, State
-from shunter_jobs.dispatcher.aftermath import Aftermath
+from shunter.protocol.states import FINAL, Outcome, State
 from shunter_jobs.dispatcher.grants import Grants
+from shunter_jobs.dispatcher.resolver import Aftermath
 from shunter_jobs.store import changes, sql, waiting
 from shunter_scheduler.model import Job
 from shunter_scheduler.scheduler import Scheduler

@@ -8,8 +8,8 @@ from datetime import timedelta
 import msgspec
 from django.db.models.functions import Now
 
-from shunter.spec import DEFAULT_GROUP
-from shunter.wire import Hello, Status, Update
+from shunter.protocol.spec import DEFAULT_GROUP
+from shunter.protocol.wire import Hello, Status, Update
 from shunter_jobs import models
 from shunter_jobs.dispatcher import versions
 from shunter_jobs.dispatcher.timing import Timing

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 
 from msgspec import Raw
 
-from shunter import limits, wire
-from shunter.states import Outcome
+from shunter import limits
+from shunter.protocol import wire
+from shunter.protocol.states import Outcome
 from shunter_jobs import models
 from shunter_jobs.dispatcher import rates
-from shunter_jobs.files import signatures
+from shunter_jobs.services.files import signatures
 from shunter_jobs.store import dependencies, running, sql, waiting
 from shunter_scheduler.model import Run
 from shunter_scheduler.scheduler import Scheduler

@@ -2,8 +2,8 @@
 
 from statistics import fmean
 
-from shunter.states import Outcome
-from shunter.wire import End
+from shunter.protocol.states import Outcome
+from shunter.protocol.wire import End
 from shunter_jobs.dispatcher.outcomes import Closing
 from shunter_jobs.models import JobType
 from shunter_scheduler.estimates import Estimator, Sample

@@ -4,7 +4,7 @@ import logging
 
 from django.db import DataError, transaction
 
-from shunter.wire import Update
+from shunter.protocol.wire import Update
 from shunter_jobs.dispatcher.grants import Grants
 from shunter_jobs.models import Grant
 from shunter_jobs.store import running

@@ -8,16 +8,16 @@ from django.db import DataError, OperationalError, transaction
 from msgspec.structs import replace
 
 from shunter.errors import ShunterError
-from shunter.files.references import TEXT_MARK
-from shunter.spec import Options
-from shunter.states import FINAL, Outcome
-from shunter.wire import End, Report
-from shunter_jobs.dispatcher import verdicts
+from shunter.protocol.references import TEXT_MARK
+from shunter.protocol.spec import Options
+from shunter.protocol.states import FINAL, Outcome
+from shunter.protocol.wire import End, Report
+from shunter_jobs.dispatcher import retry_policy
 from shunter_jobs.dispatcher.grants import Held
-from shunter_jobs.files import uses
 from shunter_jobs.models import Setbacks
+from shunter_jobs.services.files import uses
+from shunter_jobs.services.submission import children
 from shunter_jobs.store import running, sql
-from shunter_jobs.submission import children
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Closing:
     ends: list[End]
     running: int | None = None
     unfit: list[int] = field(default_factory=list)
-    outgrew: int | None = None  # see `verdicts.Circumstances`
+    outgrew: int | None = None  # see `retry_policy.Circumstances`
 
     @classmethod
     def of(cls, report: Report, held: Held) -> "Closing":
@@ -137,8 +137,8 @@ def _add_verdict(
     ending: running.Ending, end: End, closing: Closing, options: Options, past: Setbacks
 ) -> None:
     run = closing.held.run
-    facts = verdicts.Circumstances(len(run.jobs) > 1, run.needs.memory, closing.outgrew)
-    verdict = verdicts.judge(end, options, past, facts)
+    facts = retry_policy.Circumstances(len(run.jobs) > 1, run.needs.memory, closing.outgrew)
+    verdict = retry_policy.judge(end, options, past, facts)
     ending.outcome, ending.error, ending.traceback = end.outcome, end.error, end.traceback
     ending.state, ending.reason, ending.job_error = verdict.state, verdict.reason, verdict.error
     ending.setbacks, ending.retry_in = sql.as_json(verdict.setbacks), verdict.retry_in

@@ -12,18 +12,18 @@ from functools import partial
 
 from django.db import InterfaceError, InternalError, OperationalError, connection
 
-from shunter.wire import Update
+from shunter.protocol.wire import Update
 from shunter_jobs.dispatcher.leadership import ClockSetBack, Deposed, Lease
 from shunter_jobs.dispatcher.listener import Listener
-from shunter_jobs.dispatcher.post import Post
-from shunter_jobs.dispatcher.term import News, Term
+from shunter_jobs.dispatcher.loop import News, Term
 from shunter_jobs.dispatcher.timing import Timing
-from shunter_jobs.files import chores as files
-from shunter_jobs.housekeeping import Housekeeping
+from shunter_jobs.dispatcher.transport import Post
+from shunter_jobs.maintenance import abandoned_uploads as uploads
+from shunter_jobs.maintenance import notification_tasks as notifications
+from shunter_jobs.maintenance import tasks as monitoring
+from shunter_jobs.maintenance import unused_files as files
+from shunter_jobs.maintenance.periodic import Housekeeping
 from shunter_jobs.models import Leader
-from shunter_jobs.monitoring import chores as monitoring
-from shunter_jobs.notifications import chores as notifications
-from shunter_jobs.uploads import chores as uploads
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from shunter.spec import TypeSpec
-from shunter_jobs import catalogue, schedules
+from shunter.protocol.spec import TypeSpec
 from shunter_jobs.models import JobType, TypeVersion
+from shunter_jobs.queries import catalog
+from shunter_jobs.services import schedules
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +70,7 @@ def _describe(specs: list[TypeSpec], group: str | None) -> None:
     elif of_others:
         JobType.objects.filter(name__in=of_others).update(described_by=None)
     if changed:
-        catalogue.announce(changed)
+        catalog.announce(changed)
         JobType.objects.filter(name__in=_names(*changed)).update(described_by=group)
         schedules.declare(changed, group)
 

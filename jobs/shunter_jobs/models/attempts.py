@@ -3,7 +3,7 @@ from django.contrib.postgres.indexes import BrinIndex
 from django.db import models
 from django.db.models.functions import Now
 
-from shunter.states import Outcome
+from shunter.protocol.states import Outcome
 from shunter_jobs.models.fields import UNCHECKED, JsonText
 from shunter_jobs.models.fleet import Worker
 from shunter_jobs.models.jobs import Job

@@ -3,7 +3,7 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 
-from shunter.files.references import Reference
+from shunter.protocol.references import Reference
 from shunter_jobs.models.fields import UNCHECKED
 from shunter_jobs.models.jobs import Job
 

@@ -5,8 +5,8 @@ from django.conf import settings
 from django.db import models
 from django.db.models.functions import Now
 
-from shunter.spec import TypeSpec
-from shunter.wire import Resources, Status
+from shunter.protocol.spec import TypeSpec
+from shunter.protocol.wire import Resources, Status
 from shunter_jobs.models.fields import JsonText
 
 

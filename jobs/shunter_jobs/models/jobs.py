@@ -7,8 +7,8 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 
-from shunter.spec import DEFAULT_PRIORITY, Options
-from shunter.states import FINAL, UNFINISHED, WAITING, State
+from shunter.protocol.spec import DEFAULT_PRIORITY, Options
+from shunter.protocol.states import FINAL, UNFINISHED, WAITING, State
 from shunter_jobs.models.fields import UNCHECKED, JsonText
 
 

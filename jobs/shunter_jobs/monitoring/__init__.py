@@ -1,1 +1,1 @@
-"""What operators watch: totals over time, the dashboard, alerts, metrics and health."""
+"""What a project starts in its web process to be told when no dispatcher runs."""

@@ -7,9 +7,10 @@ from math import inf
 from django.db import connection
 
 from shunter_jobs.dispatcher.timing import Timing
-from shunter_jobs.housekeeping import Housekeeping
+from shunter_jobs.maintenance import alert_delivery, alerts, destinations
+from shunter_jobs.maintenance.periodic import Housekeeping
 from shunter_jobs.models import Alert
-from shunter_jobs.monitoring import alerts, destinations, health, sending
+from shunter_jobs.queries import health
 
 _REMEMBER_SECONDS = 600
 
@@ -44,7 +45,7 @@ class Watchdog:
         lasting = failing is not None and now - self._since >= self._patience
         if failing == "database":
             if lasting:
-                words = sending.title("no database"), health.PROBLEMS[failing]
+                words = alert_delivery.title("no database"), health.PROBLEMS[failing]
                 self._untold = {name: to for name, to in self._untold.items() if not to(*words)}
             return
         if now - self._remembered_at > _REMEMBER_SECONDS:
@@ -54,4 +55,4 @@ class Watchdog:
         elif lasting:
             Alert.note(Alert.Kind.NO_DISPATCHER, "", health.PROBLEMS[failing], 0)
             alerts.review()
-            sending.send_due()
+            alert_delivery.send_due()

@@ -5,7 +5,7 @@ from functools import lru_cache
 import msgspec
 
 from shunter import limits
-from shunter.spec import Options
+from shunter.protocol.spec import Options
 from shunter_jobs.models import Setbacks
 from shunter_scheduler.estimates import Declared
 from shunter_scheduler.model import MOST_PREEMPTIONS, Limit, Profile

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from shunter.states import Outcome, State
+from shunter.protocol.states import Outcome, State
 from shunter_jobs.store import sql
 from shunter_jobs.store.batches import UNFINISHED_JOBS
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from shunter.states import State
+from shunter.protocol.states import State
 from shunter_jobs.store import changes, sql
 from shunter_jobs.store.profiles import PACKABLE_INPUT_BYTES, profile
 from shunter_scheduler.model import Job

@@ -8,10 +8,10 @@ from django import template
 from django.utils import timezone
 from django.utils.html import format_html
 
-from shunter import units
-from shunter.files import references
-from shunter.wording import shorten
-from shunter_jobs.pages import decorators, frame
+from shunter.parsing import units
+from shunter.parsing.wording import shorten
+from shunter.protocol import references
+from shunter_jobs.web.pages import decorators, frame
 
 register = template.Library()
 

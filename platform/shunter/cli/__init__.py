@@ -17,7 +17,7 @@ import click
 from shunter import instance
 from shunter.cli.terminal import one_line
 from shunter.errors import JobFailed, ShunterError
-from shunter.wording import nearest, quote
+from shunter.parsing.wording import nearest, quote
 
 # By the heading under which --help lists them.
 _SECTIONS = {

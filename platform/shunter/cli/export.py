@@ -7,10 +7,10 @@ from tempfile import TemporaryFile
 import click
 import urllib3
 
-from shunter.backend import parse_id
 from shunter.cli.site import connect
+from shunter.client.backend import parse_id
 from shunter.errors import InvalidInput, Unavailable
-from shunter.wording import quote
+from shunter.parsing.wording import quote
 
 
 @click.command()

@@ -9,17 +9,18 @@ from typing import Any
 
 import click
 
-from shunter import arguments, typed_text
-from shunter.backend import failure, parse_id
 from shunter.cli.site import connect
 from shunter.cli.terminal import json_option, one_line, print_json
+from shunter.client.backend import failure, parse_id
+from shunter.client.http import HttpBackend
 from shunter.errors import InvalidInput
-from shunter.files import references
-from shunter.files.file import File
-from shunter.files.sending import Sender
-from shunter.http import HttpBackend
-from shunter.states import FINAL, State
-from shunter.typed_text import Schema
+from shunter.parsing import typed_text
+from shunter.parsing.typed_text import Schema
+from shunter.protocol import references
+from shunter.protocol.states import FINAL, State
+from shunter.sdk import arguments
+from shunter.sdk.file import File
+from shunter.sdk.sending import Sender
 
 
 @click.command()

@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from shunter.backend import Record
 from shunter.cli.site import connect, filter_options, given, job_argument
 from shunter.cli.terminal import (
     json_option,
@@ -16,9 +15,10 @@ from shunter.cli.terminal import (
     print_json,
     print_table,
 )
-from shunter.states import State
-from shunter.units import format_bytes, format_duration
-from shunter.wording import harmless, shorten
+from shunter.client.backend import Record
+from shunter.parsing.units import format_bytes, format_duration
+from shunter.parsing.wording import harmless, shorten
+from shunter.protocol.states import State
 
 
 @click.command()

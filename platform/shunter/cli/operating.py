@@ -7,12 +7,12 @@ import time
 import click
 
 from shunter import instance
-from shunter.backend import Record
 from shunter.cli.site import connect, given, together
 from shunter.cli.terminal import json_option, local_time, one_line, print_json, print_table
+from shunter.client.backend import Record
 from shunter.errors import InvalidInput, NotFound, ShunterError
-from shunter.units import format_bytes, format_duration
-from shunter.wording import nearest, quote
+from shunter.parsing.units import format_bytes, format_duration
+from shunter.parsing.wording import nearest, quote
 
 target_options = together(
     click.option("--type", metavar="TYPE"), click.option("--group", metavar="GROUP")

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import click
 
 from shunter import instance
-from shunter.backend import parse_id
-from shunter.http import HttpBackend
+from shunter.client.backend import parse_id
+from shunter.client.http import HttpBackend
 
 F = TypeVar("F", bound=Callable[..., Any])
 

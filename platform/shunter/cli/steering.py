@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from shunter.backend import parse_id
 from shunter.cli.site import changeable_options, connect, filter_options, given, job_argument
 from shunter.cli.terminal import json_option, print_json
+from shunter.client.backend import parse_id
 from shunter.errors import NotFound
 
 all_option = click.option("--all", is_flag=True, default=None, help="Every job that you can see.")

@@ -5,16 +5,16 @@ from typing import Any
 
 import click
 
-from shunter.backend import failure
 from shunter.cli import FAILED
 from shunter.cli.files import split_off_files
 from shunter.cli.site import changeable_options, connect, given
 from shunter.cli.terminal import json_option, print_json, print_table
 from shunter.cli.waiting import wait_aloud
+from shunter.client.backend import failure
 from shunter.errors import InvalidInput
-from shunter.files import references
-from shunter.states import State
-from shunter.wording import quote, shorten
+from shunter.parsing.wording import quote, shorten
+from shunter.protocol import references
+from shunter.protocol.states import State
 
 
 class _Submit(click.Command):

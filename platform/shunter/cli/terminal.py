@@ -8,7 +8,7 @@ from datetime import datetime
 
 import click
 
-from shunter.wording import UNSAFE, harmless
+from shunter.parsing.wording import UNSAFE, harmless
 
 _COLOURS = {
     "running": "cyan",

@@ -10,11 +10,11 @@ import msgspec
 from shunter.cli import WRONG, waiting
 from shunter.cli.site import connect, given
 from shunter.cli.terminal import json_option, one_line, print_json
+from shunter.client.http import HttpBackend
 from shunter.errors import InvalidInput
-from shunter.http import HttpBackend
 from shunter.limits import UPLOAD_BYTES
-from shunter.units import format_bytes
-from shunter.wording import quote, shorten
+from shunter.parsing.units import format_bytes
+from shunter.parsing.wording import quote, shorten
 
 Report = dict[str, Any]
 

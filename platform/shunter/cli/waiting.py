@@ -5,13 +5,13 @@ import time
 
 import click
 
-from shunter.backend import Record, failure, parse_id
 from shunter.cli import FAILED
 from shunter.cli.site import connect
 from shunter.cli.terminal import json_option, one_line, print_json
+from shunter.client.backend import Record, failure, parse_id
+from shunter.client.http import LONGEST_POLL, HttpBackend
 from shunter.errors import InvalidInput
-from shunter.http import LONGEST_POLL, HttpBackend
-from shunter.states import FINAL, State
+from shunter.protocol.states import FINAL, State
 
 
 @click.command()
@@ -21,7 +21,7 @@ from shunter.states import FINAL, State
 @json_option
 def wait(job_id: str | None, batch: str | None, timeout: str | None, as_json: bool) -> None:
     """Wait until a job ends. The exit status is 0 only if it succeeded."""
-    from shunter.values import parse_duration
+    from shunter.parsing.values import parse_duration
 
     if (job_id is None) == (batch is None):
         raise InvalidInput("Name one job, or a batch with --batch.")

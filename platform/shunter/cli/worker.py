@@ -10,9 +10,9 @@ import click
 from shunter import instance, logs
 from shunter.errors import InvalidInput
 from shunter.limits import MIB
-from shunter.options import check_group, check_name, parse_options, parse_resources
-from shunter.spec import DEFAULT_GROUP
-from shunter.values import parse_duration
+from shunter.parsing.values import parse_duration
+from shunter.protocol.options import check_group, check_name, parse_options, parse_resources
+from shunter.protocol.spec import DEFAULT_GROUP
 
 _LEAST_MEMORY = 32 * MIB
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ParamSpec
 
-from shunter import backend
-from shunter.definition import JobType
+from shunter.client import backend
 from shunter.errors import JobFailed
-from shunter.options import parse_options
-from shunter.states import FINAL, State
+from shunter.protocol.options import parse_options
+from shunter.protocol.states import FINAL, State
+from shunter.sdk.definition import JobType
 from shunter.testing.memory import MemoryBackend, Submitted
 
 __all__ = ["Sandbox", "Submitted", "run", "sandbox"]

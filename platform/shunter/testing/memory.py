@@ -11,15 +11,15 @@ from typing import IO, Any
 
 from msgspec import Raw, json, structs
 
-from shunter import definition, runner
-from shunter.backend import Record
-from shunter.definition import JobType
+from shunter.client.backend import Record
 from shunter.errors import Conflict, InvalidInput, NotFound
-from shunter.files.references import Reference
 from shunter.limits import RETRIES_ASKED
-from shunter.spec import DEFAULT_PRIORITY, Child, Options, Ref, Submission
-from shunter.states import FINAL, Outcome, State
-from shunter.wire import End, Parent, Work
+from shunter.protocol.references import Reference
+from shunter.protocol.spec import DEFAULT_PRIORITY, Child, Options, Ref, Submission
+from shunter.protocol.states import FINAL, Outcome, State
+from shunter.protocol.wire import End, Parent, Work
+from shunter.sdk import definition, runner
+from shunter.sdk.definition import JobType
 
 MOST_ATTEMPTS = 100_000  # in one wait, which would never end if jobs kept submitting jobs
 

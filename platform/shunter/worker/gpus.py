@@ -6,8 +6,8 @@ from functools import cache
 
 import pynvml
 
-from shunter.context import Gpu
 from shunter.errors import InvalidInput
+from shunter.sdk.context import Gpu
 
 
 @cache

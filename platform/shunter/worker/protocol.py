@@ -1,9 +1,9 @@
-"""The worker's side of the protocol in `shunter.wire`. It does no I/O and reads no clock."""
+"""The worker's side of `shunter.protocol.wire`. It does no I/O and reads no clock."""
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
-from shunter.wire import (
+from shunter.protocol.wire import (
     Grant,
     Hello,
     Offer,

@@ -10,24 +10,25 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
-from shunter import broker
+from shunter.broker import topology
 from shunter.errors import InvalidInput
 from shunter.limits import MIB
-from shunter.states import Outcome
-from shunter.wire import Offer, Output, Report, Status
-from shunter.worker import gpus, remote
-from shunter.worker.books import Books
-from shunter.worker.consumer import Intake, JobsFailed
-from shunter.worker.gate import Gate, Ticket
-from shunter.worker.journal import Order
-from shunter.worker.pool import Pool
-from shunter.worker.processes import Spawner, allow_many_descriptors
+from shunter.protocol.states import Outcome
+from shunter.protocol.wire import Offer, Output, Report, Status
+from shunter.worker import gpus
+from shunter.worker.celery import remote
+from shunter.worker.celery.consumer import Intake, JobsFailed
+from shunter.worker.celery.gate import Gate, Ticket
+from shunter.worker.executor.pool import Pool
+from shunter.worker.executor.processes import Spawner, allow_many_descriptors
+from shunter.worker.executor.result_buffer import Order
+from shunter.worker.executor.slot import PACK_SECONDS, STOP_GRACE_SECONDS, Slot
+from shunter.worker.ledger import Books
+from shunter.worker.liveness import Pulse
+from shunter.worker.monitor import Watchdog
 from shunter.worker.protocol import Conversation, News
-from shunter.worker.pulse import Pulse
 from shunter.worker.settings import Settings, describe
-from shunter.worker.slot import PACK_SECONDS, STOP_GRACE_SECONDS, Slot
 from shunter.worker.uplink import Uplink, check_login
-from shunter.worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -66,8 +67,8 @@ class Worker:
             url,
             node=f"{hello.name[:40]}@{identity}",
             slots=hello.slots,
-            own_queue=broker.worker_queue(group, identity),
-            group_queue=broker.group_queue(group),
+            own_queue=topology.worker_queue(group, identity),
+            group_queue=topology.group_queue(group),
             on_ticket=self._on_ticket,
             on_listening=self._on_listening,
             work=self._work,

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from shunter.limits import MIB
-from shunter.wire import Hello, Resources
-from shunter.worker import footprint, machine
-from shunter.worker.processes import Spawner
+from shunter.protocol.wire import Hello, Resources
+from shunter.worker import machine
+from shunter.worker.executor import footprint
+from shunter.worker.executor.processes import Spawner
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 import amqp
 import msgspec
 
-from shunter import broker
+from shunter.broker import topology
+from shunter.broker.link import Receiver, Sender
 from shunter.errors import Unavailable
-from shunter.link import Receiver, Sender
-from shunter.wire import Reply, Status, Update
+from shunter.protocol.wire import Reply, Status, Update
 from shunter.worker.protocol import Conversation, News
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ _REPLIES = msgspec.json.Decoder(Reply)
 
 def check_login(url: str) -> None:
     """A broker that is down may come back, but one that says no has been given a wrong address."""
-    connection = broker.connect(url)
+    connection = topology.connect(url)
     try:
         connection.ensure_connection(max_retries=0, reraise_as_library_errors=False)
     except (amqp.AccessRefused, amqp.NotAllowed) as error:
@@ -55,8 +55,8 @@ class Uplink:
         self._heard_at = time.monotonic()
         self._warned_at: float | None = None
         self._can_hear = False
-        self._sender = Sender(url, declare=[broker.UPDATES])
-        replies = broker.reply_queue(conversation.group, conversation.worker)
+        self._sender = Sender(url, declare=[topology.UPDATES])
+        replies = topology.reply_queue(conversation.group, conversation.worker)
         self._receiver = Receiver(url, replies, self._on_reply, self._on_connect)
 
     @contextmanager
@@ -97,7 +97,7 @@ class Uplink:
         self._receiver.close()
 
     def _send(self, update: Update) -> None:
-        self._sender.send(msgspec.json.encode(update), exchange=broker.UPDATES.name)
+        self._sender.send(msgspec.json.encode(update), exchange=topology.UPDATES.name)
 
     def _on_connect(self) -> None:
         with self.talking() as conversation:

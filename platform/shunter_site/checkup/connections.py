@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 import amqp
 import urllib3
 
-from shunter import broker
+from shunter.broker import topology
 from shunter.errors import InvalidInput
-from shunter.worker import pulse
+from shunter.worker import liveness
 from shunter_site.checkup.finding import Finding, failed, ok, skipped, warning
 
 _PATIENCE = 5  # seconds
@@ -44,7 +44,7 @@ def _broker(settings: Settings) -> Iterator[Finding]:
         yield skipped("SHUNTER_BROKER_URL is not set.")
         return
     try:
-        connection = broker.connect(url)
+        connection = topology.connect(url)
     except InvalidInput as error:
         yield failed(str(error))
         return
@@ -87,7 +87,7 @@ def _is_blocked(line: amqp.Connection) -> bool:
     line.on_blocked = reasons.append  # type: ignore[attr-defined]
     until = time.monotonic() + _ALARM_SECONDS
     with suppress(OSError, amqp.AMQPError):
-        line.channel().basic_publish(amqp.Message(broker.PROBE), broker.UPDATES.name)
+        line.channel().basic_publish(amqp.Message(topology.PROBE), topology.UPDATES.name)
         while not reasons and (left := until - time.monotonic()) > 0:
             line.drain_events(timeout=left)
     with suppress(OSError, amqp.AMQPError):
@@ -117,9 +117,9 @@ def _site(settings: Settings) -> Iterator[Finding]:
 
 
 def _worker(_: Settings) -> Iterator[Finding]:
-    if (age := pulse.age()) is None:
+    if (age := liveness.age()) is None:
         yield skipped("No worker with this SHUNTER_HOME has joined a dispatcher.")
-    elif age > pulse.STALE_SECONDS:
+    elif age > liveness.STALE_SECONDS:
         yield failed(
             f"The worker on this machine has been unable to take work for {age:.0f} seconds.",
             "Its log says whether RabbitMQ or the dispatcher is away. If neither is, restart it.",

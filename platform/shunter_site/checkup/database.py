@@ -7,8 +7,9 @@ from django.db import Error, connection
 from django.db.migrations.executor import MigrationExecutor
 
 from shunter_jobs import conf
+from shunter_jobs.maintenance import alerts, destinations
 from shunter_jobs.models import JobType, Leader, Worker, WorkerGroup
-from shunter_jobs.monitoring import alerts, destinations, health, storage
+from shunter_jobs.queries import disk_usage, health
 from shunter_jobs.store import sql
 from shunter_site.checkup.finding import Finding, failed, ok, warning
 
@@ -98,7 +99,7 @@ def _alerts() -> Iterator[Finding]:
 
 
 def _storage() -> Iterator[Finding]:
-    stored = storage.measure()
+    stored = disk_usage.measure()
     if stored.needs_period:
         yield warning(stored.summary, "Set a retention period in the admin's configuration.")
     else:

@@ -10,7 +10,7 @@ from shunter_site.checkup.finding import Finding, failed, ok, warning
 
 def settings() -> Settings:
     """Without those of a local `shunter up`, which is another installation."""
-    from shunter_jobs.adoption import project
+    from shunter_jobs.contrib import project
 
     found = {name: value for name, value in instance.settings().items() if name in os.environ}
     return found | ({"SHUNTER_BROKER_URL": url} if (url := project.broker_url()) else {})

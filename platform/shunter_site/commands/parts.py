@@ -62,12 +62,12 @@ def web(host: str, port: int, processes: int) -> None:
 @click.command()
 def dispatcher() -> None:
     """Decide which job runs where. A second one stands by."""
-    from shunter import broker
+    from shunter.broker import topology
 
     if in_host_project():
         from django.conf import settings
 
-        from shunter_jobs.adoption import project
+        from shunter_jobs.contrib import project
 
         os.environ["SHUNTER_BROKER_URL"] = project.require_broker_url()
         settings.DEBUG = False  # Django would keep every statement.
@@ -80,7 +80,7 @@ def dispatcher() -> None:
         instance.require("SHUNTER_SECRET_KEY")  # It signs each attempt's access to files.
         setup_django()
     broker_url = instance.require("SHUNTER_BROKER_URL")
-    broker.connect(broker_url)  # A bad option is told now, and not when a standby takes over.
+    topology.connect(broker_url)  # A bad option is told now, and not when a standby takes over.
     from shunter_jobs.dispatcher import run
 
     run(broker_url)
@@ -92,7 +92,7 @@ def flower(host: str) -> None:
     """Run Flower, read-only, for the site to show to staff at /flower/."""
     if in_host_project():
         from shunter_jobs import conf
-        from shunter_jobs.adoption import project
+        from shunter_jobs.contrib import project
 
         if not (flower_url := conf.flower_url()):
             raise InvalidInput(f"Set SHUNTER_FLOWER_URL, as {_FLOWER_EXAMPLE}.")

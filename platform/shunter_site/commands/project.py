@@ -33,7 +33,7 @@ def worker(ctx: click.Context, /, modules: tuple[str, ...], **settings: Any) -> 
     Ctrl-C or SIGTERM lets running jobs finish. A second one hands them back.
     """
     if not os.environ.get(_BROKER, "").strip():
-        from shunter_jobs.adoption import project
+        from shunter_jobs.contrib import project
 
         url = project.require_broker_url() if project.has_app() else instance.require(_BROKER)
         # Reading the settings has imported the project's Celery hooks, which are not for us.
@@ -45,7 +45,7 @@ def worker(ctx: click.Context, /, modules: tuple[str, ...], **settings: Any) -> 
 @click.pass_context
 def up(ctx: click.Context, /, modules: tuple[str, ...], no_worker: bool, **more: Any) -> None:
     """Run a dispatcher and a worker for the project, and RabbitMQ if it names none."""
-    from shunter_jobs.adoption import project
+    from shunter_jobs.contrib import project
 
     if not project.has_app():
         ctx.invoke(plain_up, modules=modules, in_project=True, no_worker=no_worker, **more)
@@ -71,7 +71,7 @@ def up(ctx: click.Context, /, modules: tuple[str, ...], no_worker: bool, **more:
 
 def _own_broker(cleanup: ExitStack) -> list[Service]:
     """Start a RabbitMQ, which the project's other processes find while it runs."""
-    from shunter_jobs.adoption import project
+    from shunter_jobs.contrib import project
 
     folder = project.local_folder()
     for each in (instance.home(), folder.parent, folder):

@@ -13,7 +13,7 @@ from rich.progress import Progress
 
 from shunter.cli.terminal import json_option, one_line, print_json, print_table
 from shunter.errors import InvalidInput
-from shunter.values import parse_when
+from shunter.parsing.values import parse_when
 from shunter_scheduler.model import Worker
 from shunter_scheduler.policies import POLICIES, Policy
 from shunter_scheduler.simulation import ESTIMATES, Outcome, TraceJob, read_trace, replay
@@ -103,8 +103,8 @@ def _history(since: str, until: str | None) -> tuple[list[TraceJob], list[Worker
 
     start, end = _moment(since), _moment(until or "0")
     setup_installation()
-    from shunter_jobs.access import localize
-    from shunter_jobs.history import load
+    from shunter_jobs.queries.access import localize
+    from shunter_jobs.queries.history import load
 
     jobs, fleet = load(localize(start, None), localize(end, None))
     if not jobs:

@@ -13,9 +13,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from shunter.units import format_bytes, format_duration
-from shunter_scheduler.measures import ON_TIME, Record, measure
+from shunter.parsing.units import format_bytes, format_duration
 from shunter_scheduler.policies import POLICY_SUMMARIES
+from shunter_scheduler.simulation.measures import ON_TIME, Record, measure
 from shunter_site.demo.load import SORTS, Arrival
 
 _UNEVEN = 1.25  # times as long for the same work

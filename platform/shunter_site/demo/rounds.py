@@ -11,11 +11,11 @@ from django.db.models import F, Sum
 from django.db.models.functions import Now
 
 from shunter.errors import ShunterError
-from shunter.states import State
-from shunter_jobs import control
+from shunter.protocol.states import State
 from shunter_jobs.models import Attempt, Config, Job, JobType, Leader, Snapshot, Worker
+from shunter_jobs.services import control
 from shunter_jobs.store import sql
-from shunter_scheduler.measures import Record
+from shunter_scheduler.simulation.measures import Record
 from shunter_site.demo.load import Arrival, Speeds
 
 _LOOK_SECONDS = 0.1

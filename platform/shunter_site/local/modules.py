@@ -15,7 +15,7 @@ _MARK = "shunter imported "  # The modules may print lines of their own.
 def through_django(names: Sequence[str]) -> list[str]:
     """The module to load in their place, which starts the project before it imports them."""
     os.environ["SHUNTER_MODULES"] = " ".join(names)
-    return ["shunter_jobs.adoption.loading"]
+    return ["shunter_jobs.contrib.loading"]
 
 
 def check_modules(names: Sequence[str]) -> list[Path]:
@@ -34,7 +34,7 @@ def check_modules(names: Sequence[str]) -> list[Path]:
 
 
 if __name__ == "__main__":
-    from shunter.definition import load_modules
+    from shunter.sdk.definition import load_modules
 
     ours = set(sys.modules)
     try:

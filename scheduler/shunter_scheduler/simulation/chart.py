@@ -4,7 +4,7 @@ from bisect import bisect_right
 from html import escape
 from itertools import cycle
 
-from shunter.units import format_duration
+from shunter.parsing.units import format_duration
 from shunter_scheduler.simulation.replay import Outcome
 
 POINTS = 400

@@ -3,11 +3,11 @@
 from math import ceil
 
 from shunter.errors import InvalidInput
-from shunter.options import check_group, parse_resources
-from shunter.spec import DEFAULT_GROUP
-from shunter.values import LARGEST_SIZE, parse_bytes, parse_number
-from shunter.wire import Resources
-from shunter.wording import quote
+from shunter.parsing.values import LARGEST_SIZE, parse_bytes, parse_number
+from shunter.parsing.wording import quote
+from shunter.protocol.options import check_group, parse_resources
+from shunter.protocol.spec import DEFAULT_GROUP
+from shunter.protocol.wire import Resources
 from shunter_scheduler.model import Worker
 
 MOST_WORKERS = 10_000

@@ -7,10 +7,10 @@ from math import inf
 from msgspec import Struct, structs
 
 from shunter_scheduler.estimates import Declared, Estimate, Estimator, Sample
-from shunter_scheduler.measures import Measures, Record, measure
 from shunter_scheduler.model import MOST_PREEMPTIONS, Job, Offer, Preempt, Profile, Run, Worker
 from shunter_scheduler.policies import Policy
 from shunter_scheduler.scheduler import CPU_CAP, Scheduler
+from shunter_scheduler.simulation.measures import Measures, Record, measure
 from shunter_scheduler.simulation.traces import TraceJob
 
 ESTIMATES = ("learned", "declared", "exact")

@@ -12,9 +12,9 @@ from typing import Any, TextIO
 from msgspec import Struct
 
 from shunter.errors import InvalidInput
-from shunter.spec import DEFAULT_PRIORITY
-from shunter.values import parse_bytes, parse_number, parse_switch
-from shunter.wording import nearest, quote
+from shunter.parsing.values import parse_bytes, parse_number, parse_switch
+from shunter.parsing.wording import nearest, quote
+from shunter.protocol.spec import DEFAULT_PRIORITY
 
 MOST_JOBS = 5_000_000
 LONGEST_LINE = 100_000

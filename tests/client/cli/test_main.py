@@ -26,7 +26,7 @@ def test_show_starts_without_heavy_imports():
         "main(['show', '--help'], standalone_mode=False); print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "shunter.http" in loaded
+    assert "shunter.client.http" in loaded
     assert not {"celery", "django", "jsonschema_rs", "pydantic", "rich"} & set(loaded)
 
 

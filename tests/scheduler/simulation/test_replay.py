@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from shunter_scheduler.measures import Measures, Record, measure
 from shunter_scheduler.policies import Policy
 from shunter_scheduler.simulation import TraceJob, replay
 from shunter_scheduler.simulation.fleets import machine, parse_workers
+from shunter_scheduler.simulation.measures import Measures, Record, measure
 
 
 def starts(trace, fleet, policy, estimates="learned"):

@@ -1,0 +1,56 @@
+"""Job types for tasks of Celery and of `django.tasks`, which take any `args` and `kwargs`."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Raw, json, structs
+
+from shunter.protocol.options import parse_options
+from shunter.protocol.spec import Submission
+from shunter.sdk.definition import JobType
+
+Run = Callable[[list[Any], dict[str, Any], dict[str, Any]], Any]
+
+
+def job_type(name: str, task: Callable[..., Any], run: Run, **options: Any) -> JobType[..., Any]:
+    """`run` gets the task's arguments, and the request: what its library sent along."""
+
+    def call(
+        args: list[Any] | None = None,
+        kwargs: dict[str, Any] | None = None,
+        request: dict[str, Any] | None = None,
+    ) -> Any:
+        return run(args or [], kwargs or {}, request or {})
+
+    call.__doc__ = inspect.getdoc(task) or ""
+    made = JobType(call, name=name, **options)
+    # A request can name further tasks to call, so forms and the API must not accept one.
+    schema = made.spec.schema
+    offered = {key: schema["properties"][key] for key in ("args", "kwargs")}
+    made.spec = structs.replace(made.spec, schema=schema | {"properties": offered})
+    return made
+
+
+def submission(
+    job_type: JobType[..., Any],
+    args: list[Any],
+    kwargs: dict[str, Any],
+    request: dict[str, Any],
+    **options: object,
+) -> Submission:
+    arguments = job_type.signature.encode({"args": args, "kwargs": kwargs, "request": request})
+    if job_type.spec.defaults.size is None:
+        options["size"] = len(json.encode([args, kwargs]))
+    return Submission(
+        type=job_type.name,
+        arguments=[Raw(arguments)],
+        options=parse_options(options),
+        spec=job_type.spec,
+    )
+
+
+def group_for(queue: str, default: str) -> str | None:
+    """The default queue is the general channel. Any other is the worker group of its name."""
+    return None if queue == default else re.sub(r"[^A-Za-z0-9_-]", "-", queue)

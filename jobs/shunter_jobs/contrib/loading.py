@@ -1,0 +1,42 @@
+"""What a worker loads in a Django project. Importing it starts Django and finds every job.
+
+A worker takes the job types that a module holds, so they end up in this module's namespace.
+"""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import django
+from celery import current_app
+from django.apps import apps
+from django.conf import settings
+from django.utils.module_loading import autodiscover_modules
+
+from shunter.errors import InvalidInput
+from shunter.sdk import definition
+from shunter_jobs.celery import Celery
+from shunter_jobs.contrib import connections
+
+
+def _load() -> list[definition.JobType[..., Any]]:
+    django.setup()
+    autodiscover_modules("jobs")
+    autodiscover_modules("tasks")
+    for name in os.environ.get("SHUNTER_MODULES", "").split():
+        import_module(name)
+    if apps.is_installed("shunter_jobs") and isinstance(current_app, Celery):
+        current_app.prepare_for_jobs()
+    connections.look_after()
+    if site := getattr(settings, "SHUNTER_URL", None):  # Jobs' files go to and from there.
+        os.environ.setdefault("SHUNTER_URL", site)
+    if not definition.defined:
+        raise InvalidInput(
+            "the project defines no job. Put some in an app's jobs.py or tasks.py, "
+            "or name the module that has them."
+        )
+    return list(definition.defined.values())
+
+
+vars(sys.modules[__name__]).update({f"type_{n}": found for n, found in enumerate(_load())})

@@ -1,0 +1,102 @@
+"""The leader's lines to RabbitMQ."""
+
+import logging
+from collections.abc import Callable
+from functools import lru_cache
+
+import msgspec
+from kombu import Queue
+
+from shunter.broker import topology
+from shunter.broker.link import Receiver, Sender
+from shunter.protocol import wire
+from shunter_scheduler.model import Offer
+
+log = logging.getLogger(__name__)
+
+_decode_update = msgspec.json.Decoder(wire.Update).decode
+
+
+def on_the_wire(offer: Offer) -> wire.Offer:
+    run = offer.run
+    type = run.jobs[0].profile.type
+    return wire.Offer(run.id, type, run.needs, len(run.jobs), offer.over_cpu, int(offer.level))
+
+
+class Post:
+    def __init__(
+        self, url: str, epoch: int, deliver: Callable[[wire.Update | float], None]
+    ) -> None:
+        """`deliver` gets each worker's update, and the sending time of each returning probe."""
+        self._deliver = deliver
+        self._own_user = topology.connect(url).info()["userid"]
+        self._own_probe = b"%b%d " % (topology.PROBE, epoch)
+        self._sender = Sender(url, declare=topology.shared_exchanges(topology.celery_app(url)))
+        # The queue goes with the connection, so a deposed leader takes nothing from the next one.
+        inbox = Queue("", topology.UPDATES, durable=False, exclusive=True)
+        self._receiver = Receiver(url, inbox, self._receive)
+
+    def close(self) -> None:
+        self._receiver.close()
+        self._sender.close()
+
+    def offer(self, offer: Offer) -> None:
+        run = offer.run
+        first, message = run.jobs[0], on_the_wire(offer)
+        more = f" and {message.jobs - 1} more" if message.jobs > 1 else ""
+        # Celery's task protocol 2, without the dozen empty headers that `as_task_v2` would add.
+        headers = {
+            "task": topology.RUN_TASK,
+            "id": f"offer-{run.id}",
+            "shadow": message.type,
+            "argsrepr": f"job {first.id}{more}",
+        }
+        self._sender.send(
+            msgspec.json.encode([[message], {}, {}]),
+            routing_key=_offer_queue(run.worker.group, None if offer.shared else run.worker.id),
+            application_headers=headers,
+            content_type="application/json",
+            content_encoding="utf-8",
+            priority=message.level,
+            expiration=str(int(1000 * offer.expires_in)),
+        )
+
+    def reply(self, group: str, worker: str, reply: wire.Reply) -> None:
+        self._sender.send(msgspec.json.encode(reply), routing_key=_reply_queue(group, worker))
+
+    def probe(self, sent_at: float) -> None:
+        self._sender.send(self._own_probe + repr(sent_at).encode(), topology.UPDATES.name)
+
+    def _receive(self, body: bytes, user: str | None) -> None:
+        if body.startswith(topology.PROBE):
+            if user == self._own_user and body.startswith(self._own_probe):
+                self._deliver(float(body.removeprefix(self._own_probe)))
+            return
+        update = _decode_update(body)
+        if len(_reply_queue(update.group, update.worker).encode()) > 255:
+            raise ValueError("its worker's name is too long for a queue")
+        if user not in (self._own_user, topology.group_user(update.group)):
+            _warn_of_stranger(user, update.group)
+            return
+        update.by_group_login = user != self._own_user
+        self._deliver(update)
+
+
+@lru_cache(maxsize=100)
+def _warn_of_stranger(user: str | None, group: str) -> None:
+    log.warning(
+        "Ignoring RabbitMQ user %r, who speaks for group %r. That group's workers log in as %r.",
+        user,
+        group,
+        topology.group_user(group),
+    )
+
+
+@lru_cache(maxsize=10_000)
+def _offer_queue(group: str, worker: str | None) -> str:
+    return (topology.worker_queue(group, worker) if worker else topology.group_queue(group)).name
+
+
+@lru_cache(maxsize=10_000)
+def _reply_queue(group: str, worker: str) -> str:
+    return topology.reply_queue(group, worker).name

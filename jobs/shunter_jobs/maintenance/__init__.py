@@ -1,0 +1,1 @@
+"""Periodic tasks that run beside the dispatch loop."""

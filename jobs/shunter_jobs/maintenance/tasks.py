@@ -1,0 +1,13 @@
+from shunter_jobs.maintenance import alert_delivery, alerts, retention
+from shunter_jobs.maintenance.periodic import Chore
+from shunter_jobs.queries import disk_usage, load
+from shunter_jobs.store import rollup
+
+CHORES: list[Chore] = [
+    (5, rollup.roll_up),
+    (5, load.sample),
+    (15, alerts.review),
+    (5, alert_delivery.send_due),
+    (300, disk_usage.add_up_files),
+    (10, retention.Pruner().prune),
+]

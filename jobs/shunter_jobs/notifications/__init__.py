@@ -1,5 +1,0 @@
-"""Telling users, in the site and by email, how their work ended or that it may be late."""
-
-from shunter_jobs.notifications.watches import mark_read, seen, watch, watch_again
-
-__all__ = ["mark_read", "seen", "watch", "watch_again"]

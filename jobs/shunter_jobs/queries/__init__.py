@@ -1,0 +1,1 @@
+"""Reading jobs, workers and history, within what a user may see."""

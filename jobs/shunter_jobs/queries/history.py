@@ -1,0 +1,200 @@
+"""What really happened in a period: its measures, and its jobs as a trace to replay."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from functools import lru_cache
+from itertools import accumulate
+
+import msgspec
+from django.db.models import Q
+from msgspec import Struct, structs
+
+from shunter.errors import InvalidInput
+from shunter.protocol.spec import Options
+from shunter_jobs import models
+from shunter_jobs.maintenance.retention import MINUTES_KEPT
+from shunter_jobs.models import Period
+from shunter_jobs.store import periods, rollup, sql
+from shunter_jobs.store.totals import Totals, total
+from shunter_scheduler.model import Worker
+from shunter_scheduler.simulation.measures import BURST_SPAN, Measures, Record, measure
+from shunter_scheduler.simulation.traces import MOST_JOBS, TraceJob
+
+MOST_EXACT_JOBS = 10_000
+_MOST_PERIODS = 1_500
+_STEPS_TO_CATCH_UP = 10  # more than the leader's chore falls behind
+
+
+class Report(Struct):
+    """Of the jobs that succeeded or failed from `since` to `until`."""
+
+    since: datetime
+    until: datetime
+    exact: bool  # from the jobs themselves; otherwise from totals, with the bounds rounded outward
+    measures: Measures
+
+
+def report(since: datetime, until: datetime) -> Report:
+    seconds, parts = _periods(since, until)
+    whole = total(parts.values())
+    records = _records(whole) if whole.jobs <= MOST_EXACT_JOBS else []
+    exact = len(records) == whole.jobs  # unless some were pruned or retried
+    if exact:
+        first, last = since.timestamp(), until.timestamp()
+        measures = measure([record for record in records if first <= record.end < last])
+    else:
+        measures = _from_totals(whole, parts)
+        since = periods.start_of(since.timestamp(), seconds)
+        until = max(until, min(max(parts) + timedelta(seconds=seconds), sql.now()))
+    used = {"cpu_utilisation": whole.cpu_utilisation, "gpu_utilisation": whole.gpu_utilisation}
+    return Report(since, until, exact, structs.replace(measures, **used))
+
+
+def load(
+    since: datetime, until: datetime, latest: int | None = None
+) -> tuple[list[TraceJob], list[Worker]]:
+    """The jobs that ended in a period, or the `latest` of them, and the fleet that ran them."""
+    whole = total(_periods(since, until)[1].values())
+    if latest is None and whole.jobs > MOST_JOBS:
+        raise InvalidInput(
+            f"{whole.jobs:,} jobs ended in that period, and a replay takes at most {MOST_JOBS:,}. "
+            "Choose a shorter period."
+        )
+    jobs = list(_trace(whole, since, until, latest))
+    jobs.sort(key=lambda job: (job.submit, int(job.id)))
+    return jobs, _fleet(jobs, since, until) if jobs else []
+
+
+def _periods(since: datetime, until: datetime) -> tuple[int, dict[datetime, Totals]]:
+    """The finest periods that cover the stretch in a bounded number of rows."""
+    if until <= since:
+        raise InvalidInput("The period ends before it starts. Give a later `until`.")
+    rollup.roll_up(_STEPS_TO_CATCH_UP)
+    now = sql.now()
+    length = (min(until, now) - since).total_seconds()
+    usable = [seconds for seconds in periods.RESOLUTIONS if length / seconds <= _MOST_PERIODS]
+    minutes = Period.objects.filter(seconds=periods.MINUTE, start__lte=since)
+    if now - since > MINUTES_KEPT and not minutes.exists():
+        usable = [seconds for seconds in usable if seconds != periods.MINUTE]
+    seconds = min(usable, default=periods.RESOLUTIONS[-1])
+    return seconds, periods.read(seconds, since, until)
+
+
+def _records(whole: Totals) -> list[Record]:
+    """The jobs behind these totals. A late report can put others among their attempts."""
+    rows = sql.run(
+        f"""
+        SELECT ready, started, finished, priority, date_part('epoch', deadline)
+        FROM ({rollup.ENDED}) ended WHERE finished BETWEEN %(first_end)s AND %(last_end)s
+        """,
+        first=whole.first_attempt,
+        last=whole.last_attempt,
+        first_end=whole.first_end,
+        last_end=whole.last_end,
+    )
+    return [Record(*row) for row in rows]
+
+
+def _from_totals(whole: Totals, parts: dict[datetime, Totals]) -> Measures:
+    burst = _busiest([part for part in parts.values() if part.arrivals], whole)
+    return Measures(
+        jobs=whole.jobs,
+        mean_wait=whole.wait / whole.jobs,
+        weighted_wait=whole.weighted_wait / whole.priorities,
+        p95_wait=whole.p95_wait or 0,
+        longest_wait=whole.longest_wait,
+        bounded_slowdown=whole.slowdown / whole.jobs,
+        deadlines=whole.deadlines,
+        deadline_misses=whole.deadline_misses,
+        weighted_tardiness=whole.tardiness,
+        burst_jobs=burst.arrivals,
+        burst_wait=burst.arrivals_weighted_wait / (burst.arrivals_priorities or 1),
+        burst_cleared=burst.last_start - burst.first_arrival,
+    )
+
+
+def _busiest(parts: list[Totals], whole: Totals) -> Totals:
+    """As in `measure`, but a burst is made of whole periods."""
+    span = (whole.last_end - whole.first_arrival) * BURST_SPAN
+    starts = [part.first_arrival for part in parts]
+    before = [0, *accumulate(part.arrivals for part in parts)]
+    windows = [(n, bisect_left(starts, start + span, n + 1)) for n, start in enumerate(starts)]
+    first, end = max(windows, key=lambda w: before[w[1]] - before[w[0]], default=(0, 0))
+    return total(parts[first:end])
+
+
+def _trace(
+    whole: Totals, since: datetime, until: datetime, latest: int | None
+) -> Iterator[TraceJob]:
+    options_of = lru_cache(1_000)(msgspec.json.Decoder(Options).decode)
+    last, wanted = whole.last_attempt, latest or MOST_JOBS
+    while wanted and (
+        rows := sql.run(
+            f"""
+            SELECT attempt, other_options, id::text, ready, seconds, type, owner_id::text, priority,
+                date_part('epoch', deadline), size, "group", urgent, peak_memory, cpu_seconds
+            FROM ({rollup.ENDED}) ended WHERE finished_at >= %(since)s AND finished_at < %(until)s
+            ORDER BY attempt DESC LIMIT %(count)s
+            """,
+            first=whole.first_attempt,
+            last=last,
+            since=since,
+            until=until,
+            count=min(wanted, sql.CHUNK),
+        )
+    ):
+        last, wanted = rows[-1][0] - 1, wanted - len(rows)
+        for _, options_json, *leading, size, group, urgent, peak_memory, cpu_seconds in rows:
+            options = options_of(options_json)
+            yield structs.replace(
+                TraceJob(*leading),
+                estimate=options.estimate,
+                cpus=options.cpus,
+                memory=options.memory,
+                size=size,
+                group=group or None,
+                urgent=urgent,
+                gpus=(options.resources or {}).get("gpu", 0),
+                preemptible=bool(options.preemptible),
+                peak_memory=peak_memory,
+                cpu_seconds=cpu_seconds,
+            )
+
+
+def _fleet(jobs: list[TraceJob], since: datetime, until: datetime) -> list[Worker]:
+    """Each group when it had the most CPUs, so that a worker that restarted counts once."""
+    since = max(since, datetime.fromtimestamp(jobs[0].submit, since.tzinfo))
+    rows = models.Worker.objects.filter(
+        Q(ended_at=None) | Q(ended_at__gt=since), started_at__lt=until
+    )
+    # A lost worker is struck off only some time after it fell silent and may have been replaced.
+    events = [(row.started_at, False, row) for row in rows]
+    events += [(r.seen_at if r.lost else r.ended_at, True, r) for r in rows if r.ended_at]
+    alive: dict[str, dict[str, models.Worker]] = {row.group: {} for row in rows}
+    largest: dict[str, tuple[float, list[models.Worker]]] = {}
+    for _, leaves, row in sorted(events, key=lambda event: event[:2]):
+        group = alive[row.group]
+        if leaves:
+            group.pop(row.id, None)
+            continue
+        group[row.id] = row
+        cpus = sum(member.capacity.cpus for member in group.values())
+        if cpus >= largest.get(row.group, (0, []))[0]:
+            largest[row.group] = cpus, list(group.values())
+    # Types come and go with deploys, so a worker runs all that its group has run.
+    types: dict[str, dict[str, str]] = {group: {} for group in alive}
+    for row in rows:
+        types[row.group] |= row.types
+    return [
+        Worker(
+            id=row.id,
+            name=row.name,
+            group=row.group,
+            slots=row.slots,
+            capacity=row.capacity,
+            types=types[row.group],
+        )
+        for _, members in largest.values()
+        for row in members
+    ]

@@ -1,0 +1,63 @@
+"""The load on the fleet and the queues just now, and its record over time."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from django.db.models import QuerySet
+
+from shunter_jobs.models import Grant, Worker
+from shunter_jobs.queries.why import latest_outlook
+from shunter_jobs.store import periods, sql
+from shunter_jobs.store.totals import Totals
+
+CHANNELS = ("urgent", "dedicated", "general")
+
+
+@dataclass(frozen=True)
+class WorkerLoad:
+    worker: Worker
+    slots_used: int
+    memory_reserved: int
+    gpus: int
+    gpus_used: float
+
+
+def live_workers() -> QuerySet[Worker]:
+    return Worker.objects.filter(ended_at=None).order_by("group", "name")
+
+
+def of_workers(workers: Iterable[Worker] | None = None) -> list[WorkerLoad]:
+    """Of these, or else of each live worker."""
+    slots, memory, gpus = Counter[str](), Counter[str](), Counter[str]()
+    for holder, reserved, resources in Grant.objects.values_list("worker", "memory", "resources"):
+        slots[holder] += 1
+        memory[holder] += reserved
+        gpus[holder] += resources.get("gpu", 0)
+    loads = []
+    for worker in live_workers().defer("types") if workers is None else workers:
+        has, measured = worker.capacity.named.get("gpu", 0), worker.status.gpu_load
+        used = gpus[worker.id] if measured is None else measured * has
+        busy = min(slots[worker.id], worker.slots)
+        loads.append(WorkerLoad(worker, busy, memory[worker.id], has, used))
+    return loads
+
+
+def sample() -> None:
+    """Samples are averaged, so taking one twice does no harm."""
+    totals = Totals(samples=1)
+    for load in of_workers():
+        capacity, status = load.worker.capacity, load.worker.status
+        totals.cpus += capacity.cpus
+        totals.cpus_used += min(status.cpus_used, capacity.cpus)
+        totals.memory += capacity.memory
+        totals.memory_used += status.memory_used
+        totals.gpus += load.gpus
+        totals.gpus_used += load.gpus_used
+    if outlook := latest_outlook():
+        for queue in outlook.queues:
+            channel, waited = queue.channel, outlook.at - queue.oldest
+            totals.depth[channel] = totals.depth.get(channel, 0) + queue.depth
+            totals.oldest_wait[channel] = max(totals.oldest_wait.get(channel, 0), waited)
+    with periods.writing() as ledger:
+        periods.add(ledger, {sql.now().timestamp(): totals})

@@ -1,0 +1,58 @@
+"""Waiting for jobs by looking again: soon at first, and less often as the wait grows long."""
+
+import time
+from collections.abc import Callable
+
+from django.db import connection
+from django.db.models import BooleanField, QuerySet
+from django.db.models.expressions import RawSQL
+
+from shunter.errors import InvalidInput
+from shunter.protocol.states import UNFINISHED
+from shunter_jobs.models import Job
+
+_SHORTEST_PAUSE = 0.004
+_LONGEST_PAUSE = 0.25
+
+# A visible row whose writer is still in progress was written by this very transaction. `xmin`
+# has only 32 bits, so the writer's full id is counted on from ours.
+_WRITTEN_HERE = """
+    SELECT CASE WHEN ahead < 100000000
+        THEN pg_xact_status((ours + ahead)::text::xid8) = 'in progress' END
+    FROM (SELECT pg_current_xact_id_if_assigned()::text::bigint) transaction(ours),
+        LATERAL (SELECT (shunter_job.xmin::text::bigint - ours) & 4294967295) writer(ahead)
+"""
+
+
+def until(
+    done: Callable[[], bool], timeout: float | None, pause: Callable[[float], None] = time.sleep
+) -> None:
+    """Return once `done()` or after `timeout` seconds, late by a twentieth of the wait at most."""
+    start = time.monotonic()
+    while not done():
+        waited = time.monotonic() - start
+        if timeout is not None and waited >= timeout:
+            return
+        seconds = min(max(waited / 20, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        pause(seconds if timeout is None else min(seconds, timeout - waited))
+
+
+def have_ended(jobs: QuerySet[Job]) -> bool:
+    return not jobs.filter(state__in=UNFINISHED).exists()
+
+
+def refuse_endless_wait(jobs: QuerySet[Job]) -> None:
+    if connection.get_autocommit() or have_ended(jobs):
+        return
+    if jobs.filter(RawSQL(_WRITTEN_HERE, (), BooleanField()), state__in=UNFINISHED).exists():
+        raise InvalidInput(
+            "This wait could never end: no worker sees the job until your transaction commits. "
+            "Wait after the commit, as with transaction.on_commit()."
+        )
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT current_setting('transaction_isolation') NOT LIKE 'read %'")
+        if cursor.fetchone()[0]:
+            raise InvalidInput(
+                "This wait could never end: at its isolation level your transaction never sees "
+                "the job change. Wait outside the transaction."
+            )

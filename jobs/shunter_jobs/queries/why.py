@@ -1,0 +1,125 @@
+"""Why a job is where it is, and when to expect it. Nothing here simulates or writes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import msgspec
+from django.utils import timezone
+
+from shunter.parsing.units import format_duration
+from shunter.protocol.states import State
+from shunter_jobs.models import Grant, Job, Leader, Snapshot
+from shunter_jobs.store import dependencies, sql, waiting
+from shunter_scheduler.forecast.snapshot import Outlook, explain
+
+NO_DISPATCHER = "no dispatcher is running; an operator must start one"
+NO_BROKER = "the dispatcher cannot reach RabbitMQ; it will start when that is back"
+SHORTEST_OVERRUN = 60  # seconds of running, before which it is not worth a remark
+
+
+@dataclass(frozen=True)
+class Answer:
+    reason: str
+    start: datetime | None = None  # expected
+    finish: datetime | None = None  # expected
+    at_risk: bool = False  # its deadline is likely to be missed
+    weight: list[tuple[str, str]] = field(default_factory=list)  # how it came about
+    grant: Grant | None = None  # the attempt under way, with its worker and progress
+
+
+def latest_outlook() -> Outlook | None:
+    snapshot = Snapshot.objects.first()
+    return msgspec.json.decode(snapshot.outlook, type=Outlook) if snapshot else None
+
+
+def answers(jobs: Iterable[Job]) -> dict[int, Answer]:
+    """An answer for each job, in a fixed number of queries. Times are told in the active zone."""
+    found = {}
+    unfinished = []
+    for job in jobs:
+        if job.is_final:
+            found[job.pk] = Answer(job.reason)
+        else:
+            unfinished.append(job)
+    if unfinished:
+        situation = _Situation(unfinished)
+        found.update({job.pk: situation.answer(job) for job in unfinished})
+    return found
+
+
+class _Situation:
+    def __init__(self, jobs: list[Job]) -> None:
+        ids = [job.pk for job in jobs]
+        self._awaited = dependencies.awaited([job.pk for job in jobs if job.blocked])
+        self._scheduled = waiting.scheduler_jobs(
+            job.pk for job in jobs if job.state in (State.QUEUED, State.RUNNING)
+        )
+        self._now = sql.now()
+        self._leader = Leader.current()
+        self._outlook = latest_outlook()
+        grants = Grant.objects.filter(job_ids__overlap=ids).select_related("worker")
+        self._grants = {id: grant for grant in grants for id in grant.job_ids}
+
+    def answer(self, job: Job) -> Answer:
+        grant = self._grants.get(job.pk)
+        reason = self._known_reason(job, grant)
+        if self._outlook is None or self._leader is None or job.pk not in self._scheduled:
+            at_risk = self._outlook is not None and job.pk in self._outlook.at_risk
+            return Answer(reason or "just submitted", at_risk=at_risk, grant=grant)
+        forecast = explain(
+            self._outlook,
+            self._scheduled[job.pk],
+            self._now.timestamp(),
+            grant.granted_at.timestamp() if grant else None,
+        )
+        return Answer(
+            reason or forecast.reason + self._at(_moment(forecast.reason_at)),
+            None if grant else _moment(forecast.start),
+            _moment(forecast.finish),
+            forecast.at_risk,
+            forecast.weight,
+            grant,
+        )
+
+    def _known_reason(self, job: Job, grant: Grant | None) -> str:
+        """What stored facts say. They are newer than the outlook."""
+        if job.cancel_requested:
+            return f"being stopped: {job.reason}"
+        if grant:
+            return self._running(grant)
+        if job.state == State.REJECTED:
+            return job.reason
+        if job.pk in self._awaited:
+            return f"waits for {self._awaited[job.pk]} to end"
+        if job.state == State.NEW and job.start_at and job.start_at > self._now:
+            return (job.reason or "set to start") + self._at(job.start_at)
+        if self._leader is None:
+            return NO_DISPATCHER
+        return "" if self._leader.hears_broker else NO_BROKER
+
+    def _running(self, grant: Grant) -> str:
+        where = f"running on worker {grant.worker.name}"
+        if self._leader is None:
+            return f"{where} when last heard of; {NO_DISPATCHER}"
+        if not self._leader.hears_broker:
+            return f"{where} when last heard of; the dispatcher cannot reach RabbitMQ"
+        seconds = (self._now - grant.granted_at).total_seconds()
+        if seconds > max(2 * grant.expected_seconds, SHORTEST_OVERRUN):
+            expected = format_duration(grant.expected_seconds)
+            return f"{where} for {format_duration(seconds)}, though {expected} was expected"
+        return where
+
+    def _at(self, moment: datetime | None) -> str:
+        if moment is None:
+            return ""
+        local = timezone.localtime(moment)
+        today = local.date() == timezone.localtime(self._now).date()
+        return f" at {local:%H:%M}" if today else f" on {local:%Y-%m-%d at %H:%M}"
+
+
+def _moment(seconds: float | None) -> datetime | None:
+    # An estimate for an enormous input can lie beyond the calendar.
+    if seconds is None or seconds > datetime(9000, 1, 1, tzinfo=UTC).timestamp():
+        return None
+    return datetime.fromtimestamp(seconds, UTC)

@@ -1,0 +1,1 @@
+"""What users and operators do: submit, cancel, upload, schedule and be notified."""

@@ -1,0 +1,78 @@
+"""The backend of a Django process: straight to the database, in the caller's transaction."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from shunter.client.backend import Record
+from shunter.protocol.references import Reference
+from shunter.protocol.spec import Submission
+from shunter.protocol.states import FINAL, State
+from shunter_jobs.models import Job
+from shunter_jobs.queries import access, polling, records
+from shunter_jobs.services import control
+from shunter_jobs.services.files import storage
+from shunter_jobs.services.submission import submit, submit_many
+
+_RESULTS_AT_ONCE = 5_000
+
+
+class DjangoBackend:
+    """It acts as `user`. With none it is the project's own code, which may do anything."""
+
+    def __init__(self, user: access.User = None) -> None:
+        self._user = user
+
+    def submit(self, submission: Submission) -> int:
+        return submit(submission, self._user)
+
+    def submit_batch(self, submission: Submission) -> int:
+        return submit_many(submission, self._user).pk
+
+    def store_file(self, path: Path, name: str) -> Reference:
+        size = path.stat().st_size
+        storage.check_room(self._user, name, size)
+        with path.open("rb") as source:
+            return storage.store(source, size, name, self._user and self._user.pk).reference
+
+    def fetch_file(self, reference: Reference, sink: IO[bytes]) -> None:
+        with storage.read(storage.find(reference["$file"], self._user)) as source:
+            shutil.copyfileobj(source, sink)
+
+    def job(self, job_id: int) -> Record:
+        return records.job(job_id, self._user)
+
+    def wait(self, job_id: int, timeout: float | None) -> Record:
+        if (record := self.job(job_id))["state"] in FINAL:
+            return record
+        jobs = Job.objects.filter(id=job_id)
+        polling.refuse_endless_wait(jobs)
+        polling.until(lambda: polling.have_ended(jobs), timeout)
+        return self.job(job_id)
+
+    def cancel(self, job_id: int) -> bool:
+        return bool(control.cancel(records.one_job(job_id, self._user), self._user))
+
+    def batch(self, batch_id: int) -> Record:
+        return records.batch_records([records.one_batch(batch_id, self._user)])[0]
+
+    def wait_batch(self, batch_id: int, timeout: float | None) -> Record:
+        jobs = records.one_batch(batch_id, self._user).jobs.all()
+        polling.refuse_endless_wait(jobs)
+        polling.until(lambda: polling.have_ended(jobs), timeout)
+        return self.batch(batch_id)
+
+    def results(self, batch_id: int) -> Iterator[Record]:
+        batch = records.one_batch(batch_id, self._user)
+        cursor: str | None = ""
+        while cursor is not None:
+            found, cursor = records.result_page(batch, cursor, _RESULTS_AT_ONCE)
+            yield from found
+
+    def cancel_batch(self, batch_id: int) -> int:
+        return control.cancel(records.one_batch(batch_id, self._user).jobs.all(), self._user)
+
+    def retry_batch(self, batch_id: int) -> int:
+        failed = records.one_batch(batch_id, self._user).jobs.filter(state=State.FAILED)
+        return control.retry(failed, self._user)

@@ -1,0 +1,196 @@
+"""What people do to jobs and to the fleet. Pages, the admin, the API and Python all come here.
+
+Each action on jobs takes any selection, keeps to those that the user may see and that it applies
+to, and returns how many that was.
+"""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.db.models.functions import Now
+from msgspec import structs
+
+from shunter.errors import Forbidden, InvalidInput, NotFound
+from shunter.protocol.spec import Options
+from shunter.protocol.states import WAITING, State, sources
+from shunter_jobs.models import AuditRecord, Change, Config, Job, JobType, Worker, WorkerGroup
+from shunter_jobs.queries import access, catalog
+from shunter_jobs.queries.access import User
+from shunter_jobs.services import notifications
+from shunter_jobs.store import changes, manual, sql
+
+APPLIES_TO: dict[str, Sequence[State]] = {
+    "cancel": sources(State.CANCELLED),
+    "retry": (State.FAILED, State.CANCELLED),
+    "change": WAITING,
+    "try_anyway": (State.REJECTED,),
+}
+
+
+def eligible(action: str, jobs: QuerySet[Job], user: User) -> QuerySet[Job]:
+    """Those of a selection that this user's action would reach."""
+    jobs = access.jobs_of(user) & jobs.filter(state__in=APPLIES_TO[action])
+    return access.retryable(user, jobs) if action == "retry" else jobs
+
+
+def cancel(jobs: QuerySet[Job], user: User) -> int:
+    """A waiting job is cancelled at once, and a running one when it has stopped."""
+    reason = f"cancelled by {_name(user)}"
+    return _act("cancel", jobs, user, "cancelled", lambda ids: manual.cancel(ids, reason))
+
+
+def retry(jobs: QuerySet[Job], user: User) -> int:
+    """Run failed or cancelled jobs again, with all their retries and their notification."""
+
+    def write(ids: list[int]) -> None:
+        manual.retry(ids)
+        notifications.watch_again(ids)
+        access.check_quota(user)  # again, since other requests may have taken the room
+
+    if not access.is_operator(user):
+        if count := eligible("retry", jobs, user).count():
+            access.check_quota(user, adding=count)
+        elif barred := jobs.filter(owner=user, state__in=APPLIES_TO["retry"]).only("type").first():
+            raise Forbidden(
+                f"You may no longer submit {barred.type}, so you may not retry its jobs. "
+                "Ask an operator to grant it to you."
+            )
+    return _act("retry", jobs, user, "retried", write)
+
+
+def try_anyway(jobs: QuerySet[Job], user: User) -> int:
+    """Run rejected jobs alone on the largest worker."""
+    access.require_operator(user)
+    return _act("try_anyway", jobs, user, "overrode the rejection of", manual.force)
+
+
+def change(jobs: QuerySet[Job], options: Options, user: User) -> int:
+    """Give waiting jobs another priority, deadline or urgency. A duration counts from now."""
+    if structs.replace(options, priority=None, deadline=None, urgent=None) != Options():
+        raise InvalidInput("Only a job's priority, deadline and urgency can be changed.")
+    if options == Options():
+        raise InvalidInput("Nothing to change. Give a priority, a deadline or an urgency.")
+    access.check_options(user, options, Options())
+    values: dict[str, Any] = {"priority": options.priority, "urgent": options.urgent}
+    if isinstance(options.deadline, datetime):
+        values["deadline"] = access.localize(options.deadline, user)
+    elif options.deadline is not None:
+        values["deadline"] = Now() + timedelta(seconds=options.deadline)
+    values = {name: value for name, value in values.items() if value is not None}
+    return _act(
+        "change",
+        jobs,
+        user,
+        f"changed the {' and '.join(values)} of",
+        lambda ids: Job.objects.filter(id__in=ids).update(**values),
+    )
+
+
+def pause(user: User, *, type: str | None = None, group: str | None = None) -> None:
+    """Start no more jobs of a type, or on a group's workers. Running ones go on."""
+    _set_paused(user, type, group, paused=True)
+
+
+def resume(user: User, *, type: str | None = None, group: str | None = None) -> None:
+    _set_paused(user, type, group, paused=False)
+
+
+@transaction.atomic
+def drain(worker: str, user: User) -> Worker:
+    """Ask the live worker with this name or id to finish its jobs and exit."""
+    access.require_operator(user)
+    live = Worker.objects.filter(ended_at=None).order_by("started_at")
+    found = [each for each in live if worker in (each.id, each.name)]
+    if not found:
+        raise NotFound(f"No live worker is called {worker!r}. `shunter workers` lists them.")
+    if len(found) > 1:  # In a deploy, the old and the new one share their host's name.
+        ids = ", ".join(each.id for each in found)
+        raise InvalidInput(
+            f"{len(found)} workers are called {worker!r}. Name one by its id, oldest first: {ids}."
+        )
+    [chosen] = found
+    chosen.drain_requested = True
+    chosen.save(update_fields=["drain_requested"])
+    changes.note(Change.Kind.CONFIG)
+    audit(user, f"drained worker {chosen.name}")
+    return chosen
+
+
+@transaction.atomic
+def reset_estimates(type: str, user: User) -> None:
+    access.require_operator(user)
+    catalog.find(type, user)
+    JobType.objects.filter(name=type).update(learned=None)
+    changes.note(Change.Kind.RESET, type=type)
+    audit(user, f"reset the estimates of {type}")
+
+
+@transaction.atomic
+def let_describe(user: User, *, type: str, group: str | None) -> None:
+    """Trust this group's code with a type, from when its next worker joins."""
+    access.require_operator(user)
+    spec = catalog.find(type, user)
+    JobType.objects.filter(name__in=[spec.name, *spec.aliases]).update(described_by=group)
+    audit(user, f"let {f'group {group}' if group else 'no group'} describe type {type}")
+
+
+@transaction.atomic
+def configure(config: Config, user: User) -> None:
+    """Save the configuration. A new policy applies to the waiting jobs at once."""
+    access.require_operator(user)
+    config.save()
+    changes.note(Change.Kind.CONFIG)
+    audit(user, f"saved the configuration, with the policy {config.policy}")
+
+
+def audit(user: User, what: str) -> None:
+    """Add to the record of who did what."""
+    AuditRecord.objects.create(who=_name(user), what=what)
+
+
+@transaction.atomic
+def _set_paused(user: User, type: str | None, group: str | None, *, paused: bool) -> None:
+    access.require_operator(user)
+    if type and not group:
+        spec = catalog.find(type, user)
+        JobType.objects.filter(name__in=[spec.name, *spec.aliases]).update(paused=paused)
+    elif group and not type:
+        if "\0" in group or not WorkerGroup.objects.filter(name=group).update(paused=paused):
+            raise NotFound(f"No worker has ever joined a group {group!r}. Check the name.")
+    else:
+        raise InvalidInput("Name either a type or a group.")
+    changes.note(Change.Kind.CONFIG)
+    subject = f"type {type}" if type else f"group {group}"
+    audit(user, f"{'paused' if paused else 'resumed'} {subject}")
+
+
+def _act(
+    action: str,
+    jobs: QuerySet[Job],
+    user: User,
+    verb: str,
+    write: Callable[[list[int]], object],
+) -> int:
+    chosen, states = eligible(action, jobs, user), APPLIES_TO[action]
+    done: list[int] = []
+    for chunk in sql.chunks(list(chosen.order_by("id").values_list("id", flat=True))):
+        while chunk:
+            with transaction.atomic():
+                locked = manual.lock(chunk)
+                ids = [id for id, state in locked.items() if state in states]
+                write(ids)
+                changes.note_jobs(ids)
+            done += ids
+            chunk = [id for id in chunk[1:] if id not in locked]
+    if len(done) == 1:
+        audit(user, f"{verb} job {done[0]}")
+    elif done:
+        audit(user, f"{verb} {len(done):,} jobs, from {min(done)} to {max(done)}")
+    return len(done)
+
+
+def _name(user: User) -> str:
+    return "code" if user is None else str(user.get_username())

@@ -1,0 +1,126 @@
+"""Putting files into Django's default storage, and taking them out.
+
+A storage joins no transaction. So bytes are never written or disowned without first leaving a
+marker, and a chore later deletes marked bytes that no row names.
+"""
+
+import hashlib
+import logging
+import secrets
+import tempfile
+from datetime import timedelta
+from typing import IO, Any
+
+from django.conf import settings
+from django.core.files import File
+from django.core.files.base import ContentFile
+from django.core.files.storage import default_storage
+from django.db.models import Sum
+from django.db.models.functions import Now
+
+from shunter import limits
+from shunter.errors import Forbidden, InvalidInput, NotFound, Unavailable
+from shunter.parsing.units import format_bytes
+from shunter.parsing.wording import quote
+from shunter.protocol.references import CHUNK, check_size, is_id, safe_name
+from shunter_jobs.models import StoredFile
+from shunter_jobs.queries import access
+from shunter_jobs.store import sql
+
+log = logging.getLogger(__name__)
+
+UNUSED_FOR = timedelta(days=1)
+MARKERS = "shunter/markers"
+
+
+def check_room(owner: access.User, name: str, size: int) -> None:
+    check_size(name, size)
+    if access.is_operator(owner):
+        return
+    unused = StoredFile.objects.filter(owner=owner, review_at__isnull=False, uses=None)
+    if unused.aggregate(all=Sum("size", default=0))["all"] + size > limits.UNUSED_FILE_BYTES:
+        raise Forbidden(
+            f"This would leave you with over {format_bytes(limits.UNUSED_FILE_BYTES)} of files "
+            "that no job names. Submit their jobs, or wait a day for them to be removed."
+        )
+
+
+def store(source: Any, size: int, name: str, owner_id: Any) -> StoredFile:
+    """Keep what `source.read` gives, which has to be `size` bytes."""
+    name = safe_name(name)
+    check_size(name, size)
+    digest = hashlib.sha256(f"{owner_id}/{name}/".encode())
+    try:
+        # Storages may rewind what they are given, and must never see half a file.
+        with tempfile.TemporaryFile(dir=settings.FILE_UPLOAD_TEMP_DIR) as whole:
+            while whole.tell() <= size and (chunk := _read(source)):
+                digest.update(chunk)
+                whole.write(chunk)
+            if whole.tell() != size:
+                raise InvalidInput(f"{quote(name)} was cut short or changed. Send it again.")
+            file = StoredFile(id=digest.hexdigest()[:32], owner_id=owner_id, name=name, size=size)
+            _keep(file, whole)
+    except OSError as error:
+        log.error("Cannot store a file: %s", error)
+        raise Unavailable(
+            f"The site cannot store files ({error.strerror}). Tell an operator."
+        ) from None
+    return file
+
+
+def find(id: str, user: access.User) -> StoredFile:
+    files = StoredFile.objects.all()
+    visible = files if access.is_operator(user) else files.filter(owner=user)
+    if is_id(id) and (file := visible.filter(id=id).first()):
+        return file
+    raise NotFound(f"There is no file {quote(id)}.")
+
+
+def read(file: StoredFile) -> IO[bytes]:
+    try:
+        return default_storage.open(file.location)
+    except FileNotFoundError:
+        log.error("The storage lacks %s.", file.location)
+        raise NotFound(
+            f"The bytes of {quote(file.name)} are missing from the site's storage. "
+            "Every process of the site must use the same one. Tell an operator."
+        ) from None
+
+
+def mark(location: str) -> str:
+    key = location.rpartition("/")[2]
+    return default_storage.save(f"{MARKERS}/{sql.now().timestamp():.0f}-{key}", ContentFile(b""))
+
+
+def settle(marker: str) -> None:
+    location = _location(marker.rpartition("-")[2][:32])
+    if not StoredFile.objects.filter(location=location).exists():
+        default_storage.delete(location)
+    default_storage.delete(marker)
+
+
+def _keep(file: StoredFile, whole: IO[bytes]) -> None:
+    file.review_at = Now() + UNUSED_FOR
+    same = StoredFile.objects.filter(id=file.pk)
+    if same.update(review_at=file.review_at):
+        file.location = same.get().location
+        if default_storage.exists(file.location):
+            return
+    file.location = _location(secrets.token_hex(16))
+    mark(file.location)
+    whole.seek(0)
+    default_storage.save(file.location, File(whole))
+    StoredFile.objects.bulk_create(
+        [file], update_conflicts=True, unique_fields=["id"], update_fields=["location", "review_at"]
+    )
+
+
+def _location(key: str) -> str:
+    return f"shunter/files/{key[:2]}/{key}"
+
+
+def _read(source: Any) -> bytes:
+    try:
+        return bytes(source.read(CHUNK))
+    except OSError:  # The sender has gone.
+        return b""

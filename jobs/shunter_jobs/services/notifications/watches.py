@@ -1,0 +1,31 @@
+from shunter_jobs.models import Batch, Job, Notice, Watch
+from shunter_jobs.queries import access
+
+
+def watch(owner: access.User, *, job_id: int | None = None, batch_id: int | None = None) -> None:
+    """Tell the owner how a job or a batch ends. It is safe to repeat."""
+    if owner is not None:
+        wanted = Watch(owner=owner, job_id=job_id, batch_id=batch_id)
+        Watch.objects.bulk_create([wanted], ignore_conflicts=True)
+
+
+def watch_again(job_ids: list[int]) -> None:
+    """Whoever asked to hear how a job or a batch ends also wants to hear of its next run."""
+    owned = Job.objects.filter(id__in=job_ids, owner__isnull=False)
+    alone = owned.filter(batch=None).only("owner", "other_options")
+    batches = Batch.objects.filter(id__in=owned.values("batch"), notify=True, owner__isnull=False)
+    wanted = [Watch(owner_id=job.owner_id, job=job) for job in alone if job.options.notify]
+    wanted += [Watch(owner_id=batch.owner_id, batch=batch) for batch in batches]
+    Watch.objects.bulk_create(wanted, ignore_conflicts=True)
+
+
+def mark_read(user: access.User, through: int) -> int:
+    """Newer notices stay unread, since the user cannot have seen them."""
+    return Notice.objects.filter(owner=user, read=False, pk__lte=through).update(read=True)
+
+
+def seen(user: access.User, *, job_id: int | None = None, batch_id: int | None = None) -> None:
+    """The user is looking at the outcome, so there is nothing more to tell them."""
+    about = {"owner": user, "job_id": job_id, "batch_id": batch_id}
+    Watch.objects.filter(**about).delete()
+    Notice.objects.filter(**about, read=False).update(read=True, email_at=None)

@@ -1,0 +1,177 @@
+"""Each function stores all its jobs or none. With `parent`, they are that job's children."""
+
+import hashlib
+from collections.abc import Iterable
+from contextlib import nullcontext
+
+import msgspec
+from django.db import IntegrityError, transaction
+from msgspec.structs import replace
+
+from shunter import limits
+from shunter.errors import Conflict, InvalidInput
+from shunter.protocol.references import Reference
+from shunter.protocol.spec import Submission
+from shunter_jobs.models import Batch, Job, Watch
+from shunter_jobs.models.files import FileUse
+from shunter_jobs.queries import access
+from shunter_jobs.services import notifications
+from shunter_jobs.services.files import uses
+from shunter_jobs.services.submission.preparation import Preparation
+from shunter_jobs.store import new_jobs, sql
+from shunter_jobs.store.new_jobs import NewJob
+
+
+def submit(submission: Submission, owner: access.User) -> int:
+    """Store one job and return its id, or that of the job that already has its idempotency key."""
+    [id] = submit_each([submission], owner)
+    return id
+
+
+def submit_each(
+    submissions: list[Submission], owner: access.User, *, parent: int | None = None
+) -> list[int]:
+    """Store jobs that form no batch, and return the id of each."""
+    intake = _Intake(owner, parent)
+    jobs: list[NewJob] = []
+    watched: list[int] = []
+    if len(submissions) > 1:
+        intake.preparation.parents.check_together(each.options for each in submissions)
+    for submission in submissions:
+        first = intake.preparation.parents.siblings = len(jobs)
+        jobs += intake.preparation.rows(submission)
+        if intake.preparation.notifies(submission):
+            watched += range(first, len(jobs))
+    # One plain job is one statement, which is a transaction by itself.
+    plain = (
+        len(jobs) == 1
+        and jobs[0].parents is None
+        and not (intake.has_quota or watched or intake.preparation.has_files)
+    )
+    with nullcontext() if plain else transaction.atomic():
+        ids = [id for chunk in sql.chunks(jobs) for id in intake.store(chunk, None)]
+        if watched and owner is not None:
+            wanted = {ids[place] for place in watched} - intake.repeated
+            Watch.objects.bulk_create(
+                [Watch(owner=owner, job_id=id) for id in sorted(wanted)], ignore_conflicts=True
+            )
+        intake.check_quota()
+    return ids
+
+
+def submit_many(
+    submission: Submission, owner: access.User, name: str = "", *, parent: int | None = None
+) -> Batch:
+    """Store a batch of one type. Its key and its one notification are the batch's own."""
+    options = submission.options
+    batch = Batch(
+        owner=owner,
+        name=name or submission.type,
+        idempotency_key=options.idempotency_key or "",
+        notify=_Intake(owner, parent).preparation.notifies(submission),
+    )
+    of_each = replace(options, idempotency_key=None, notify=None)
+    return submit_batch([replace(submission, options=of_each)], batch, parent=parent)
+
+
+def submit_batch(
+    submissions: Iterable[Submission], batch: Batch, *, parent: int | None = None
+) -> Batch:
+    """Store a batch, reading `submissions` as a stream.
+
+    `batch` is unsaved, and gives the owner. If its idempotency key was used before, for the same
+    jobs, that earlier batch is returned.
+    """
+    intake = _Intake(batch.owner, parent)
+    jobs = (job for submission in submissions for job in intake.preparation.rows(submission))
+    fingerprint = hashlib.sha256()
+    with transaction.atomic():
+        earlier = _save_unless_repeated(batch)
+        for count, chunk in enumerate(sql.chunks(jobs)):
+            if count * sql.CHUNK + len(chunk) > limits.BATCH_JOBS:
+                raise InvalidInput(f"A batch holds at most {limits.BATCH_JOBS:,} jobs. Split it.")
+            fingerprint.update("".join([job.type + job.args for job in chunk]).encode())
+            if earlier is None:
+                intake.store(chunk, batch.pk)
+        batch.total, batch.fingerprint = intake.stored, fingerprint.hexdigest()
+        if earlier is not None:
+            if earlier.fingerprint != batch.fingerprint:
+                raise _key_in_use(batch.idempotency_key, earlier)
+            return earlier
+        if batch.total == 0:
+            batch.finished_at = batch.created_at
+        batch.save(update_fields=["total", "fingerprint", "finished_at"])
+        if batch.notify:
+            notifications.watch(batch.owner, batch_id=batch.pk)
+        intake.check_quota()
+    return batch
+
+
+class _Intake:
+    def __init__(self, owner: access.User, parent: int | None) -> None:
+        self.preparation = Preparation(owner, from_code=owner is None or parent is not None)
+        self.has_quota = parent is None and not access.is_operator(owner)
+        self.stored = 0
+        self.repeated: set[int] = set()  # jobs that held a key already
+        self._owner = owner
+        self._parent = parent
+
+    def store(self, jobs: list[NewJob], batch: int | None) -> list[int]:
+        """Gives an id for each job: its own, or that of the job that holds its key."""
+        files = self._checked_files(jobs) if self.preparation.has_files else None
+        ids = new_ids = new_jobs.insert(jobs, self._owner and self._owner.pk, batch, self._parent)
+        if len(new_ids) < len(jobs):
+            ids = self._with_key_holders(jobs, new_ids)
+            self.repeated |= set(ids) - set(new_ids)
+            job_of = dict(zip(ids[::-1], jobs[::-1], strict=True))
+            jobs = [job_of[id] for id in new_ids]
+        if batch is None:
+            self.preparation.parents.sibling_ids += ids
+        self.preparation.parents.store(new_ids, jobs)
+        if files:
+            named = [files[job.args] for job in jobs]
+            uses.add(FileUse.Role.INPUT, zip(new_ids, named, strict=True))
+        self.stored += len(new_ids)
+        return ids
+
+    def check_quota(self) -> None:
+        if self.has_quota and self.stored:
+            access.check_quota(self._owner)
+
+    def _checked_files(self, jobs: list[NewJob]) -> dict[str, list[Reference]]:
+        """The files that each job's arguments name."""
+        files = {job.args: uses.named_in(job.args) for job in jobs}
+        named = [file for each in files.values() for file in each]
+        uses.check(named, self._owner if self._parent is None else None, job=self._parent)
+        return files
+
+    def _with_key_holders(self, jobs: list[NewJob], new_ids: list[int]) -> list[int]:
+        keys = [job.key for job in jobs if job.key]
+        # Naming the index's own condition lets Postgres use it for a long list too.
+        keyed = Job.objects.exclude(idempotency_key="").only("type", "args", "idempotency_key")
+        holders = {
+            holder.idempotency_key: holder
+            for holder in keyed.filter(owner=self._owner, idempotency_key__in=keys)
+        }
+        for job in jobs:
+            holder = holders.get(job.key)
+            if holder and (holder.type, holder.args) != (job.type, msgspec.json.decode(job.args)):
+                raise _key_in_use(job.key, holder)
+        held = {holder.pk for holder in holders.values()}
+        unkeyed = (id for id in new_ids if id not in held)
+        return [holders[job.key].pk if job.key else next(unkeyed) for job in jobs]
+
+
+def _save_unless_repeated(batch: Batch) -> Batch | None:
+    try:
+        with transaction.atomic():
+            batch.save()
+    except IntegrityError:
+        return Batch.objects.get(owner=batch.owner, idempotency_key=batch.idempotency_key)
+    return None
+
+
+def _key_in_use(key: str, holder: Job | Batch) -> Conflict:
+    return Conflict(
+        f"{holder} already has the idempotency key {key!r}, with other arguments. Use a new key."
+    )

@@ -1,0 +1,81 @@
+"""What submitted jobs wait for: checked once for each list, and stored with the jobs."""
+
+from collections.abc import Iterable
+
+from shunter import limits
+from shunter.errors import InvalidInput
+from shunter.protocol.spec import Options, Ref
+from shunter_jobs.queries import access
+from shunter_jobs.store import dependencies, sql
+from shunter_jobs.store.dependencies import NewDependency
+from shunter_jobs.store.new_jobs import NewJob
+
+
+class Parents:
+    """A sibling is an earlier job of the same call, named by its place."""
+
+    def __init__(self, owner: access.User) -> None:
+        self._owner = owner
+        self._lists: list[dict[Ref, bool]] = []  # each parent, and whether it must succeed
+        self._numbers: dict[object, int] = {}
+        self._stored = 0
+        self._checked: set[Ref] = set()
+        self.siblings = 0  # how many may be named
+        self.sibling_ids: list[int] = []
+
+    def take(self, options: Options) -> int | None:
+        """Check the parents that these options name, and give the number of their list."""
+        if not (options.after or options.after_finished):
+            return None
+        key = (options.after, options.after_finished)
+        if key not in self._numbers:
+            parents = dict.fromkeys(options.after or (), True)
+            for parent in options.after_finished or ():
+                parents.setdefault(parent, False)
+            self._check(parents.keys() - self._checked)
+            self._numbers[key] = len(self._lists)
+            self._lists.append(parents)
+        return self._numbers[key]
+
+    def check_together(self, options: Iterable[Options]) -> None:
+        """Spares `take` a query for each list."""
+        lists = (parents for each in options for parents in (each.after, each.after_finished))
+        self._check({ref for parents in lists for ref in parents or () if ref.kind != "sibling"})
+
+    def store(self, ids: list[int], jobs: list[NewJob]) -> None:
+        if not self._lists:
+            return
+        waiting = [
+            (id, self._lists[job.parents])
+            for id, job in zip(ids, jobs, strict=True)
+            if job.parents is not None
+        ]
+        self._stored += sum(len(parents) for _, parents in waiting)
+        if self._stored > limits.DEPENDENCIES:
+            raise InvalidInput(
+                f"These jobs have more than {limits.DEPENDENCIES:,} dependencies in all. "
+                "Wait for a batch instead of each of its jobs."
+            )
+        rows = (
+            NewDependency(id, self._id_of(parent), parent.kind == "batch", must_succeed)
+            for id, parents in waiting
+            for parent, must_succeed in parents.items()
+        )
+        for chunk in sql.chunks(rows):
+            dependencies.insert(chunk)
+
+    def _id_of(self, parent: Ref) -> int:
+        return self.sibling_ids[parent.id] if parent.kind == "sibling" else parent.id
+
+    def _check(self, parents: set[Ref]) -> None:
+        """A job may read its parents' results, so its owner must be allowed to see them."""
+        for kind in {parent.kind for parent in parents}:
+            ids = {parent.id for parent in parents if parent.kind == kind}
+            if kind == "sibling":
+                ids = {id for id in ids if not 0 <= id < self.siblings}
+            else:
+                visible = (access.jobs_of if kind == "job" else access.batches_of)(self._owner)
+                ids -= set(visible.filter(id__in=ids).values_list("id", flat=True))
+            if ids:
+                raise InvalidInput(f"There is no {kind} {min(ids)} to wait for. Check the id.")
+        self._checked |= parents

@@ -1,0 +1,193 @@
+"""Checking a submission, and turning it into the rows that will be stored."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import structs
+from pydantic import AnyUrl
+
+from shunter import limits
+from shunter.errors import InvalidInput
+from shunter.protocol import references
+from shunter.protocol.references import TEXT_MARK
+from shunter.protocol.schemas import InvalidArguments, check_arguments
+from shunter.protocol.spec import DEFAULT_PRIORITY, Options, Submission, TypeSpec, When
+from shunter.sdk.arguments import check_value, may_be_deep
+from shunter_jobs.queries import access, catalog
+from shunter_jobs.services.submission.parents import Parents
+from shunter_jobs.store import sql
+from shunter_jobs.store.new_jobs import NewJob
+
+_ARGUMENT_IN_KEY = re.compile(r"\{(\w+)(?:\.(\w+))?\}")
+_ESCAPES = re.compile(r"(?:\\(?:u.{4}|.))+")
+
+
+class Preparation:
+    """Prepares one owner's submissions. `from_code` says that the type's own code checked them."""
+
+    def __init__(self, owner: access.User, *, from_code: bool = False) -> None:
+        self.owner = owner
+        self._from_code = from_code
+        self.parents = Parents(owner)
+        self.has_files = False
+        self._specs: dict[str, TypeSpec] = {}
+
+    def rows(self, submission: Submission) -> Iterator[NewJob]:
+        spec = self._spec(submission)
+        if not self._from_code:
+            access.check_options(self.owner, submission.options, spec.defaults)
+        options = submission.options.over(spec.defaults)
+        if options.limit_key is None and (options.concurrency or options.rate):
+            options = structs.replace(options, limit_key=spec.name)
+        template = self._template(submission.type, options)
+        checked = self._from_code and submission.spec is not None
+        sized_by = spec.size_argument if options.size is None else None
+        keyed_by_argument = bool(_ARGUMENT_IN_KEY.search(options.limit_key or ""))
+        must_read = not checked or sized_by or keyed_by_argument
+
+        for raw in submission.arguments:
+            size = len(raw)
+            if size > limits.ARGUMENTS_BYTES:
+                raise InvalidInput(
+                    f"The arguments take {size:,} bytes, and the limit is "
+                    f"{limits.ARGUMENTS_BYTES:,}. Pass large input as a File."
+                )
+            row = structs.replace(
+                template,
+                args=str(raw, "utf-8"),
+                size=size if options.size is None else options.size,
+            )
+            if must_read or TEXT_MARK in row.args:
+                arguments = _decode(raw)
+                if not checked:
+                    _check(spec, raw, arguments)
+                    row.args = _plainly_spelled(row.args)
+                if TEXT_MARK in row.args and any(references.find(arguments)):
+                    self.has_files = True
+                    if options.size is None:
+                        row.size = _size_of(arguments)
+                if sized_by:
+                    row.size = _size_of(_argument(spec, arguments, sized_by))
+                if keyed_by_argument:
+                    row.options = _other_options(_with_limit_key(options, spec, arguments))
+            yield row
+
+    def notifies(self, submission: Submission) -> bool:
+        asked = submission.options.notify
+        return bool(self._spec(submission).defaults.notify if asked is None else asked)
+
+    def _spec(self, submission: Submission) -> TypeSpec:
+        if submission.spec and (self._from_code or access.is_operator(self.owner)):
+            return submission.spec
+        if submission.type not in self._specs:
+            user = None if self._from_code else self.owner
+            self._specs[submission.type] = catalog.find(submission.type, user)
+        return self._specs[submission.type]
+
+    def _template(self, type: str, options: Options) -> NewJob:
+        return NewJob(
+            type,
+            "",
+            0,
+            options.priority or DEFAULT_PRIORITY,
+            _other_options(options),
+            bool(options.urgent),
+            options.group or "",
+            options.idempotency_key or "",
+            *self._split(options.start_at),
+            *self._split(options.deadline),
+            *self._split(options.expires),
+            self.parents.take(options),
+        )
+
+    def _split(self, when: When | None) -> tuple[datetime | None, float | None]:
+        if isinstance(when, datetime):
+            return access.localize(when, self.owner), None
+        return None, when
+
+
+def check_input(spec: TypeSpec, raw: msgspec.Raw) -> None:
+    """Check one job's arguments, which the type's own code has not seen."""
+    _check(spec, raw, _decode(raw))
+
+
+def _check(spec: TypeSpec, raw: msgspec.Raw, arguments: dict[str, Any]) -> None:
+    if may_be_deep(raw):
+        try:
+            check_value(arguments)
+        except InvalidInput as error:
+            raise InvalidArguments(spec.name, {"": str(error)}) from None
+    check_arguments(spec, arguments)
+
+
+def _plainly_spelled(json: str) -> str:
+    """With no needless escape, which would hide text from a search and a file from its check."""
+    if "\\u" not in json and "\\/" not in json:
+        return json
+    return _ESCAPES.sub(lambda run: sql.as_json(msgspec.json.decode(f'"{run[0]}"'))[1:-1], json)
+
+
+def _other_options(options: Options) -> str:
+    """What has no column. Durations stay, since they count anew when a job is retried by hand."""
+    return sql.as_json(
+        structs.replace(
+            options,
+            priority=None,
+            urgent=None,
+            group=None,
+            size=None,
+            start_at=None,
+            idempotency_key=None,
+            after=None,
+            after_finished=None,
+            deadline=None if isinstance(options.deadline, datetime) else options.deadline,
+            expires=None if isinstance(options.expires, datetime) else options.expires,
+        )
+    )
+
+
+def _decode(raw: msgspec.Raw) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(raw, type=dict)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InvalidInput(f"The arguments must be a JSON object: {error}.") from None
+
+
+def _argument(spec: TypeSpec, arguments: dict[str, Any], name: str) -> Any:
+    if name in arguments:
+        return arguments[name]
+    if name not in spec.schema.get("properties", {}):
+        raise InvalidInput(f"{spec.name} has no argument {name!r} to take a size or a key from.")
+    return spec.schema["properties"][name].get("default")
+
+
+def _size_of(value: Any) -> float:
+    # A reference that misstates its file's size is refused before the job is stored.
+    if isinstance(value, dict | list) and (files := list(references.find(value))):
+        value = sum(_size_of(file["size"]) for file in files)
+    if isinstance(value, int | float):
+        return float(min(max(value, 0), 1e300))
+    return len(value or "")
+
+
+def _with_limit_key(options: Options, spec: TypeSpec, arguments: dict[str, Any]) -> Options:
+    def fill(field: re.Match[str]) -> str:
+        name, part = field.groups()
+        if part not in (None, "host"):
+            raise InvalidInput(f"limit_key takes {{{name}}} or {{{name}.host}}, not {field[0]}.")
+        value = str(_argument(spec, arguments, name))
+        return _host_of(value) if part else value
+
+    key = _ARGUMENT_IN_KEY.sub(fill, options.limit_key or "")
+    return structs.replace(options, limit_key=key[: limits.NAME_LENGTH].replace("\0", ""))
+
+
+def _host_of(url: str) -> str:
+    """One spelling for each host. What is no URL has none, and is left for its job to refuse."""
+    try:
+        return (AnyUrl(url).host or "").rstrip(".")
+    except ValueError:
+        return ""

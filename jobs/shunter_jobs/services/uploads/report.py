@@ -1,0 +1,51 @@
+"""How a file was read, for the preview page and the API alike."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from shunter.parsing.wording import quote
+
+
+@dataclass
+class Problem:
+    row: int
+    column: str  # empty for the whole row
+    message: str
+
+    def __str__(self) -> str:
+        column = f", column {quote(self.column)}" if self.column else ""
+        return f"Row {self.row}{column}: {self.message}"
+
+
+@dataclass
+class Column:
+    name: str
+    role: str  # argument, option, type, unused or earlier outcome
+
+
+@dataclass
+class Sample:
+    row: int
+    type: str
+    args: dict[str, Any]
+    options: dict[str, Any]
+
+
+@dataclass
+class Report:
+    """`problems` lists the first thousand. `repeated` says that `batch` had these jobs already."""
+
+    format: str
+    separator: str
+    encoding: str
+    sheet: str
+    sheets: list[str]
+    jobs: int = 0
+    bad_rows: int = 0
+    types: dict[str, int] = field(default_factory=dict)
+    columns: list[Column] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    batch: int | None = None
+    repeated: bool = False

@@ -1,0 +1,1 @@
+"""The pages, the admin, the API and the dashboard."""

@@ -1,0 +1,66 @@
+"""The one row of configuration."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from shunter_jobs.conf import weight_function_path
+from shunter_jobs.models import Config
+from shunter_jobs.models.dispatching import THE_ROW
+from shunter_jobs.queries import disk_usage
+from shunter_jobs.services import control
+from shunter_jobs.web.admin.base import ModelForm, OperatorAdmin
+from shunter_scheduler.policies import POLICY_SUMMARIES
+
+
+def _policies() -> list[tuple[str, str]]:
+    meanings = dict(POLICY_SUMMARIES)
+    if path := weight_function_path():
+        meanings["custom"] = path
+    return [(name, f"{name}: {meaning}") for name, meaning in meanings.items()]
+
+
+class ConfigForm(ModelForm):
+    policy = forms.ChoiceField(choices=_policies, help_text="It applies to waiting jobs at once.")
+
+
+@admin.register(Config)
+class ConfigAdmin(OperatorAdmin):
+    can_change = True
+    form = ConfigForm
+    readonly_fields = ["stored"]
+    fieldsets = [
+        ("Scheduling", {"fields": ["policy"]}),
+        (
+            "Weights",
+            {
+                "fields": ["w1", "w2", "w3"],
+                "description": "Only the policy “weighted” uses these. A job weighs "
+                "(w1 * priority) / (w2 * run time + w3 * time to deadline).",
+            },
+        ),
+        ("Limits", {"fields": ["waiting_quota", "retention_days", "stored"]}),
+    ]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        return redirect(f"{self.admin_site.name}:shunter_config_change", THE_ROW)
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Config:
+        return Config.current()
+
+    def save_model(self, request: HttpRequest, obj: Config, form: Any, change: bool) -> None:
+        control.configure(obj, request.user)
+        for name in form.changed_data:
+            old, new = (
+                "none" if v is None else v for v in (form.initial[name], getattr(obj, name))
+            )
+            control.audit(
+                request.user,
+                f"changed the {form.fields[name].label or name} from {old} to {new}".lower(),
+            )
+
+    def stored(self, config: Config) -> str:
+        return disk_usage.measure().summary

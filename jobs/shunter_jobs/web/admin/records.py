@@ -1,0 +1,71 @@
+"""Alerts, and the record of who did what."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.models import LogEntry
+from django.contrib.auth import get_user_model
+from django.contrib.auth.models import Group
+from django.db.models import QuerySet
+from django.db.models.signals import post_save
+from django.dispatch import receiver
+from django.http import HttpRequest
+
+from shunter_jobs.models import Alert, AuditRecord
+from shunter_jobs.services import control
+from shunter_jobs.store import sql
+from shunter_jobs.web.admin.base import HistoryAdmin, counted, state_badge, time_of
+
+
+@admin.register(Alert)
+class AlertAdmin(HistoryAdmin):
+    when_empty = "No alert. Rejections, stalls, lost workers, overruns and failures appear here."
+    list_display = ["kind", "status", "message", "count", "last_seen"]
+    list_filter = ["kind"]
+    fields = ["kind", "status", "message", "count", "first_seen", "last_seen", "sent", "closed"]
+    actions = ["close"]
+    first_seen = time_of("first_at", "first seen")
+    last_seen = time_of("last_at", "last seen")
+    sent = time_of("sent_at", "sent")
+    closed = time_of("closed_at", "closed")
+
+    @admin.action(description="Close")
+    def close(self, request: HttpRequest, selection: QuerySet[Alert]) -> None:
+        now = sql.now()
+        # A row at a time, so that it cannot deadlock with the dispatcher.
+        closed = sum(
+            Alert.objects.filter(pk=alert.pk, closed_at=None).update(closed_at=now, due_at=None)
+            for alert in selection.filter(closed_at=None)
+        )
+        if closed:
+            control.audit(request.user, f"closed {counted(closed, 'alert')}")
+        self.message_user(request, f"Closed {counted(closed, 'alert')}.", messages.SUCCESS)
+
+    def applies(self, action: str, obj: Alert) -> bool:
+        return obj.closed_at is None
+
+    @admin.display(description="state")
+    def status(self, alert: Alert) -> str:
+        return state_badge("closed" if alert.closed_at else "open")
+
+
+@admin.register(AuditRecord)
+class AuditRecordAdmin(HistoryAdmin):
+    when_empty = "Nobody has done anything yet."
+    list_display = ["time", "who", "what"]
+    list_display_links = None
+    search_fields = ["who", "what"]
+    time = time_of("at", "time")
+
+
+@receiver(post_save, sender=LogEntry)
+def _record_change_of_user(instance: LogEntry, **_: Any) -> None:
+    """Users and groups carry permissions, but are edited in Django's part of the admin."""
+    kind = instance.content_type
+    if kind and kind.model_class() in (get_user_model(), Group):
+        verb = (
+            "added" if instance.is_addition() else "edited" if instance.is_change() else "deleted"
+        )
+        detail = f": {instance.get_change_message()}" if instance.is_change() else ""
+        what = f"{verb} the {kind.name} {instance.object_repr}{detail}"
+        control.audit(instance.user, what)

@@ -1,0 +1,98 @@
+"""Submit, follow and steer batches."""
+
+from django.http import HttpResponse
+from ninja import P, QueryEx, Router
+from typing_extensions import TypedDict
+
+from shunter.client.backend import parse_id
+from shunter.client.http import BATCH_BODY_BYTES, RESULTS_AT_ONCE
+from shunter.protocol.options import check_name
+from shunter.protocol.schemas import InvalidArguments
+from shunter_jobs.queries import access, paging, polling, records
+from shunter_jobs.queries.records import BatchRecord, ResultRecord
+from shunter_jobs.services.backend import DjangoBackend
+from shunter_jobs.services.submission import submit_many
+from shunter_jobs.web.api.bodies import NewBatch, point_at_bad_item
+from shunter_jobs.web.api.exchange import (
+    Count,
+    Created,
+    Cursor,
+    Limit,
+    Request,
+    Timeout,
+    documented,
+    read,
+    reply,
+)
+from shunter_jobs.web.long_requests import poll
+
+router = Router(tags=["batches"])
+
+
+class BatchPage(TypedDict):
+    items: list[BatchRecord]
+    next: str | None
+
+
+class ResultPage(TypedDict):
+    items: list[ResultRecord]
+    next: str | None
+
+
+@router.post("/batches", **documented(Created, NewBatch, status=201))
+def submit_batch(request: Request) -> HttpResponse:
+    """Store one job for each item of `args`: all of them, or none."""
+    body = read(request, NewBatch, BATCH_BODY_BYTES)
+    name = check_name(body.name) if body.name else ""
+    submission = body.submission(request.auth)
+    try:
+        batch_id = submit_many(submission, request.auth, name).pk
+    except InvalidArguments:
+        point_at_bad_item(submission, request.auth)
+        raise
+    return reply({"id": batch_id}, 201)
+
+
+@router.get("/batches", **documented(BatchPage))
+def list_batches(request: Request, cursor: Cursor = "", limit: Limit = 20) -> HttpResponse:
+    """Newest first."""
+    batches = access.batches_of(request.auth).select_related("owner")
+    found, following = paging.page(batches, cursor, limit)
+    return reply(BatchPage(items=records.batch_records(found), next=following))
+
+
+@router.get("/batches/{batch_id}", **documented(BatchRecord))
+def get_batch(request: Request, batch_id: str) -> HttpResponse:
+    return reply(DjangoBackend(request.auth).batch(parse_id("batch", batch_id)))
+
+
+@router.get("/batches/{batch_id}/wait", **documented(BatchRecord))
+def wait_for_batch(request: Request, batch_id: str, timeout: Timeout = 25) -> HttpResponse:
+    """The batch, once all its jobs have ended or the time is up."""
+    batch = records.one_batch(batch_id, request.auth)
+    headers = poll(lambda: polling.have_ended(batch.jobs.all()), timeout)
+    return reply(DjangoBackend(request.auth).batch(batch.pk), headers=headers)
+
+
+@router.get("/batches/{batch_id}/results", **documented(ResultPage))
+def list_results(
+    request: Request,
+    batch_id: str,
+    cursor: Cursor = "",
+    limit: QueryEx[int, P(ge=1, le=RESULTS_AT_ONCE)] = 1_000,
+) -> HttpResponse:
+    """Every job's outcome so far, in the order of submission."""
+    items, following = records.result_page(records.one_batch(batch_id, request.auth), cursor, limit)
+    return reply(ResultPage(items=items, next=following))
+
+
+@router.post("/batches/{batch_id}/cancel", **documented(Count))
+def cancel_batch(request: Request, batch_id: str) -> HttpResponse:
+    """Cancel its unfinished jobs."""
+    return reply({"count": DjangoBackend(request.auth).cancel_batch(parse_id("batch", batch_id))})
+
+
+@router.post("/batches/{batch_id}/retry", **documented(Count))
+def retry_batch(request: Request, batch_id: str) -> HttpResponse:
+    """Queue its failed jobs again."""
+    return reply({"count": DjangoBackend(request.auth).retry_batch(parse_id("batch", batch_id))})

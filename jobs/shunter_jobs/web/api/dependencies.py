@@ -1,0 +1,44 @@
+"""What a job waits for."""
+
+from django.http import HttpResponse
+from ninja import Router
+from typing_extensions import TypedDict
+
+from shunter_jobs.models import Dependency
+from shunter_jobs.queries import paging, records
+from shunter_jobs.web.api.exchange import Cursor, Limit, Request, documented, reply
+
+router = Router(tags=["jobs"])
+
+
+class ParentRecord(TypedDict):
+    """Either a job or a batch. `waiting` says that the job still waits for it."""
+
+    job: int | None
+    batch: int | None
+    must_succeed: bool
+    waiting: bool
+
+
+class ParentPage(TypedDict):
+    items: list[ParentRecord]
+    next: str | None
+
+
+@router.get("/jobs/{job_id}/dependencies", **documented(ParentPage))
+def list_dependencies(
+    request: Request, job_id: str, cursor: Cursor = "", limit: Limit = 100
+) -> HttpResponse:
+    """The jobs and batches of its `after` and `after_finished`, in order."""
+    links = Dependency.objects.filter(job__in=records.one_job(job_id, request.auth))
+    found, following = paging.page(links, cursor, limit, newest_first=False)
+    items = [
+        ParentRecord(
+            job=link.parent_id,
+            batch=link.parent_batch_id,
+            must_succeed=link.must_succeed,
+            waiting=link.open,
+        )
+        for link in found
+    ]
+    return reply(ParentPage(items=items, next=following))

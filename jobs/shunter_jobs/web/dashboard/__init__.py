@@ -1,0 +1,1 @@
+"""The operator's dashboard, Flower's proxy, /metrics and /healthz."""

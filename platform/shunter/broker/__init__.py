@@ -1,0 +1,1 @@
+"""Shunter's queues in RabbitMQ, and the connections to it."""

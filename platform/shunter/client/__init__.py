@@ -1,0 +1,1 @@
+"""The backend protocol, and its implementation over HTTP."""

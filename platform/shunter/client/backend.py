@@ -1,0 +1,103 @@
+"""Where submissions and questions about jobs go."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, Any, Protocol
+
+from shunter import instance
+from shunter.errors import JobFailed, NotFound
+from shunter.parsing.wording import quote
+from shunter.protocol.references import Reference
+from shunter.protocol.spec import Submission
+
+# A job or a batch, as the HTTP API shows it.
+Record = Mapping[str, Any]
+
+
+class FileStore(Protocol):
+    def store_file(self, path: Path, name: str) -> Reference: ...
+
+    def fetch_file(self, reference: Reference, sink: IO[bytes]) -> None:
+        """Write a stored file's bytes to an empty, seekable file."""
+
+
+class Backend(FileStore, Protocol):
+    """Each method raises `NotFound` for an id that it does not know."""
+
+    def submit(self, submission: Submission) -> int:
+        """Store the one job, and return its id."""
+
+    def submit_batch(self, submission: Submission) -> int:
+        """Store all the jobs or none, and return the batch's id."""
+
+    def job(self, job_id: int) -> Record: ...
+
+    def wait(self, job_id: int, timeout: float | None) -> Record:
+        """The job once it has ended, or as it is after `timeout` seconds."""
+
+    def cancel(self, job_id: int) -> bool:
+        """Whether the job was still there to be cancelled."""
+
+    def batch(self, batch_id: int) -> Record: ...
+
+    def wait_batch(self, batch_id: int, timeout: float | None) -> Record: ...
+
+    def results(self, batch_id: int) -> Iterator[Record]:
+        """Each job's id, state, result, error and traceback, in the order of submission."""
+
+    def cancel_batch(self, batch_id: int) -> int:
+        """How many jobs were cancelled."""
+
+    def retry_batch(self, batch_id: int) -> int:
+        """How many failed jobs were queued again."""
+
+
+_registered: Backend | None = None
+_override: ContextVar[Backend | None] = ContextVar("shunter_backend", default=None)
+
+
+def parse_id(kind: str, value: object) -> int:
+    """Ids are whole numbers, so nothing else can be found."""
+    text = quote(value) if isinstance(value, int) else value
+    if isinstance(text, str) and text.isascii() and text.isdigit() and len(text) < 19:
+        return int(text)
+    raise NotFound(f"There is no {kind} {quote(value)}. Ids are whole numbers.")
+
+
+def failure(record: Record) -> JobFailed:
+    error = record["error"] or record.get("reason") or ""
+    return JobFailed(record["id"], record["state"], error, record["traceback"] or "")
+
+
+def register(backend: Backend) -> None:
+    """Use this backend in place of HTTP, throughout the process."""
+    global _registered
+    _registered = backend
+
+
+@contextmanager
+def using(backend: Backend) -> Iterator[None]:
+    """Use this backend within the block, in this thread or task."""
+    token = _override.set(backend)
+    try:
+        yield
+    finally:
+        _override.reset(token)
+
+
+def chosen() -> Backend:
+    return (
+        _override.get()
+        or _registered
+        or _http(instance.require("SHUNTER_URL"), instance.require("SHUNTER_TOKEN"))
+    )
+
+
+@lru_cache(8)
+def _http(url: str, token: str) -> Backend:
+    from shunter.client.http import HttpBackend
+
+    return HttpBackend(url, token)

@@ -1,0 +1,1 @@
+"""Reading values that people type, and writing values for them to read."""

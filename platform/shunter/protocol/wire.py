@@ -1,0 +1,162 @@
+"""The messages between the dispatcher and its workers, sent as JSON.
+
+All that a worker says goes in an `Update`, and the dispatcher answers each with a `Reply`. An
+`Offer` travels as a Celery task or, for one tiny job, in a reply that is due anyway. Any message
+may be lost, late or repeated:
+
+- A worker repeats a claim until it is granted or refused, and starts nothing before. A grant has
+  the id of its offer, and a repeated claim gets the same answer.
+- It repeats reports and output until a reply confirms the `number` of an update that held them.
+- The dispatcher repeats a stop for as long as the grant is listed as held.
+"""
+
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from shunter.protocol.spec import Child, TypeSpec
+from shunter.protocol.states import Outcome, State
+
+
+class Resources(Struct, frozen=True, omit_defaults=True):
+    """What a worker has, or what a job is given."""
+
+    cpus: float
+    memory: int
+    named: dict[str, int] = {}
+
+
+class Offer(Struct, omit_defaults=True):
+    id: int
+    type: str
+    needs: Resources
+    jobs: int = 1
+    over_cpu: bool = False  # may start although the worker's CPUs are taken
+    level: int = 0  # its message's priority, by which a worker also orders those that it holds
+
+
+class Hello(Struct, kw_only=True):
+    name: str
+    host: str
+    release: str
+    slots: int
+    capacity: Resources
+    types: list[TypeSpec]
+
+
+class Status(Struct, kw_only=True, omit_defaults=True):
+    listening: bool  # to its group's queue
+    draining: bool = False
+    # The part of its capacity that load from outside Shunter takes away just now.
+    cpus_taken: float = 0.0
+    memory_taken: int = 0
+    # What its jobs really use.
+    cpus_used: float = 0.0
+    memory_used: int = 0
+    gpu_load: float | None = None  # from 0 to 1, over all its GPUs
+
+
+class Parent(Struct, array_like=True, gc=False):
+    """A job that another one waited for."""
+
+    id: int
+    state: State
+    result: Any
+    error: str
+
+
+class Work(Struct, array_like=True, omit_defaults=True, gc=False):
+    job: int
+    attempt: int  # from 1
+    arguments: Raw
+    parents: Raw = Raw(b"[]")  # a list of `Parent`, or null if they are over the limit
+
+
+class Grant(Struct, omit_defaults=True):
+    id: int
+    work: list[Work]
+    timeout: float | None = None  # for each job
+    signature: str = ""  # opens its jobs' files at the site, for as long as it is held
+    age: float = 0.0  # seconds since it was made, in the answer to a repeated claim
+
+
+class End(Struct, array_like=True, omit_defaults=True):
+    """How one attempt ended."""
+
+    job: int
+    outcome: Outcome
+    offset: float  # seconds from the grant to the start
+    seconds: float
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
+    result: Raw = Raw(b"null")
+    cpu_wait: float = 0.0  # seconds spent ready to run, but without a CPU
+    error: str = ""
+    traceback: str = ""
+    retry_after: float | None = None
+    children: list[Child] = []
+    raised: tuple[str, ...] = ()  # the exception's class and its bases, for `retry_on`
+
+
+class Report(Struct, omit_defaults=True):
+    """Everything that has ended under a grant so far. Jobs that it does not name go back unrun.
+
+    With `running`, a member of a pack has run long and keeps the grant to itself. The last report
+    of that grant repeats the earlier ends, since the first may not have arrived.
+    """
+
+    grant: int
+    ends: list[End]
+    running: int | None = None
+    unfit: list[int] = []  # not started: this worker's code does not take their arguments
+
+
+class Output(Struct, array_like=True):
+    job: int
+    attempt: int
+    position: int  # of this piece in the attempt's log; a repeat has the same position and text
+    text: str
+
+
+class Progress(Struct, array_like=True):
+    grant: int
+    fraction: float | None
+    note: str
+
+
+class Update(Struct, kw_only=True, omit_defaults=True):
+    """Every update is also a heartbeat."""
+
+    worker: str
+    group: str
+    number: int  # rises with each update of this worker
+    status: Status
+    held: list[int] = []  # grants that are running
+    hello: Hello | None = None  # until a reply says that the worker is known
+    by_group_login: bool = False  # set on arrival, whatever the worker says
+    claims: list[int] = []
+    declines: list[int] = []
+    reports: list[Report] = []
+    output: list[Output] = []
+    progress: list[Progress] = []
+    leaving: bool = False  # its last word: whatever it has not reported is lost
+
+
+class Stop(Struct):
+    grant: int
+    outcome: Outcome  # to report: cancelled, preempted, or lost when the grant is void
+    job: int | None = None  # one member of a pack; otherwise the whole grant
+
+
+class Reply(Struct, kw_only=True, omit_defaults=True):
+    """A new leader sends one unasked. On a higher epoch a worker repeats all that is unanswered."""
+
+    epoch: int  # a worker ignores any below the highest that it has seen
+    heartbeat: float  # the longest time to leave between updates
+    known: bool = True  # when false nothing was read: send `hello`, and all that is unanswered
+    confirmed: list[int] = []  # numbers of updates whose content Postgres now holds
+    grants: list[Grant] = []
+    refusals: list[int] = []
+    offers: list[Offer] = []  # of jobs that take less time than a Celery task would
+    stops: list[Stop] = []
+    drain: bool = False  # an operator asked it to finish its jobs and exit

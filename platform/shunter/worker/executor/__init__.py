@@ -1,0 +1,1 @@
+"""Job processes and their supervision. They import this package, so it imports nothing."""

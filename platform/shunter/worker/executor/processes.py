@@ -1,0 +1,218 @@
+"""The worker's handles on its nursery and on each job process."""
+
+import fcntl
+import logging
+import os
+import resource
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+import msgspec
+
+from shunter.errors import InvalidInput
+from shunter.limits import KIB
+from shunter.protocol.spec import TypeSpec
+from shunter.sdk.context import Gpu
+from shunter.worker.executor import footprint, fork_server, trees
+from shunter.worker.executor.job_process import DONE, GO, STOP_SIGNAL, Descriptors
+from shunter.worker.executor.result_buffer import Journal, Order
+
+log = logging.getLogger(__name__)
+
+PIPE_BYTES = 64 * KIB
+_DEATH_SECONDS = 5.0
+_DESCRIPTORS = 10_240
+
+
+class Spawner:
+    """Starts the nursery, and again if it dies."""
+
+    def __init__(self, modules: Sequence[str]) -> None:
+        self._modules = modules
+        self._lock = threading.Lock()
+        self._closed = False
+        self._not_ours = trees.children()  # as of a script that ended in `exec shunter worker`
+        trees.adopt_orphans()
+        self.types = self._start()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def spawn(self, descriptors: Descriptors) -> None:
+        """It does not wait for the process. If none comes, the channel just closes."""
+        with self._lock, suppress(OSError):
+            socket.send_fds(self._control, [GO], descriptors)
+
+    def keep_alive(self) -> None:
+        """Blocks. Raises `InvalidInput` if the modules no longer load, or define other jobs."""
+        while True:
+            self._process.wait()
+            with self._lock:
+                if self._closed:
+                    return
+                log.warning("The parent of the job processes died. Starting another.")
+                self._control.close()
+                trees.end_strays(self._not_ours)
+                if self._start() != self.types:
+                    self.close()
+                    raise InvalidInput("The jobs' code has changed. Start the worker again.")
+
+    def close(self) -> None:
+        """Ends every job process, and all that they started."""
+        self._closed = True
+        self._control.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_DEATH_SECONDS)
+        trees.end_strays(self._not_ours)
+
+    def _start(self) -> list[TypeSpec]:
+        self._control, theirs = socket.socketpair()
+        environment = {name: v for name, v in os.environ.items() if name != "SHUNTER_BROKER_URL"}
+        if sys.platform == "darwin":
+            environment.setdefault("OBJC_DISABLE_INITIALIZE_FORK_SAFETY", "YES")
+        with theirs:
+            descriptor = str(theirs.fileno())
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", fork_server.__name__, descriptor, *self._modules],
+                stdin=subprocess.DEVNULL,
+                env=environment,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # so that Ctrl-C reaches the worker alone
+            )
+        try:
+            with self._control.makefile("rb") as lines:
+                line = lines.readline()
+            if not line:
+                raise InvalidInput(
+                    f"Importing {', '.join(self._modules)} ended the process: "
+                    f"it {describe_exit(self._process.wait())}."
+                )
+            loaded = msgspec.json.decode(line, type=fork_server.Loaded)
+            if loaded.error:
+                raise InvalidInput(loaded.error)
+        except BaseException:
+            self._process.kill()
+            self.close()
+            raise
+        return loaded.types
+
+
+def allow_many_descriptors() -> None:
+    """Each job process takes six of the worker's, which on a large machine passes 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def describe_exit(code: int | None) -> str:
+    if code is None:
+        return "was lost with its parent"
+    if code >= 0:
+        return f"exited with status {code}"
+    name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
+    hint = ", perhaps by the system for want of memory" if -code == signal.SIGKILL else ""
+    return f"was killed by {name}{hint}"
+
+
+class JobProcess:
+    def __init__(self, spawner: Spawner) -> None:
+        self.journal = Journal.create()
+        self.header = self.journal.header
+        self.type: str | None = None  # of the jobs that it ran last
+        self.gpus: list[Gpu] = []
+        self.settled: dict[str, int] = {}  # what it retained after its first job of each type
+        self.busy = self.dead = False
+        self.exit_code: int | None = None
+        self._channel, theirs = socket.socketpair()
+        self._output, output_in = os.pipe()
+        if sys.platform == "linux":  # where pages are larger, one read would not empty it
+            fcntl.fcntl(output_in, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        spawner.spawn(
+            Descriptors(theirs.fileno(), self.journal.descriptor, output_in, self._output)
+        )
+        theirs.close()
+        os.close(output_in)
+        self._woken, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
+        os.set_blocking(self._output, False)
+        self._poller = select.poll()
+        self._poller.register(self._channel, select.POLLIN)
+        self._poller.register(self._woken, select.POLLIN)
+
+    @property
+    def idle_memory(self) -> int:
+        return footprint.PROCESS_BYTES + int(self.header.retained)
+
+    def give(self, order: Order) -> None:
+        self.read_output()  # of threads that earlier jobs left, so it belongs to no attempt
+        self.journal.place(order)
+        self.busy = True
+        with suppress(OSError):
+            self._channel.sendall(GO)
+
+    def wait(self, seconds: float, *, for_output: bool = False) -> bool:
+        """Wait for its next word or for `wake`. True if there is output to read."""
+        if for_output:
+            self._poller.register(self._output, select.POLLIN)
+        ready = dict(self._poller.poll(1000 * max(0.0, seconds)))
+        if for_output:
+            self._poller.unregister(self._output)
+        if self._woken.fileno() in ready:
+            self._woken.recv(4096)
+        if self._channel.fileno() in ready:
+            self._listen()
+        return self._output in ready
+
+    def wake(self) -> None:
+        with suppress(OSError):
+            self._waker.send(GO)
+
+    def read_output(self) -> bytes:
+        try:
+            return os.read(self._output, PIPE_BYTES)
+        except BlockingIOError:
+            return b""
+
+    def ask_to_stop(self, index: int) -> None:
+        self.header.stop = index
+        started = trees.descendants(self.header.pid)
+        with suppress(ProcessLookupError):
+            os.kill(self.header.pid, STOP_SIGNAL)
+        trees.signal_all(started, signal.SIGTERM)
+
+    def kill(self) -> None:
+        """Returns when the process and all that it started are gone."""
+        self.header.cut = True
+        with suppress(OSError):
+            self._channel.shutdown(socket.SHUT_WR)  # this ends one that has no pid yet
+        if self.header.pid and not self.dead:
+            trees.kill_tree(self.header.pid)
+        deadline = time.monotonic() + _DEATH_SECONDS
+        while not self.dead and time.monotonic() < deadline:
+            self.wait(deadline - time.monotonic())
+        self.busy, self.dead = False, True
+
+    def close(self) -> None:
+        self.kill()
+        for end in (self._channel, self._woken, self._waker, self.journal):
+            end.close()
+        os.close(self._output)
+
+    def _listen(self) -> None:
+        try:
+            said = self._channel.recv(64)
+        except ConnectionError:
+            said = b""
+        self.busy = False
+        if said != DONE:
+            exit_code = said.removeprefix(DONE)  # from the nursery
+            self.dead, self.exit_code = True, int(exit_code) if exit_code else None

@@ -1,0 +1,238 @@
+"""Supervises one grant in one job process, from the order to the report."""
+
+import logging
+import time
+from dataclasses import dataclass
+
+from shunter.limits import MIB
+from shunter.protocol.states import Outcome
+from shunter.protocol.wire import End, Grant, Output, Progress, Report
+from shunter.worker.executor import footprint, trees
+from shunter.worker.executor.output import AttemptLog
+from shunter.worker.executor.processes import PIPE_BYTES, JobProcess, describe_exit
+from shunter.worker.executor.result_buffer import Order
+from shunter.worker.uplink import Uplink
+
+log = logging.getLogger(__name__)
+
+PACK_SECONDS = 0.25
+PACK_OUTPUT_BYTES = 4 * MIB
+STOP_GRACE_SECONDS = 5.0
+_TELL_SECONDS = 0.25  # between two sendings of output and progress
+_GLANCE_SECONDS = 0.01
+_STALL_SECONDS = 15.0  # for which a process may be in no job, and not done either
+
+_WHY = {
+    Outcome.CANCELLED: "The job was cancelled.",
+    Outcome.PREEMPTED: "The job was stopped to make room for a more urgent one.",
+    Outcome.HANDED_BACK: "The job was stopped because its worker shut down.",
+    Outcome.LOST: "The job was stopped because its worker had been given up for lost.",
+}
+
+
+@dataclass(frozen=True)
+class Reason:
+    outcome: Outcome
+    error: str
+
+
+@dataclass
+class Sampled:
+    """What the watchdog saw of a job, which is all there is for one that was killed."""
+
+    peak_memory: int = 0
+    cpu_seconds: float = 0.0  # of the whole order so far
+    cpu_wait: float = 0.0
+
+
+class Slot:
+    """`stop`, `hurry` and `observe` may be called from any thread."""
+
+    def __init__(self, grant: Grant, granted_at: float, reserved: int, uplink: Uplink) -> None:
+        self.grant = grant
+        self.granted_at = granted_at
+        self.reserved = reserved
+        self.process: JobProcess | None = None
+        self.memory = 0  # of its process tree, at the last reading
+        self._uplink = uplink
+        self._stops: dict[int | None, Reason] = {}  # by job; None for whichever is running
+        self._asked: tuple[int, Reason] | None = None
+        self._kill_at = float("inf")
+        self._sampled: dict[int, Sampled] = {}
+        self._logs: dict[int, AttemptLog] = {}
+        self._output_bytes = 0
+        self._progress: tuple[float | None, str] | None = None
+        self._narrowed = len(grant.work) == 1
+
+    def stop(self, outcome: Outcome, job: int | None = None, error: str = "") -> None:
+        self._stops.setdefault(job, Reason(outcome, error or _WHY.get(outcome, "")))
+        if process := self.process:
+            process.wake()
+
+    def hurry(self) -> None:
+        """Kill a job that is being stopped, without waiting for its grace or for this thread."""
+        self._kill_at = 0.0
+        if (process := self.process) and process.header.pid:
+            trees.kill_tree(process.header.pid)
+
+    def observe(
+        self, index: int, *, memory: int = 0, cpu_seconds: float = 0.0, cpu_wait: float = 0.0
+    ) -> None:
+        """Take readings that were begun while this job ran. If it has ended, they are too late."""
+        if not (process := self.process) or process.journal.running() != index:
+            return
+        sampled = self._sampled.setdefault(index, Sampled())
+        sampled.peak_memory = max(sampled.peak_memory, memory)
+        sampled.cpu_seconds = max(sampled.cpu_seconds, cpu_seconds)
+        sampled.cpu_wait = max(sampled.cpu_wait, cpu_wait)
+
+    def supervise(self, process: JobProcess, order: Order) -> tuple[Report, list[Output]]:
+        """Raises `ChildProcessError` if the process never came to life."""
+        if self._stops:
+            return self._report(process=None), []
+        process.give(order)
+        self.memory, self.process = process.idle_memory, process
+        self._watch(process, order.deadline)
+        self.process = None
+        ended_at = time.monotonic()
+        if process.busy or process.header.spent or self._kill_at < float("inf"):
+            process.kill()
+        self._read_output(process)
+        if not process.header.pid:
+            raise ChildProcessError(f"it {describe_exit(process.exit_code)}")
+        logs = self._logs.values() if process.header.started else ()
+        output = [piece for attempt in logs for piece in attempt.close()]
+        return self._report(process, ended_at), output
+
+    def write_off(self) -> Report:
+        """The report for when it is not known which of the jobs ran."""
+        error = "The worker lost track of the job's process. Its log says why."
+        ends = [End(work.job, Outcome.LOST, 0.0, 0.0, error=error) for work in self.grant.work]
+        return Report(self.grant.id, ends)
+
+    def _watch(self, process: JobProcess, pack_deadline: float) -> None:
+        """Returns when the process is done or dead, or has to be killed."""
+        now = in_job_at = time.monotonic()
+        tell_at, rest_until = now + _TELL_SECONDS, now
+        while process.busy and now < self._kill_at:
+            look_at = tell_at
+            if self._stops:
+                process.header.cut = True
+            index = process.journal.running()
+            if index is None:
+                if now - in_job_at > _STALL_SECONDS:
+                    log.warning("A job process stalled between jobs, and is replaced.")
+                    return
+                if self._stops:
+                    look_at = now + _GLANCE_SECONDS
+                elif self.grant.timeout:
+                    look_at = now + max(self.grant.timeout, _GLANCE_SECONDS)
+            else:
+                in_job_at = now
+                look_at = self._enforce(process, index, now)
+                if not self._narrowed and now > pack_deadline:
+                    self._narrow(process, index)
+            if now >= tell_at:
+                self._tell(process)
+                tell_at = now + _TELL_SECONDS
+            resting = now < rest_until
+            look_at = min(look_at, tell_at, self._kill_at, rest_until if resting else tell_at)
+            if process.wait(look_at - now, for_output=not resting):
+                trickle = self._read_output(process) < PIPE_BYTES // 2
+                # Waking for every line would starve the worker's other threads. A pack cannot
+                # rest, because its next job waits until the last one's output has been read.
+                if trickle and self._narrowed:
+                    rest_until = now + _GLANCE_SECONDS
+            now = time.monotonic()
+
+    def _enforce(self, process: JobProcess, index: int, now: float) -> float:
+        """Ask the running job to stop if it has to. Returns when its time will be up."""
+        if self._asked:
+            return float("inf")
+        timeout = self.grant.timeout
+        time_up: float = process.header.started_at + timeout if timeout else float("inf")
+        reason = self._stops.get(self.grant.work[index].job) or self._stops.get(None)
+        if not reason and now >= time_up:
+            reason = Reason(Outcome.TIMED_OUT, f"The job ran past its timeout of {timeout:g} s.")
+        if not reason:
+            return time_up
+        process.header.cut = True
+        if process.journal.running() == index:  # else it has just ended, and another may have begun
+            self._asked = index, reason
+            self._kill_at = min(self._kill_at, now + STOP_GRACE_SECONDS)
+            process.ask_to_stop(index)
+        return now
+
+    def _narrow(self, process: JobProcess, index: int) -> None:
+        """Report a pack's finished jobs and return its unstarted ones, while one runs on."""
+        self._narrowed = True
+        report = self._summarise(process.journal.entries()[:index])
+        report.running = self.grant.work[index].job
+        finished = [self._logs.pop(earlier) for earlier in list(self._logs) if earlier < index]
+        with self._uplink.talking() as conversation:
+            conversation.output(self.grant.id, [p for each in finished for p in each.close()])
+            conversation.report(report)
+
+    def _read_output(self, process: JobProcess) -> int:
+        # The index is read first: the process cannot move on until the pipe is empty.
+        index = max(0, process.header.started - 1)
+        if data := process.read_output():
+            if index not in self._logs:
+                self._logs[index] = AttemptLog(self.grant.work[index])
+            self._logs[index].write(data)
+            self._output_bytes += len(data)
+            if self._output_bytes > PACK_OUTPUT_BYTES:
+                process.header.cut = True
+        return len(data)
+
+    def _tell(self, process: JobProcess) -> None:
+        if not self._narrowed:
+            return
+        output = [piece for attempt in self._logs.values() for piece in attempt.take()]
+        progress = process.journal.progress()
+        if output or progress != self._progress:
+            with self._uplink.talking() as conversation:
+                conversation.output(self.grant.id, output)
+                if progress and progress != self._progress:
+                    conversation.progress(Progress(self.grant.id, *progress))
+            self._progress = progress
+
+    def _report(self, process: JobProcess | None, ended_at: float = 0.0) -> Report:
+        entries = process.journal.entries() if process else []
+        if process and process.header.started > len(entries):
+            entries.append(self._cut_short(process, len(entries), ended_at))
+        report = self._summarise(entries)
+        # A job that was stopped by name must not go back to the queue, though it never began.
+        for work in self.grant.work[len(entries) :] if self._stops else ():
+            alone = self._stops.get(None) if len(self.grant.work) == 1 else None
+            reason = self._stops.get(work.job, alone)
+            if reason and reason.outcome is Outcome.CANCELLED:
+                report.ends.append(End(work.job, reason.outcome, 0.0, 0.0, error=reason.error))
+        return report
+
+    def _cut_short(self, process: JobProcess, index: int, ended_at: float) -> End:
+        if self._asked and self._asked[0] == index:
+            reason = self._asked[1]
+        else:
+            why = f"The job's process {describe_exit(process.exit_code)}."
+            reason = self._stops.get(None) or Reason(Outcome.CRASHED, why)
+        started_at = process.header.started_at
+        return End(
+            self.grant.work[index].job,
+            reason.outcome,
+            offset=started_at - self.granted_at,
+            seconds=max(0.0, ended_at - started_at),
+            error=reason.error,
+            traceback=process.header.stack.decode(errors="ignore"),
+        )
+
+    def _summarise(self, entries: list[End | None]) -> Report:
+        for index, sampled in list(self._sampled.items()):
+            if index < len(entries) and (end := entries[index]):
+                before = sum(each.cpu_seconds or 0.0 for each in entries[:index] if each)
+                peak = footprint.PROCESS_BYTES + sampled.peak_memory
+                end.peak_memory = max(end.peak_memory or 0, peak)
+                end.cpu_seconds = max(end.cpu_seconds or 0.0, sampled.cpu_seconds - before)
+                end.cpu_wait = min(max(end.cpu_wait, sampled.cpu_wait), end.seconds)
+        unfit = [work.job for work, end in zip(self.grant.work, entries, strict=False) if not end]
+        return Report(self.grant.id, [end for end in entries if end], unfit=unfit)

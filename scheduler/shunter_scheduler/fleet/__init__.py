@@ -1,0 +1,1 @@
+"""The workers, their free room, and what a job needs of them."""

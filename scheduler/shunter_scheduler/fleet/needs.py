@@ -1,0 +1,91 @@
+"""Turns an estimate into what a job must be given, and where it can get that."""
+
+from math import ceil, log2, sqrt
+from typing import Protocol
+
+from msgspec import Struct
+
+from shunter_scheduler.estimates import Declared, Estimate, Sample
+from shunter_scheduler.fleet.machines import Demand, Pool
+from shunter_scheduler.fleet.registry import Fleet
+from shunter_scheduler.model import Profile
+
+# Seconds that a slot waits for messages at each start. A shorter job mostly leaves its CPU idle.
+HANDOVER = 0.002
+PACKED_HANDOVER = 0.000_03  # for each member of a pack
+
+
+class Estimates(Protocol):
+    """The part of the estimator that scheduling uses."""
+
+    def estimate(
+        self, type: str, size: float, declared: Declared, user: str | int | None = None
+    ) -> Estimate: ...
+    def observe(self, type: str, sample: Sample, user: str | int | None = None) -> None: ...
+    def version(self, type: str) -> int: ...
+    def too_large(self, type: str, size: float) -> int | None: ...
+
+
+class Need(Struct):
+    seconds: float
+    upper: float
+    load: float  # its time as `smart` counts it: with a margin, and more for several CPUs
+    samples: int
+    demand: Demand
+    pools: tuple[Pool, ...]  # that could take it when idle, the least precious first
+    scarce: bool  # some workers that have its type are too small for it
+    shape: tuple[object, ...]  # equal for jobs that fit in nearly the same gaps
+    size: float
+    version: tuple[int, int]  # of the estimate and the fleet
+
+
+def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) -> Need:
+    estimate = estimates.estimate(profile.type, size, profile.declared, profile.user)
+    floor = profile.declared.memory or 0
+    if profile.least_memory > floor:
+        floor = max(floor, min(profile.least_memory, fleet.most_memory(profile)))
+    memory = max(estimate.memory_upper, floor)
+    allowed = fleet.pools_for(profile)
+    able = allowed if profile.forced else [p for p in allowed if p.could_hold(profile, floor)]
+    # A learned need that fills a worker would wait for ever for the little that others take.
+    usable = 1.0 if memory == floor else 0.9
+    pools = tuple([pool for pool in able if pool.memory * usable > memory])
+    # What is only learned never keeps a job out: it gets the largest worker to itself.
+    alone = bool(able) and (profile.forced or not pools)
+    if alone:
+        largest = max(able, key=lambda pool: (pool.could_hold(profile, 0), pool.memory))
+        pools = tuple([p for p in able if p is largest or p.rank == largest.rank])
+        memory = 0 if profile.forced else max(floor, largest.memory // 2)
+    cpus = estimate.cpus
+    if profile.declared.cpus is None:
+        cpus *= min(1.0, estimate.seconds / (PACKED_HANDOVER if profile.packable else HANDOVER))
+    # Or other programs' memory would keep it out for good, and the guess would never be corrected.
+    guessed = max(0, min(memory // 2, memory - (profile.declared.memory or 0)))
+    demand = Demand(cpus, memory, () if profile.forced else profile.resources, alone, guessed)
+    channel = (profile.urgent, profile.group)
+    room = ceil(4 * cpus), int(8 * log2(memory + 1)), bool(guessed)
+    shape = (channel, pools, *room, demand.named, alone)
+    return Need(
+        estimate.seconds,
+        estimate.seconds_upper,
+        sqrt(estimate.seconds * estimate.seconds_upper * max(estimate.cpus, 1.0)),
+        estimate.samples,
+        demand,
+        pools,
+        len(pools) < len(allowed),
+        shape,
+        size,
+        (estimates.version(profile.type), fleet.version),
+    )
+
+
+def width(need: Need) -> float:
+    """How many such jobs the live workers run side by side."""
+    demand, total = need.demand, 0.0
+    for pool in need.pools:
+        has = pool.model.capacity
+        shares = [(has.cpus, demand.cpus), (pool.memory, demand.memory)]
+        shares += [(has.named.get(name, 0), amount) for name, amount in demand.named]
+        each = min([pool.model.slots, *(whole // part for whole, part in shares if part)])
+        total += len(pool.machines) * (1 if demand.alone else max(each, 1))
+    return total or 1.0

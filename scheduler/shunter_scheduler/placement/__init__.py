@@ -1,0 +1,1 @@
+"""Which job starts on which worker: allocations, reservations and packs."""

@@ -1,0 +1,139 @@
+"""The offers and runs that hold room on workers, from offer to end."""
+
+from heapq import heappop, heappush
+from math import inf
+
+from msgspec import Struct
+
+from shunter_scheduler.estimates.values import KNOWN_AFTER
+from shunter_scheduler.fleet.machines import Demand, Machine
+from shunter_scheduler.fleet.needs import Need
+from shunter_scheduler.model import Job, Profile, Run
+from shunter_scheduler.queue.activity import Activity
+from shunter_scheduler.queue.lanes import Lane
+from shunter_scheduler.queue.limits import Limits
+
+OFFER_SECONDS = 2.0
+LOOK_AHEAD = 0.08  # a little under the time for which a worker's gate holds an offer
+
+
+class Hold(Struct, eq=False):
+    run: Run
+    profile: Profile
+    need: Need
+    machine: Machine
+    slots: int
+    since: float  # its offer, then its start
+    started: bool = False
+    shared: bool = False
+    stopping: bool = False
+    overdue: bool = False  # it was given the turn of the oldest job
+    expected_end: float = 0.0
+    mark: int = 0  # from the activity
+
+    def is_open_to(self, machine: Machine) -> bool:
+        same_group = machine.worker.group == self.machine.worker.group
+        return machine is self.machine or (self.shared and same_group)
+
+    def ends_at(self, now: float, each: float) -> float:
+        """When it ends if each job takes this long. Once past that, it runs as long again."""
+        end = self.since + each * len(self.run.jobs)
+        return end if end >= now else now + (now - self.since)
+
+
+class Holds:
+    def __init__(
+        self, limits: Limits, activity: Activity, first_run_id: int, look_ahead: bool
+    ) -> None:
+        self.all: dict[int, Hold] = {}
+        self.offers: dict[int, Hold] = {}  # oldest first
+        self.ahead: dict[int, Lane] = {}  # offers that count on a run's end, and their lanes
+        self.preemptible: dict[int, Hold] = {}
+        self.next_id = first_run_id
+        self._limits = limits
+        self._activity = activity
+        self._look_ahead = look_ahead
+        self._endings: list[tuple[float, int]] = []
+
+    def open(
+        self, run_id: int, jobs: list[Job], need: Need, demand: Demand, on: Machine, now: float
+    ) -> Hold:
+        self.next_id = max(self.next_id, run_id + 1)
+        needs, slots = on.room.admit(demand)
+        on.pool.relist(on)
+        run = Run(run_id, jobs, on.worker, needs, need.seconds)
+        hold = Hold(run, jobs[0].profile, need, on, slots, now)
+        self.all[run_id] = self.offers[run_id] = on.holds[run_id] = hold
+        if hold.profile.limit:
+            self._limits.offer(hold.profile.limit)
+        return hold
+
+    def move(self, hold: Hold, to: Machine) -> None:
+        self._vacate(hold)
+        hold.machine, hold.run.worker = to, to.worker
+        hold.run.needs, hold.slots = to.room.admit(hold.need.demand)
+        to.holds[hold.run.id] = hold
+        to.pool.relist(to)
+
+    def start(self, hold: Hold, at: float) -> None:
+        run, need = hold.run, hold.need
+        del self.offers[run.id]
+        self.ahead.pop(run.id, None)
+        hold.started, hold.since = True, at
+        hold.expected_end = at + need.seconds * len(run.jobs)
+        hold.mark = self._activity.start(hold.profile.type, hold.expected_end)
+        if hold.profile.limit:
+            self._limits.start(hold.profile.limit, at)
+        if hold.profile.preemptible and not hold.profile.urgent:
+            self.preemptible[run.id] = hold
+        predictable = need.samples >= KNOWN_AFTER and need.upper - need.seconds < 2 * LOOK_AHEAD
+        if self._look_ahead and predictable:
+            heappush(self._endings, (hold.expected_end - LOOK_AHEAD, run.id))
+
+    def close(self, hold: Hold, now: float) -> None:
+        run_id = hold.run.id
+        self._activity.release(hold.profile.user)
+        if hold.started:
+            self._activity.end(hold.profile.type, hold.expected_end, hold.mark, now - hold.since)
+        del self.all[run_id]
+        self.offers.pop(run_id, None)
+        self.ahead.pop(run_id, None)
+        self.preemptible.pop(run_id, None)
+        self._vacate(hold)
+        if hold.profile.limit:
+            self._limits.release(hold.profile.limit, hold.started)
+
+    def expired(self, now: float) -> Hold | None:
+        oldest = next(iter(self.offers.values()), None)
+        return oldest if oldest and oldest.since + OFFER_SECONDS <= now else None
+
+    def wake_at(self, looking_ahead: bool) -> float:
+        at = next(iter(self.offers.values())).since + OFFER_SECONDS if self.offers else inf
+        return min(at, self._endings[0][0]) if looking_ahead and self._endings else at
+
+    def look_ahead(self, now: float) -> None:
+        """Count as free the room of runs that are about to end, until they overrun."""
+        while self._endings and self._endings[0][0] <= now:
+            run_id = heappop(self._endings)[1]
+            if (hold := self.all.get(run_id)) is None:
+                continue
+            machine, overdue_at = hold.machine, hold.expected_end + LOOK_AHEAD
+            if now < overdue_at:
+                machine.ending[run_id] = hold
+                machine.room.give(hold.run.needs, hold.slots)
+                heappush(self._endings, (overdue_at, run_id))
+            elif machine.ending.pop(run_id, None):
+                machine.room.take(hold.run.needs, hold.slots)
+            machine.pool.relist(machine)
+
+    def stop_looking_ahead(self, machine: Machine) -> None:
+        machine.room = machine.room_now()
+        machine.ending.clear()
+        machine.pool.relist(machine)
+
+    def _vacate(self, hold: Hold) -> None:
+        machine = hold.machine
+        del machine.holds[hold.run.id]
+        if machine.ending.pop(hold.run.id, None) is None:
+            machine.room.give(hold.run.needs, hold.slots)
+            machine.pool.relist(machine)

@@ -1,0 +1,40 @@
+"""How many tiny jobs go to a slot together."""
+
+from collections.abc import Iterable
+from math import ceil
+
+from shunter_scheduler.estimates.values import KNOWN_AFTER
+from shunter_scheduler.queue.lanes import Entry, Lane
+
+PACK_JOBS = 1000
+PACK_SECONDS = 0.05
+TINY_SECONDS = 0.01
+LEAST_PACK_SECONDS = 0.002  # a smaller pack costs more to send than to run
+
+
+def pack_size(lane: Lane) -> int:
+    need, profile = lane.need, lane.profile
+    if (
+        lane.count == 1
+        or need.seconds > TINY_SECONDS
+        or need.upper > PACK_SECONDS
+        or need.samples < KNOWN_AFTER
+        or not profile.packable
+        or (profile.limit and profile.limit.rate)  # members start at times that nobody controls
+    ):
+        return 1
+    seconds = max(need.seconds, 1e-9)
+    free_slots = sum(pool.free_slots for pool in need.pools)
+    fair_part = max(ceil(lane.count / free_slots), int(LEAST_PACK_SECONDS / seconds))
+    return min(PACK_JOBS, int(PACK_SECONDS / seconds), fair_part, lane.count)
+
+
+def in_turn(lane: Lane, rivals: Iterable[Entry]) -> int:
+    """How many of its jobs can go without passing a rival, where arrival alone decides."""
+    counts = [
+        lane.before(rival.at(0))
+        for channel, *_, rival in rivals
+        if rival is not lane and channel == lane.channel and rival.count
+    ]
+    # A rival that is before them all has had its chance.
+    return min(filter(None, counts), default=lane.count)

@@ -1,0 +1,106 @@
+"""Room that is kept for a job that does not fit yet, and which running jobs could make way."""
+
+from collections.abc import Container, Iterable, Iterator
+from itertools import chain, islice
+from operator import itemgetter
+
+from msgspec import Struct
+
+from shunter_scheduler.fleet.machines import Demand, Machine, Pool, Room
+from shunter_scheduler.fleet.needs import Need
+from shunter_scheduler.model import Job
+from shunter_scheduler.placement.allocations import Hold
+
+SHORTLIST = 12  # workers of one pool that are compared, so that a large fleet costs no more
+
+
+class Reservation(Struct):
+    machine: Machine
+    at: float
+    demand: Demand
+    room: Room  # what will be free then, before the job takes its part
+
+    def spares(self, demand: Demand) -> bool:
+        """Whether the job would still fit on time beside this one."""
+        room = self.room.copy()
+        room.admit(demand)
+        return room.fits(self.demand)
+
+
+def reserve(need: Need, taken: Container[Machine], now: float) -> Reservation | None:
+    """On the worker that can take it soonest, if running jobs use their upper times."""
+    best = None
+    for pool in need.pools:
+        for machine in _shortlist(pool):
+            if machine.usable and machine not in taken:
+                found = _soonest(machine, need.demand, now)
+                if found and (best is None or found.at < best.at):
+                    best = found
+    return best
+
+
+def _shortlist(pool: Pool) -> Iterable[Machine]:
+    if len(pool.machines) <= SHORTLIST:
+        return pool.machines.values()
+    emptiest = [entry[-1] for order in (pool.by_memory, pool.by_cpus) for entry in order[-4:]]
+    usable = (machine for machine in pool.machines.values() if machine.usable)
+    return islice(chain(emptiest, usable), SHORTLIST)
+
+
+def _soonest(machine: Machine, demand: Demand, now: float) -> Reservation | None:
+    room, at = machine.room.copy(), now
+    ends = [
+        (now if hold.stopping else hold.ends_at(now, hold.need.upper), hold)
+        for run_id, hold in machine.holds.items()
+        if run_id not in machine.ending
+    ]
+    ends.sort(key=itemgetter(0))
+    for end, hold in ends:
+        if end > at and room.fits(demand):
+            break
+        at = end
+        room.give(hold.run.needs, hold.slots)
+    return Reservation(machine, at, demand, room) if room.fits(demand) else None
+
+
+def victims(
+    need: Need, stoppable: Iterable[Hold], taken: Container[Machine], cpu_cap: float
+) -> list[Hold]:
+    """Runs on one worker whose stop makes room for the job, losing as little work as may be."""
+    by_machine: dict[Machine, list[Hold]] = {}
+    for hold in stoppable:
+        if hold.machine.pool in need.pools and hold.machine.usable and hold.machine not in taken:
+            by_machine.setdefault(hold.machine, []).append(hold)
+    choices = []
+    for machine, holds in by_machine.items():
+        extra_cpus = (cpu_cap - 1) * machine.worker.capacity.cpus
+        holds.sort(key=lambda hold: (hold.stopping, -hold.profile.priority, hold.since))
+        room = machine.room.copy()
+        for hold in holds:
+            room.give(hold.run.needs, hold.slots)
+        if not room.fits(need.demand, extra_cpus):
+            continue
+        stopped = []
+        for hold in holds:  # spare each that can be spared, the most valuable first
+            room.take(hold.run.needs, hold.slots)
+            if not room.fits(need.demand, extra_cpus):
+                room.give(hold.run.needs, hold.slots)
+                stopped.append(hold)
+        if stopped:
+            choices.append(stopped)
+    return min(choices, key=_loss, default=[])
+
+
+def outranked(job: Job, holds: Iterable[Hold]) -> Iterator[Hold]:
+    for hold in holds:
+        if hold.run.id in hold.machine.ending or not hold.run.jobs:
+            continue
+        theirs = hold.run.jobs[0].deadline
+        sooner = theirs is None or (job.deadline is not None and job.deadline < theirs)
+        if job.profile.urgent or (sooner and hold.profile.priority <= job.profile.priority):
+            yield hold
+
+
+def _loss(holds: list[Hold]) -> tuple[int, float]:
+    fresh = [hold for hold in holds if not hold.stopping]
+    return len(fresh), -sum(hold.since for hold in fresh)

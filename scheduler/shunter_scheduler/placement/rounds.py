@@ -1,0 +1,345 @@
+"""One round of decisions: down the order of waiting jobs, offering each that can start."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from heapq import heappop, heappush
+from itertools import islice
+from math import inf
+
+from shunter.protocol.spec import DEFAULT_PRIORITY
+from shunter_scheduler.fleet.machines import Machine, Pool
+from shunter_scheduler.fleet.needs import Need, assess
+from shunter_scheduler.model import Action, Level, Offer, Preempt
+from shunter_scheduler.placement.allocations import OFFER_SECONDS, Hold, Holds
+from shunter_scheduler.placement.giving_way import buried, needier
+from shunter_scheduler.placement.packing import in_turn, pack_size
+from shunter_scheduler.placement.reservations import Reservation, outranked, reserve, victims
+from shunter_scheduler.policies import HEAVY
+from shunter_scheduler.queue.backlog import Backlog
+from shunter_scheduler.queue.lanes import Entry, Lane, Timing
+from shunter_scheduler.queue.lines import DEDICATED, URGENT, Line
+
+BACKFILL_DEPTH = 200  # lanes of one shelf that are searched for a job short enough to pass
+HURRIED = 8  # lanes of one shelf that may start over the CPU budget, or preempt
+COMPARED = 16  # workers of one pool
+RESERVATIONS = 4  # in one pool
+OVERRUN_SECONDS = 0.05  # past a reservation's time, when it is made anew
+
+
+class Round:
+    def __init__(self, backlog: Backlog, holds: Holds, cpu_cap: float, now: float) -> None:
+        self.backlog = backlog
+        self.holds = holds
+        self.cpu_cap = cpu_cap
+        self.now = now
+        self.actions: list[Action] = []
+        self.reservations: dict[Machine, Reservation] = {}
+        self.wake_at = inf
+        self._queue = backlog.front[:]  # a heap
+        self._blocked: list[Lane] = []  # reserving is put off until a job could pass them
+        self._stuck: set[Lane] = set()
+        self._reserved: dict[Pool, int] = {}
+        self._overdue: dict[Lane, Entry] = {}
+        self._returns: dict[Hold, Entry] = {}  # where preemptible runs would stand if stopped
+        self._passing = 0.0  # the longest job that the last search would have let pass
+
+    def play(self) -> None:
+        backlog, queue, pools = self.backlog, self._queue, self.backlog.fleet.pools
+        for line in backlog.lines.values():
+            self._promote_oldest(line)
+        while queue:
+            entry = heappop(queue)
+            lane = entry[-1]
+            if lane.shelf is None or lane in self._stuck:
+                continue
+            overdue = self._overdue.get(lane) is entry
+            if lane.entry is not entry and not overdue:
+                continue
+            if not any(pool.free_slots for pool in pools) and not self.holds.preemptible:
+                return
+            self._consider(lane, entry, overdue, excused=overdue or lane.profile.urgent)
+
+    def _consider(self, lane: Lane, entry: Entry, overdue: bool, excused: bool) -> None:
+        """An `excused` job gives its turn to no other."""
+        backlog, now, shelf = self.backlog, self.now, lane.shelf
+        if shelf is None:
+            return
+        limit = lane.profile.limit
+        if not backlog.is_current(lane) or (limit and backlog.limits.opens_at(limit) > now):
+            backlog.refile(lane, now)
+            self._requeue(lane, shelf)
+            # It keeps this turn. Otherwise each lane of its type might sink in turn, all at once.
+            if (shelf := lane.shelf) is None:
+                return
+        if not overdue and (
+            changed := backlog.check_overrun(lane.profile.type, lane.need.seconds, now)
+        ):
+            self._requeue_all(changed)
+            self._requeue(lane, shelf)
+            return
+        machine = self._find(lane)
+        over_cpu = False
+        if machine is None and self._is_pressed(lane):
+            machine = self._find(lane, over_cpu=True) if self.cpu_cap > 1 else None
+            over_cpu = machine is not None
+            if machine is None and self.holds.preemptible:
+                self._preempt(lane)
+        if machine is None:
+            self._pass_over(lane, shelf)
+            if overdue:
+                self._hand_on_turn(lane, entry)
+        elif not excused and (other := self._gives_way_to(lane, machine)):
+            heappush(self._queue, entry)
+            self._consider(other, other.entry, overdue=False, excused=True)
+        else:
+            self._offer(lane, machine, over_cpu, overdue)
+            self._requeue(lane, shelf)
+
+    def _requeue(self, lane: Lane, old_shelf: list[Entry]) -> None:
+        if old_shelf:
+            self._queue_from(old_shelf, 0)
+        if lane.shelf and lane.shelf is not old_shelf:
+            heappush(self._queue, lane.entry)
+        if lane.profile.limit:
+            for freed in self.backlog.limits.unpark(self.now):
+                self.backlog.refile(freed, self.now)
+                heappush(self._queue, freed.entry)
+
+    def _requeue_all(self, reweighed: list[Lane]) -> None:
+        for lane in reweighed:
+            if lane.shelf:
+                self._queue_from(lane.shelf, 0)
+
+    def _queue_from(self, shelf: list[Entry], start: int, longest: float = inf) -> None:
+        for place in range(start, min(len(shelf), BACKFILL_DEPTH)):
+            lane = shelf[place][-1]
+            if lane.need.upper <= longest and lane not in self._stuck:
+                heappush(self._queue, shelf[place])
+                return
+
+    def _pass_over(self, lane: Lane, shelf: list[Entry]) -> None:
+        self._stuck.add(lane)
+        self._blocked.append(lane)
+        behind = bisect_right(shelf, lane.entry)
+        if self._passing > 0:
+            self._queue_from(shelf, behind, self._passing)
+        elif any(pool.has_idle() for pool in lane.need.pools):
+            self._queue_from(shelf, behind)  # other programs may leave room for a little less
+        if self._can_hurry() and behind <= HURRIED:
+            for entry in shelf[behind:HURRIED]:
+                if entry[-1].timing is Timing.DUE:
+                    heappush(self._queue, entry)
+
+    def _can_hurry(self) -> bool:
+        return self.cpu_cap > 1 or bool(self.holds.preemptible)
+
+    def _promote_oldest(self, line: Line) -> None:
+        if not line.ages or self.backlog.policy.name != "smart":
+            return
+        since, job, lane = line.ages[0]
+        if line.arrears.is_due(job, since, line.load / (self.backlog.fleet.slots or 1), self.now):
+            weight = inf if line.arrears.full else HEAVY
+            entry = self._overdue[lane] = (lane.channel, -weight, -inf, 0, lane)
+            heappush(self._queue, entry)
+
+    def _hand_on_turn(self, lane: Lane, entry: Entry) -> None:
+        """An overdue job that waits for other workers must not let those behind it starve."""
+        if any(pool.free_slots for pool in lane.need.pools) and reserve(lane.need, (), self.now):
+            return
+        oldest = (age[-1] for age in self.backlog.line(lane.profile).ages[:BACKFILL_DEPTH])
+        if heir := next((other for other in oldest if other not in self._stuck), None):
+            turn = self._overdue[heir] = (*entry[:4], heir)
+            heappush(self._queue, turn)
+
+    def _find(self, lane: Lane, over_cpu: bool = False) -> Machine | None:
+        """The best worker with room. One that has been declining, or is not free yet, is last."""
+        need, demand = lane.need, lane.need.demand
+        self._passing = 0.0
+        best: tuple[tuple[int, bool, tuple[float, ...], float], Machine] | None = None
+        for pool in need.pools:
+            if not pool.free_slots or (best and best[0] < (0, False, pool.rank)):
+                continue
+            extra = (self.cpu_cap - 1) * pool.model.capacity.cpus if over_cpu else 0.0
+            for machine in islice(pool.with_room(demand, extra), COMPARED):
+                ahead = bool(machine.ending) and not machine.room_now().fits(demand, extra)
+                if ahead and (over_cpu or lane.profile.urgent or demand.alone):
+                    continue
+                if self._delays_reservation(machine, need, ahead, over_cpu):
+                    continue
+                found = (machine.strikes, ahead, pool.rank, -machine.room.cpus), machine
+                best = found if best is None or found[0] < best[0] else best
+                if not machine.strikes and not ahead:
+                    break
+        return best and best[1]
+
+    def _delays_reservation(
+        self, machine: Machine, need: Need, ahead: bool, over_cpu: bool
+    ) -> bool:
+        if self._blocked:
+            self._reserve_in(machine.pool)
+        kept = self.reservations.get(machine)
+        if kept is None:
+            return False
+        if over_cpu:  # it may crowd the reserved job's CPUs, but take nothing else from it
+            room = kept.room.copy()
+            room.admit(need.demand)
+            return self.now + need.upper > kept.at and not room.fits(kept.demand, inf)
+        if ahead:  # the worker would give it the first room that comes free, again and again
+            return True
+        if allows(kept, need, self.now):
+            return False
+        if kept.at > self.now:  # An overrun is no event, yet it may put the reservation off.
+            self.wake_at = min(self.wake_at, kept.at + OVERRUN_SECONDS)
+        self._passing = max(self._passing, kept.at - self.now)
+        return True
+
+    def _reserve_in(self, pool: Pool) -> None:
+        """Make the reservations that a start in this pool must respect."""
+        most = min(RESERVATIONS, len(pool.machines))
+        if self._reserved.get(pool, 0) >= most:
+            return
+        for lane in [lane for lane in self._blocked if pool in lane.need.pools]:
+            self._blocked.remove(lane)
+            if found := reserve(lane.need, self.reservations, self.now):
+                self._keep(found)
+                if self._reserved.get(pool, 0) >= most:
+                    return
+
+    def _keep(self, reservation: Reservation) -> None:
+        machine = reservation.machine
+        self.reservations[machine] = reservation
+        self._reserved[machine.pool] = self._reserved.get(machine.pool, 0) + 1
+
+    def _gives_way_to(self, lane: Lane, machine: Machine) -> Lane | None:
+        other = needier(self.backlog, lane, machine.pool, self._stuck)
+        if other and not self._is_pressed(lane):
+            return other
+        return buried(self.backlog, lane, self._stuck, self.now)
+
+    def _is_pressed(self, lane: Lane) -> bool:
+        """Whether it is urgent, or could miss its deadline by waiting for room."""
+        if lane.profile.urgent:
+            return True
+        if lane.timing is not Timing.DUE or not self._can_hurry():
+            return False
+        job = lane.at(0)
+        assert job.deadline is not None
+        # Half its time is the margin for estimates that rest on little.
+        at = job.deadline - max(2 * lane.need.upper, (job.deadline - job.ready_at) / 2)
+        if at > self.now:
+            self.wake_at = min(self.wake_at, at)
+        return at <= self.now or self._room_comes_too_late(lane)
+
+    def _room_comes_too_late(self, lane: Lane) -> bool:
+        deadline = lane.at(0).deadline
+        assert deadline is not None
+        soonest = reserve(lane.need, (), self.now)
+        return soonest is not None and soonest.at + 2 * lane.need.upper > deadline
+
+    def _preempt(self, lane: Lane) -> None:
+        taken: set[Machine] = set(self.reservations)
+        for place in range(min(lane.count, RESERVATIONS)):
+            job = lane.at(place)
+            if not lane.profile.urgent:
+                assert job.deadline is not None
+                if job.deadline <= self.now:
+                    return
+                if not self._room_comes_too_late(lane):
+                    wait = max(job.deadline - self.now, lane.need.upper) / 8
+                    self.wake_at = min(self.wake_at, self.now + wait)
+                    return
+            stopped = victims(lane.need, self._stoppable(lane, place), taken, self.cpu_cap)
+            if not stopped:
+                return
+            taken.add(stopped[0].machine)
+            for hold in stopped:
+                if not hold.stopping:
+                    hold.stopping = True
+                    self.actions.append(Preempt(hold.run.id))
+            if lane.profile.limit:
+                return
+
+    def _stoppable(self, lane: Lane, place: int) -> Iterator[Hold]:
+        """Preemptible runs, less those that would go first again and take their room back."""
+        backlog, returns = self.backlog, self._returns
+        entry = backlog.rank(lane, lane.at(place), self.now)[0] if place else lane.entry
+        for hold in outranked(lane.at(place), self.holds.preemptible.values()):
+            if not lane.profile.urgent and not hold.stopping:
+                if hold not in returns:
+                    returns[hold] = backlog.rank_if_back(hold.run.jobs[0], self.now)
+                if returns[hold] < entry:
+                    continue
+            yield hold
+
+    def _offer(self, lane: Lane, machine: Machine, over_cpu: bool, overdue: bool) -> None:
+        backlog, now = self.backlog, self.now
+        profile, need = lane.profile, lane.need
+        count = pack_size(lane)
+        if count > 1 and (profile.urgent or backlog.policy.name == "fifo"):
+            count = min(count, in_turn(lane, [*(lane.shelf or [])[:2], *self._queue[:3]]))
+        if count > 1 and lane.largest > need.size:
+            largest = assess(profile, lane.largest, backlog.estimates, backlog.fleet)
+            if largest.demand != need.demand:
+                kept = machine in self.reservations
+                fits = largest.pools == need.pools and machine.room.fits(largest.demand)
+                need, count = (largest, count) if fits and not kept else (need, 1)
+        ahead = bool(machine.ending) and not over_cpu and not machine.room_now().fits(need.demand)
+        self._account(lane, need.seconds * count, overdue)
+        jobs = [lane.at(0)]
+        hold = self.holds.open(self.holds.next_id, jobs, need, need.demand, machine, now)
+        hold.run.jobs = backlog.take(lane, count, now)
+        hold.overdue = overdue
+        if ahead:
+            self.holds.ahead[hold.run.id] = lane
+        if (kept_for := self.reservations.get(machine)) and now + need.upper > kept_for.at:
+            kept_for.room.take(hold.run.needs, hold.slots)
+        level = _level(lane)
+        self.actions.append(Offer(hold.run, level, not ahead, over_cpu, OFFER_SECONDS))
+        self._requeue_all(backlog.count_offer(profile.user, now))
+        if line := backlog.lines.get((False, profile.group)):
+            self._promote_oldest(line)
+
+    def _account(self, lane: Lane, seconds: float, overdue: bool) -> None:
+        backlog, profile = self.backlog, lane.profile
+        if backlog.policy.name == "smart" and not profile.urgent:
+            line = backlog.line(profile)
+            if line.ages[0][-1] is not lane:
+                line.arrears.count_pass(backlog.activity.side_by_side, self.now)
+            backlog.charge(profile, lane.need, max(seconds, 1e-6), overdue)
+
+    def can_share(self, hold: Hold) -> bool:
+        """Whether any worker that listens to the group's queue could take this offer."""
+        chosen, need = hold.machine, hold.need
+        if not chosen.status.listening or need.demand.alone:
+            return False
+        for pool in self.backlog.fleet.pools:
+            if pool.model.group != chosen.worker.group:
+                continue
+            if pool not in need.pools or pool.rank > chosen.pool.rank:
+                if pool.has_listener():
+                    return False
+                continue
+            if len(pool.machines) > 1 or pool is not chosen.pool:
+                self._reserve_in(pool)
+                if not pool.all_listeners_fit(need.demand, chosen):
+                    return False
+        return all(
+            allows(kept, need, self.now)
+            for machine, kept in self.reservations.items()
+            if machine is not chosen
+            and machine.status.listening
+            and machine.worker.group == chosen.worker.group
+        )
+
+
+def allows(reservation: Reservation, need: Need, now: float) -> bool:
+    return now + need.upper <= reservation.at or reservation.spares(need.demand)
+
+
+def _level(lane: Lane) -> Level:
+    if lane.channel == URGENT:
+        return Level.URGENT
+    if lane.channel == DEDICATED:
+        return Level.DEDICATED
+    weighty = lane.profile.priority > DEFAULT_PRIORITY or lane.timing is not Timing.PLAIN
+    return Level.WEIGHTY if weighty else Level.GENERAL
