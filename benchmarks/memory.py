@@ -27,9 +27,9 @@ def anonymous_memory(process: psutil.Process) -> int:
     return memory.rss - getattr(memory, "shared", 0)
 
 
-def peak_of_jobs(nursery: psutil.Process) -> int:
+def peak_of_jobs(fork_server: psutil.Process) -> int:
     """The most that job processes hold in a short while, beyond what they were forked with."""
-    processes, inherited, peak = nursery.children(), anonymous_memory(nursery), 0
+    processes, inherited, peak = fork_server.children(), anonymous_memory(fork_server), 0
     for _ in range(10):
         peak = max(peak, sum(max(0, anonymous_memory(each) - inherited) for each in processes))
         time.sleep(SAMPLE_SECONDS)
@@ -50,13 +50,13 @@ def command(jobs: int, seed: int) -> None:
         worker = installation.worker(
             allocate.__module__, slots=8, cpus=16, memory=f"{BUDGET_MIB}MiB"
         )
-        main, nursery, *_ = worker.family()
-        own, peak = anonymous_memory(main) + anonymous_memory(nursery), 0
+        main, fork_server, *_ = worker.family()
+        own, peak = anonymous_memory(main) + anonymous_memory(fork_server), 0
         started = time.monotonic()
         with using(installation.client):
             batch = allocate.submit_many({"mebibytes": size, "seconds": 0.2} for size in sizes)
             while worker.running and any(map(batch.counts.get, UNDER_WAY)):
-                peak = max(peak, *(peak_of_jobs(nursery) for _ in range(10)))
+                peak = max(peak, *(peak_of_jobs(fork_server) for _ in range(10)))
             succeeded = batch.counts["succeeded"]
         seconds, stayed_up = time.monotonic() - started, worker.running
         records = installation.client.pages("jobs", batch=batch.id)

@@ -133,14 +133,14 @@ def scale(data: Path) -> None:
         ("10,000 limit keys", 50_000, 2, own(limit=lambda n: Limit(str(n % 10_000), 1))),
         ("limited jobs in front", 110_000, 2, lambda n: Job(n, slow if n < 1e5 else plain, 0.0)),
     ]
-    click.echo("CPU time for each submit and each start, and for an outlook")
+    click.echo("CPU time for each submit and each start, and for a forecast")
     for name, count, workers, make in backlogs:
         scheduler, began = _scheduler(workers, 1.0), time.process_time()
         _fill(scheduler, count, make)
         filled = time.process_time()
         runs, _ = _drain(scheduler, STARTS)
         drained = time.process_time()
-        scheduler.outlook(STARTS * 1e-3)
+        scheduler.forecast(STARTS * 1e-3)
         click.echo(
             f"  {count:>9,} {name:24} {workers:3} workers:"
             f" {(filled - began) / count * 1e6:5.1f} us,"

@@ -16,7 +16,7 @@ from shunter.limits import GIB, MIB
 from shunter.protocol import wire
 from shunter.protocol.spec import DEFAULT_GROUP
 from shunter.protocol.states import Outcome
-from shunter.worker.protocol import Conversation
+from shunter.worker.protocol import ProtocolState
 
 SLOTS = 2
 TICK_SECONDS = 0.25
@@ -28,7 +28,7 @@ class StandIn:
         hello = wire.Hello(
             name=name, host=name, release="", slots=SLOTS, capacity=capacity, types=types
         )
-        self.conversation = Conversation(name, DEFAULT_GROUP, hello)
+        self.conversation = ProtocolState(name, DEFAULT_GROUP, hello)
         self._crowd = crowd
         self._taken = 0
 

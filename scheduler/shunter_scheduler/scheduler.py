@@ -8,10 +8,10 @@ from shunter_scheduler.estimates import Sample
 from shunter_scheduler.fleet.machines import Demand, Machine
 from shunter_scheduler.fleet.needs import Estimates, assess
 from shunter_scheduler.fleet.registry import Fleet
-from shunter_scheduler.forecast.snapshot import Outlook
+from shunter_scheduler.forecast.snapshot import Forecast
 from shunter_scheduler.forecast.survey import survey
 from shunter_scheduler.model import Action, Job, Limit, Offer, Profile, Run, Worker
-from shunter_scheduler.placement.allocations import Hold, Holds
+from shunter_scheduler.placement.allocations import Allocation, Allocations
 from shunter_scheduler.placement.reservations import Reservation
 from shunter_scheduler.placement.rounds import Round, allows
 from shunter_scheduler.policies import Policy
@@ -39,7 +39,9 @@ class Scheduler:
         self._fleet = Fleet()
         self._limits = Limits()
         self._backlog = Backlog(policy, estimator, self._fleet, self._limits)
-        self._holds = Holds(self._limits, self._backlog.activity, first_run_id, look_ahead)
+        self._allocations = Allocations(
+            self._limits, self._backlog.activity, first_run_id, look_ahead
+        )
         self._rejections = self._backlog.rejections
         self._jobs: dict[int, Job] = {}  # waiting, offered or rejected
         self._declined: set[int] = set()
@@ -50,7 +52,7 @@ class Scheduler:
 
     def set_policy(self, policy: Policy, now: float) -> None:
         if policy != self._backlog.policy:
-            self._recall([self._holds.all[run_id] for run_id in self._holds.ahead], now)
+            self._recall([self._allocations.all[run_id] for run_id in self._allocations.ahead], now)
             self._backlog.set_policy(policy, now)
             self._eventful = True
 
@@ -62,7 +64,7 @@ class Scheduler:
                 self._backlog.refile(lane, now)
         if groups != self._fleet.paused:
             self._fleet.pause(groups, now)
-        offers = self._holds.offers.values()
+        offers = self._allocations.offers.values()
         self._recall(
             [h for h in offers if h.profile.type in types or h.run.worker.group in groups], now
         )
@@ -75,14 +77,14 @@ class Scheduler:
             self._recall(self._remove(replaced, now), now)
         self._jobs.update(new)
         lanes = self._backlog.admit(new.values(), now, rejected)
-        if self._holds.ahead:
+        if self._allocations.ahead:
             self._recall_outweighed(new, lanes, now)
         self._eventful = True
 
     def withdraw(self, ids: Iterable[int], now: float) -> None:
-        for hold in self._remove(self._jobs.keys() & ids, now):
-            if not hold.run.jobs:
-                self._holds.close(hold, now)
+        for allocation in self._remove(self._jobs.keys() & ids, now):
+            if not allocation.run.jobs:
+                self._allocations.close(allocation, now)
         self._eventful = True
 
     def know(self, workers: Iterable[Worker]) -> None:
@@ -101,9 +103,16 @@ class Scheduler:
     def leave(self, worker_id: str, now: float) -> None:
         """Offered jobs keep their place. The driver resubmits those that were running."""
         if machine := self._fleet.machines.get(worker_id):
-            self._recall([hold for hold in machine.holds.values() if not hold.started], now)
-            for hold in list(machine.holds.values()):
-                self._holds.close(hold, now)
+            self._recall(
+                [
+                    allocation
+                    for allocation in machine.allocations.values()
+                    if not allocation.started
+                ],
+                now,
+            )
+            for allocation in list(machine.allocations.values()):
+                self._allocations.close(allocation, now)
             self._fleet.leave(machine)
             self._eventful = True
 
@@ -111,29 +120,38 @@ class Scheduler:
         machine = self._fleet.machines.get(worker_id)
         if machine and self._fleet.update(machine, status, now):
             if status.draining:
-                self._recall([hold for hold in machine.holds.values() if not hold.started], now)
+                self._recall(
+                    [
+                        allocation
+                        for allocation in machine.allocations.values()
+                        if not allocation.started
+                    ],
+                    now,
+                )
             self._eventful = True
 
     def decide(self, now: float) -> list[Action]:
         self._now = now
         if not self._eventful and self._next_timer() > now:
             return []
-        while hold := self._holds.expired(now):
-            self._turn_down(hold, hold.machine, now, silent=True)
+        while allocation := self._allocations.expired(now):
+            self._turn_down(allocation, allocation.machine, now, silent=True)
         self._fleet.wake(now)
-        self._holds.look_ahead(now)
+        self._allocations.look_ahead(now)
         self._backlog.refresh(now)
         for lane in self._limits.unpark(now):
             self._backlog.refile(lane, now)
         self._eventful = False
 
-        round = Round(self._backlog, self._holds, self._cpu_cap, now)
+        round = Round(self._backlog, self._allocations, self._cpu_cap, now)
         round.play()
         for action in round.actions:
             if isinstance(action, Offer):
-                hold = self._holds.all[action.run.id]
+                allocation = self._allocations.all[action.run.id]
                 direct = action.over_cpu or action.run.jobs[0].id in self._declined
-                hold.shared = action.shared = action.shared and not direct and round.can_share(hold)
+                allocation.shared = action.shared = (
+                    action.shared and not direct and round.can_share(allocation)
+                )
         self._reservations = round.reservations
         self._next_round_at = round.wake_at
         return [*self._rejections.news(), *round.actions]
@@ -145,30 +163,36 @@ class Scheduler:
 
     def claim(self, run_id: int, worker_id: str, now: float) -> Run | None:
         """The run, now granted to this worker, or `None` to refuse the claim."""
-        hold, machine = self._holds.offers.get(run_id), self._fleet.machines.get(worker_id)
-        if hold is None or machine is None or not hold.is_open_to(machine):
+        allocation, machine = (
+            self._allocations.offers.get(run_id),
+            self._fleet.machines.get(worker_id),
+        )
+        if allocation is None or machine is None or not allocation.is_open_to(machine):
             return None
-        if machine is not hold.machine:
+        if machine is not allocation.machine:
             self._eventful = True
-            if not self._can_take_over(machine, hold, now):
+            if not self._can_take_over(machine, allocation, now):
                 # The message is used up, so nobody else can claim it.
-                self._declined.add(hold.run.jobs[0].id)
-                self._recall([hold], now)
+                self._declined.add(allocation.run.jobs[0].id)
+                self._recall([allocation], now)
                 return None
-            self._holds.move(hold, machine)
+            self._allocations.move(allocation, machine)
         machine.strikes = 0
-        self._holds.start(hold, now)
-        for job in hold.run.jobs:
+        self._allocations.start(allocation, now)
+        for job in allocation.run.jobs:
             del self._jobs[job.id]
         if self._declined:
-            self._declined.difference_update([job.id for job in hold.run.jobs])
-        return hold.run
+            self._declined.difference_update([job.id for job in allocation.run.jobs])
+        return allocation.run
 
     def decline(self, run_id: int, worker_id: str, now: float) -> None:
         """As with a claim, a worker to which the offer is not open changes nothing."""
-        hold, machine = self._holds.offers.get(run_id), self._fleet.machines.get(worker_id)
-        if hold and machine and hold.is_open_to(machine):
-            self._turn_down(hold, machine, now, silent=False)
+        allocation, machine = (
+            self._allocations.offers.get(run_id),
+            self._fleet.machines.get(worker_id),
+        )
+        if allocation and machine and allocation.is_open_to(machine):
+            self._turn_down(allocation, machine, now, silent=False)
 
     def restore(
         self,
@@ -183,10 +207,12 @@ class Scheduler:
         self.withdraw([job.id for job in jobs], now)
         need = assess(jobs[0].profile, jobs[0].size, self._estimates, self._fleet)
         demand = Demand(needs.cpus, needs.memory, tuple(needs.named.items()))
-        hold = self._holds.open(run_id, jobs, need, demand, self._fleet.machines[worker_id], now)
-        self._holds.start(hold, started_at)
-        self._backlog.count_offer(hold.profile.user, now)
-        return hold.run
+        allocation = self._allocations.open(
+            run_id, jobs, need, demand, self._fleet.machines[worker_id], now
+        )
+        self._allocations.start(allocation, started_at)
+        self._backlog.count_offer(allocation.profile.user, now)
+        return allocation.run
 
     def restore_start(self, limit: Limit, started_at: float) -> None:
         """An attempt that began and ended before a takeover, which still counts for its rate."""
@@ -197,95 +223,102 @@ class Scheduler:
         self._eventful |= self._backlog.check_estimate(job.profile.type, now)
 
     def finish(self, run_id: int, now: float) -> None:
-        hold = self._holds.all.get(run_id)
-        if hold and not hold.started:
-            self._recall([hold], now)
-        elif hold:
-            self._holds.close(hold, now)
-            self._backlog.charge(hold.profile, hold.need, now - hold.expected_end, hold.overdue)
-            self._backlog.check_overrun(hold.profile.type, hold.need.seconds, now)
-            self._backlog.check_estimate(hold.profile.type, now)
+        allocation = self._allocations.all.get(run_id)
+        if allocation and not allocation.started:
+            self._recall([allocation], now)
+        elif allocation:
+            self._allocations.close(allocation, now)
+            self._backlog.charge(
+                allocation.profile,
+                allocation.need,
+                now - allocation.expected_end,
+                allocation.overdue,
+            )
+            self._backlog.check_overrun(allocation.profile.type, allocation.need.seconds, now)
+            self._backlog.check_estimate(allocation.profile.type, now)
             self._eventful = True
 
     def is_largest(self, worker_id: str, profile: Profile) -> bool:
         machine = self._fleet.machines.get(worker_id)
         return machine is not None and machine.pool.memory >= self._fleet.most_memory(profile)
 
-    def outlook(self, now: float) -> Outlook:
+    def forecast(self, now: float) -> Forecast:
         for type in self._backlog.types():  # an operator may have reset one
             self._eventful |= self._backlog.check_estimate(type, now)
-        return survey(self._backlog, self._holds, now)
+        return survey(self._backlog, self._allocations, now)
 
     def _next_timer(self) -> float:
         backlog = self._backlog
         # A new weight changes nothing while no job could start or be stopped.
-        movable = self._holds.preemptible or (
+        movable = self._allocations.preemptible or (
             self._cpu_cap > 1 and any(pool.free_slots for pool in self._fleet.pools)
         )
         piling_up = backlog.stale or len(backlog.lanes) > SLICE
         return min(
-            self._holds.wake_at(looking_ahead=bool(backlog.front)),
+            self._allocations.wake_at(looking_ahead=bool(backlog.front)),
             self._fleet.wake_at,
             self._limits.wake_at,
             self._next_round_at,
             backlog.reweigh_at if piling_up or movable else inf,
         )
 
-    def _remove(self, ids: set[int], now: float) -> list[Hold]:
+    def _remove(self, ids: set[int], now: float) -> list[Allocation]:
         """Forget these jobs, and return the offers that held any."""
         self._declined -= ids
         jobs = [self._jobs.pop(id) for id in sorted(ids)]
         if not self._backlog.remove([j for j in jobs if not self._rejections.remove(j)], now):
             return []
         touched = []
-        for hold in self._holds.offers.values():
-            kept = [job for job in hold.run.jobs if job.id not in ids]
-            if len(kept) < len(hold.run.jobs):
-                hold.run.jobs = kept
-                touched.append(hold)
+        for allocation in self._allocations.offers.values():
+            kept = [job for job in allocation.run.jobs if job.id not in ids]
+            if len(kept) < len(allocation.run.jobs):
+                allocation.run.jobs = kept
+                touched.append(allocation)
         return touched
 
-    def _recall(self, offers: list[Hold], now: float) -> None:
-        for hold in offers:
-            self._holds.close(hold, now)
-            self._backlog.admit(hold.run.jobs, now)
+    def _recall(self, offers: list[Allocation], now: float) -> None:
+        for allocation in offers:
+            self._allocations.close(allocation, now)
+            self._backlog.admit(allocation.run.jobs, now)
             self._eventful = True
 
     def _recall_outweighed(self, new: Container[int], arrivals: list[Lane], now: float) -> None:
         """Take back look-ahead offers, the lightest first, that a new job should go before."""
-        ahead, holds = self._holds.ahead, self._holds.all
+        ahead, allocations = self._allocations.ahead, self._allocations.all
         # A job that joined a lane behind its head outweighs nothing new.
         entries = sorted(lane.entry for lane in arrivals if lane.shelf and lane.at(0).id in new)
         if not entries:
             return
         ranked = [
-            (self._backlog.rank(ahead[id], holds[id].run.jobs[0], now)[0], id) for id in ahead
+            (self._backlog.rank(ahead[id], allocations[id].run.jobs[0], now)[0], id) for id in ahead
         ]
         ranked.sort(reverse=True)
         for entry in entries[: len(ranked)]:
             lane = entry[-1]
             lighter = [
-                holds[id]
+                allocations[id]
                 for rank, id in ranked
-                if entry < rank and id in ahead and holds[id].machine.pool in lane.need.pools
+                if entry < rank and id in ahead and allocations[id].machine.pool in lane.need.pools
             ]
             # An urgent job is not offered ahead, so it must get whichever slot ends first.
             self._recall(lighter if lane.profile.urgent else lighter[: lane.count], now)
 
-    def _turn_down(self, hold: Hold, by: Machine, now: float, silent: bool) -> None:
-        ahead = hold.run.id in self._holds.ahead
-        self._declined.update([job.id for job in hold.run.jobs])
-        self._recall([hold], now)
+    def _turn_down(self, allocation: Allocation, by: Machine, now: float, silent: bool) -> None:
+        ahead = allocation.run.id in self._allocations.ahead
+        self._declined.update([job.id for job in allocation.run.jobs])
+        self._recall([allocation], now)
         if ahead and not silent:
-            self._holds.stop_looking_ahead(by)  # a run took longer than expected: not its fault
+            self._allocations.stop_looking_ahead(
+                by
+            )  # a run took longer than expected: not its fault
         else:
             self._fleet.strike(by, now, silent)
 
-    def _can_take_over(self, machine: Machine, hold: Hold, now: float) -> bool:
+    def _can_take_over(self, machine: Machine, allocation: Allocation, now: float) -> bool:
         kept = self._reservations.get(machine)
         return (
             not machine.status.draining
-            and machine.pool in hold.need.pools
-            and machine.room.fits(hold.need.demand)
-            and (kept is None or allows(kept, hold.need, now))
+            and machine.pool in allocation.need.pools
+            and machine.room.fits(allocation.need.demand)
+            and (kept is None or allows(kept, allocation.need, now))
         )

@@ -2,7 +2,7 @@ from contextlib import closing
 
 from django.db import OperationalError
 
-from shunter_jobs.maintenance.periodic import Housekeeping
+from shunter_jobs.maintenance.periodic import PeriodicTasks
 
 
 def test_a_chore_that_postgres_refuses_is_tried_again_and_says_so_once(caplog, eventually):
@@ -12,6 +12,6 @@ def test_a_chore_that_postgres_refuses_is_tried_again_and_says_so_once(caplog, e
         tries.append(None)
         raise OperationalError("too many clients already")
 
-    with closing(Housekeeping([(0.001, prune)])):
+    with closing(PeriodicTasks([(0.001, prune)])):
         eventually(lambda: len(tries) > 3)
     assert caplog.text.count("too many clients already") == 1

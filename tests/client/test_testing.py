@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 from shunter import Conflict, Fail, File, InvalidInput, JobFailed, Retry, current, job, testing
-from tests.adoption.host import FILE, blocks, scripts
+from tests.contrib.host import FILE, blocks, scripts
 
 
 @job

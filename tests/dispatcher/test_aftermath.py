@@ -11,7 +11,7 @@ from msgspec import Raw
 from shunter.protocol.spec import Options, Ref, Submission, TypeSpec
 from shunter.protocol.states import FINAL
 from shunter_jobs.dispatcher.leadership import Lease
-from shunter_jobs.dispatcher.loop import News, Term
+from shunter_jobs.dispatcher.loop import DispatchLoop, News
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.models import Change, Dependency, Job
 from shunter_jobs.services import control, submission
@@ -29,7 +29,7 @@ class Dispatcher:
         lease = Lease.acquire("leader", 600)
         now = lease.now()
         lease.now = lambda: now
-        self._term = Term(lease, Timing(lost_after=20), self)
+        self._term = DispatchLoop(lease, Timing(lost_after=20), self)
 
     def probe(self, sent_at):
         pass

@@ -4,7 +4,7 @@ from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End
 from shunter_jobs.dispatcher.grants import Held
 from shunter_jobs.dispatcher.learning import learn
-from shunter_jobs.dispatcher.outcomes import Closing
+from shunter_jobs.dispatcher.outcomes import Completion
 from shunter_scheduler.estimates import Estimator
 from tests.scheduler.yard import Yard, worker
 
@@ -21,7 +21,7 @@ def runs_needed(outcome, seconds_of, jobs):
     while yard.start():
         for first, run in list(yard.runs.items()):
             ends = [End(job.id, outcome, 0, seconds_of(job.id)) for job in run.jobs]
-            learn(Closing(Held(run, yard.now, {}), ends), yard.scheduler, estimator, yard.now)
+            learn(Completion(Held(run, yard.now, {}), ends), yard.scheduler, estimator, yard.now)
             yard.finish(first)
             runs += 1
     assert len(yard.started) == jobs

@@ -10,9 +10,9 @@ import pytest
 from shunter.protocol.spec import Options, Submission, TypeSpec
 from shunter.protocol.states import MOVES, Outcome, State
 from shunter.protocol.wire import End, Hello, Reply, Report, Resources, Status, Update
-from shunter.worker.protocol import Conversation
+from shunter.worker.protocol import ProtocolState
 from shunter_jobs.dispatcher.leadership import Deposed, Lease
-from shunter_jobs.dispatcher.loop import News, Term
+from shunter_jobs.dispatcher.loop import DispatchLoop, News
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.models import Attempt, Change, Grant, Job
 from shunter_jobs.services import control, submission
@@ -29,7 +29,7 @@ class StandIn:
     def __init__(self, name):
         capacity = Resources(SLOTS, 2**32)
         hello = Hello(name=name, host="", release="", slots=SLOTS, capacity=capacity, types=[SPEC])
-        self.conversation = Conversation(name, "default", hello)
+        self.conversation = ProtocolState(name, "default", hello)
         self.taken = set()
         self.work = {}
         self.ends = {}
@@ -86,7 +86,7 @@ class Network:
     def lead(self):
         lease = Lease.acquire("leader", 600)
         lease.now = lambda: self.now
-        return Term(lease, TIMING, self)
+        return DispatchLoop(lease, TIMING, self)
 
     # The dispatcher's outbox.
 

@@ -17,9 +17,9 @@ from tests.harness import needs
 
 # Pages whose examples need more than a site and a worker, and the tests that give them that.
 ELSEWHERE = {
-    "celery.md": "adoption/test_project.py",
+    "celery.md": "contrib/test_project.py",
     "deploying.md": "deployment/manual.py",
-    "django.md": "adoption/test_project.py",
+    "django.md": "contrib/test_project.py",
     "examples.md": "examples/test_manual.py",
     "scheduling.md": "scheduler/test_manual.py",
     "simulating.md": "scheduler/simulation/test_command.py",

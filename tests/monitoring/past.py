@@ -9,7 +9,7 @@ from shunter.protocol.spec import TypeSpec
 from shunter_jobs.models import Attempt, Grant, Job, Leader, Worker, WorkerGroup
 from shunter_jobs.queries import catalog
 from shunter_jobs.store import snapshots
-from shunter_scheduler.forecast.snapshot import Outlook
+from shunter_scheduler.forecast.snapshot import Forecast
 
 MARKUP = "<script>alert(1)</script>"
 
@@ -95,5 +95,5 @@ def leader(hears_broker=True):
     )
 
 
-def outlook(*queues):
-    snapshots.save(msgspec.json.encode(Outlook(at=timezone.now().timestamp(), queues=[*queues])))
+def forecast(*queues):
+    snapshots.save(msgspec.json.encode(Forecast(at=timezone.now().timestamp(), queues=[*queues])))

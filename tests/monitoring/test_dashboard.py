@@ -20,7 +20,7 @@ def fill(number):
     past.ended(ago(minutes=number), count=10, type=name, deadline=ago(hours=1))
     past.ended(state="failed", type=name, error=f"ValueError: {MARKUP}")
     past.running(ago(minutes=number), 10)
-    past.outlook(
+    past.forecast(
         Queue("general", None, 5, ago(minutes=2).timestamp(), 50.0),
         Queue("dedicated", "gpu", 2, ago(minutes=1).timestamp(), 600.0),
         Queue("urgent", "gpu", 1, ago(minutes=1).timestamp(), 30.0),

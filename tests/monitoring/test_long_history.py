@@ -1,7 +1,7 @@
 import pytest
 
 from shunter_jobs.maintenance import retention
-from shunter_jobs.maintenance.tasks import CHORES
+from shunter_jobs.maintenance.tasks import TASKS
 from shunter_jobs.models import Config, Token
 from shunter_jobs.queries import filters
 from shunter_jobs.store import rollup, sql
@@ -53,7 +53,7 @@ def test_no_page_and_no_idle_chore_reads_through_history(admin_client, admin_use
         before = rows_read()
         assert admin_client.get(address, headers=headers).status_code == 200
         assert rows_read() - before < JOBS / 20, address
-    for _, chore in CHORES:
+    for _, chore in TASKS:
         before = rows_read()
         chore()
         assert rows_read() - before < JOBS / 20, chore

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from shunter.protocol.states import FINAL
 from shunter_jobs.models import Attempt, Batch, Grant, Job, Leader, LogPiece, Snapshot, Worker
-from shunter_scheduler.forecast.snapshot import Outlook
+from shunter_scheduler.forecast.snapshot import Forecast
 
 
 def job(owner, state="queued", **fields):
@@ -60,8 +60,8 @@ def running(owner, note="working", **fields):
     return made
 
 
-def lead(**outlook):
+def lead(**forecast):
     now = timezone.now()
     Leader.objects.create(epoch=1, expires_at=now + timedelta(hours=1), hears_broker=True)
-    saved = msgspec.json.encode(Outlook(at=now.timestamp(), **outlook))
-    Snapshot.objects.create(outlook=saved, taken_at=now)
+    saved = msgspec.json.encode(Forecast(at=now.timestamp(), **forecast))
+    Snapshot.objects.create(forecast=saved, taken_at=now)

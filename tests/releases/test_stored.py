@@ -13,11 +13,11 @@ from django.db import models
 from benchmarks.visitor import Visitor
 from shunter.protocol.spec import Options, TypeSpec
 from shunter.protocol.wire import Resources, Status
-from shunter_jobs.models import Setbacks
+from shunter_jobs.models import RetryCounters
 from shunter_jobs.models.fields import JsonText
 from shunter_jobs.store.totals import Totals
 from shunter_scheduler.estimates.learned import Learned
-from shunter_scheduler.forecast.snapshot import Outlook
+from shunter_scheduler.forecast.snapshot import Forecast
 from shunter_scheduler.model import Limit
 from tests.releases.asking import ask, celery_results, start_worker
 from tests.releases.store import STORED
@@ -27,14 +27,14 @@ from tests.releases.store import STORED
 FORMATS = {
     "Grant.resources": dict[str, int],
     "Job.other_options": Options,
-    "Job.setbacks": Setbacks,
+    "Job.setbacks": RetryCounters,
     "JobType.description": TypeSpec,
     "JobType.learned": Learned,
     "Ledger.totals": Totals,
     "Period.totals": Totals,
     "RateStart.limit": Limit,
     "Schedule.options": Options,
-    "Snapshot.outlook": Outlook,
+    "Snapshot.forecast": Forecast,
     "TypeVersion.description": TypeSpec,
     "Worker.last_status": Status,
     "Worker.resources": Resources,

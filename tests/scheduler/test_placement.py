@@ -181,7 +181,7 @@ def test_a_failure_alone_rejects_jobs_of_that_size_and_more_until_it_is_forgotte
     assert [action.jobs for action in yard.others] == [[large, larger]]
     yard.estimates.failures.clear()
     yard.estimates.learn("t")
-    yard.outlook()
+    yard.forecast()
     assert yard.drain() == [large, larger]
 
 

@@ -103,9 +103,9 @@ class Chaos:
         self.scheduler.set_paused(pick([set(), {"short"}]), pick([set(), {"g"}]), self.yard.now)
 
     def look(self):
-        outlook = self.yard.outlook()
+        forecast = self.yard.forecast()
         for id in self.some_waiting():
-            assert explain(outlook, self.yard.jobs[id], self.yard.now).reason
+            assert explain(forecast, self.yard.jobs[id], self.yard.now).reason
 
     def answer(self):
         offers, self.offers = self.offers, []
@@ -200,7 +200,7 @@ class Chaos:
         assert self.waiting == self.rejected
         assert {self.yard.jobs[id].profile.declared.memory for id in self.rejected} <= {99 * GIB}
         assert self.done
-        assert self.yard.outlook().queues == []
+        assert self.yard.forecast().queues == []
 
 
 @pytest.mark.parametrize("seed", range(21))

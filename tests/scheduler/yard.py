@@ -6,7 +6,7 @@ import msgspec
 
 from shunter.protocol.wire import Resources
 from shunter_scheduler.estimates import Declared, Estimate, Sample
-from shunter_scheduler.forecast.snapshot import Outlook, explain
+from shunter_scheduler.forecast.snapshot import Forecast, explain
 from shunter_scheduler.model import Job, Offer, Profile, Worker
 from shunter_scheduler.policies import Policy
 from shunter_scheduler.scheduler import Scheduler
@@ -117,7 +117,7 @@ class Yard:
         """Run until nothing more can start, and return the jobs in the order of their starts."""
         order = self.start()
         for _ in range(100_000):
-            if not self.runs and not self.scheduler.outlook(self.now).queues:
+            if not self.runs and not self.scheduler.forecast(self.now).queues:
                 return order
             order += self.step()
         raise AssertionError("The queue never drained.")
@@ -132,13 +132,13 @@ class Yard:
             order += started
         return order
 
-    def outlook(self):
+    def forecast(self):
         """As a page gets it."""
-        saved = msgspec.json.encode(self.scheduler.outlook(self.now))
-        return msgspec.json.decode(saved, type=Outlook)
+        saved = msgspec.json.encode(self.scheduler.forecast(self.now))
+        return msgspec.json.decode(saved, type=Forecast)
 
     def why(self, id):
-        return explain(self.outlook(), self.jobs[id], self.now)
+        return explain(self.forecast(), self.jobs[id], self.now)
 
 
 def ids(offers):

@@ -8,7 +8,7 @@ import pytest
 from django.urls import include, path
 
 from shunter_site.local.ports import free_port, is_listening
-from tests.adoption.host import Host
+from tests.contrib.host import Host
 
 urlpatterns = [path("work/", include("shunter_jobs.urls"))]
 

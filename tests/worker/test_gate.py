@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from shunter.protocol.wire import Offer, Resources
 from shunter.worker.celery.gate import Gate, Ticket
-from shunter.worker.ledger import Books, Readings
+from shunter.worker.ledger import Readings, ResourceLedger
 from shunter.worker.monitor import cpus_taken, memory_taken
 
 GIB = 1024**3
@@ -13,8 +13,8 @@ def offer(id, cpus=1, memory=GIB, over_cpu=False, **named):
     return Offer(id, "t", Resources(cpus, memory, named), over_cpu=over_cpu)
 
 
-def books(*running, slots=4, **readings):
-    made = Books(slots, Resources(2, 4 * GIB, {"licence": 1}))
+def ledger(*running, slots=4, **readings):
+    made = ResourceLedger(slots, Resources(2, 4 * GIB, {"licence": 1}))
     made.readings = Readings(**readings)
     for each in running:
         made.reserve(each)
@@ -32,20 +32,20 @@ def sift(gate, now):
 @pytest.mark.parametrize(
     ("state", "candidate", "fits"),
     [
-        (books(offer(1)), offer(2), True),
-        (books(offer(1), slots=1), offer(2, over_cpu=True), False),
-        (books(offer(1)), offer(2, cpus=1.5), False),
-        (books(offer(1)), offer(2, cpus=1.5, over_cpu=True), True),
-        (books(offer(1), cpus_taken=1), offer(2), False),
-        (books(cpus_taken=2), offer(2, cpus=2), True),
-        (books(offer(1)), offer(2, memory=3 * GIB), True),
-        (books(offer(1)), offer(2, memory=3 * GIB + 1, over_cpu=True), False),
-        (books(memory_taken=2 * GIB), offer(2, memory=3 * GIB), False),
-        (books(offer(1), memory_of={1: 2 * GIB}), offer(2, memory=3 * GIB), False),
-        (books(memory_of={1: 2 * GIB}), offer(2, memory=4 * GIB), True),
-        (books(offer(1)), offer(2, licence=1), True),
-        (books(offer(1, licence=1)), offer(2, licence=1), False),
-        (books(), offer(2, gpu=1), False),
+        (ledger(offer(1)), offer(2), True),
+        (ledger(offer(1), slots=1), offer(2, over_cpu=True), False),
+        (ledger(offer(1)), offer(2, cpus=1.5), False),
+        (ledger(offer(1)), offer(2, cpus=1.5, over_cpu=True), True),
+        (ledger(offer(1), cpus_taken=1), offer(2), False),
+        (ledger(cpus_taken=2), offer(2, cpus=2), True),
+        (ledger(offer(1)), offer(2, memory=3 * GIB), True),
+        (ledger(offer(1)), offer(2, memory=3 * GIB + 1, over_cpu=True), False),
+        (ledger(memory_taken=2 * GIB), offer(2, memory=3 * GIB), False),
+        (ledger(offer(1), memory_of={1: 2 * GIB}), offer(2, memory=3 * GIB), False),
+        (ledger(memory_of={1: 2 * GIB}), offer(2, memory=4 * GIB), True),
+        (ledger(offer(1)), offer(2, licence=1), True),
+        (ledger(offer(1, licence=1)), offer(2, licence=1), False),
+        (ledger(), offer(2, gpu=1), False),
     ],
 )
 def test_what_fits(state, candidate, fits):
@@ -53,7 +53,7 @@ def test_what_fits(state, candidate, fits):
 
 
 def test_the_highest_priority_gets_a_freed_slot_and_the_rest_are_declined_soon():
-    state = books(offer(1), slots=1)
+    state = ledger(offer(1), slots=1)
     gate = Gate(state, {"t"})
     for id, priority in [(2, 0), (3, 2), (4, 2)]:
         hold(gate, id, priority)
@@ -64,7 +64,7 @@ def test_the_highest_priority_gets_a_freed_slot_and_the_rest_are_declined_soon()
 
 
 def test_short_jobs_back_to_back_do_not_make_it_leave_the_group_queue():
-    state = books(slots=1)
+    state = ledger(slots=1)
     gate = Gate(state, {"t"})
     for id in range(20):
         hold(gate, id, at=id / 10)
@@ -74,7 +74,7 @@ def test_short_jobs_back_to_back_do_not_make_it_leave_the_group_queue():
 
 
 def test_it_leaves_when_it_stays_full_and_rejoins_when_there_is_room():
-    state = books(offer(1), offer(2))
+    state = ledger(offer(1), offer(2))
     gate = Gate(state, {"t"})
     gate.sift(0)
     assert not gate.wants_offers(0.2)

@@ -120,7 +120,7 @@ def test_arguments_are_unfit_only_if_the_schema_refuses_them_too():
 
     end = run(halve, value={"number": 3})
     assert (end.outcome, "it is odd" in end.error) == ("aborted", True)
-    with pytest.raises(runner.Unfit):
+    with pytest.raises(runner.SchemaMismatch):
         run(halve, number=4)
     assert context.running() is None
 

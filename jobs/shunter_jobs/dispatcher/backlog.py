@@ -5,7 +5,7 @@ from typing import Any
 
 from shunter.protocol.states import FINAL, Outcome, State
 from shunter_jobs.dispatcher.grants import Grants
-from shunter_jobs.dispatcher.resolver import Aftermath
+from shunter_jobs.dispatcher.resolver import DependencyResolver
 from shunter_jobs.store import changes, sql, waiting
 from shunter_scheduler.model import Job
 from shunter_scheduler.scheduler import Scheduler
@@ -18,7 +18,7 @@ class Backlog:
         self,
         scheduler: Scheduler,
         grants: Grants,
-        aftermath: Aftermath,
+        aftermath: DependencyResolver,
         stop: Callable[[int, Outcome, int], None],
     ) -> None:
         self._scheduler = scheduler

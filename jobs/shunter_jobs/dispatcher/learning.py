@@ -4,7 +4,7 @@ from statistics import fmean
 
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End
-from shunter_jobs.dispatcher.outcomes import Closing
+from shunter_jobs.dispatcher.outcomes import Completion
 from shunter_jobs.models import JobType
 from shunter_scheduler.estimates import Estimator, Sample
 from shunter_scheduler.scheduler import Scheduler
@@ -22,7 +22,7 @@ def save(estimator: Estimator) -> None:
         JobType.objects.filter(name=name).update(learned=learned)
 
 
-def outgrew(closing: Closing, scheduler: Scheduler) -> int | None:
+def outgrew(closing: Completion, scheduler: Scheduler) -> int | None:
     """The memory of the largest worker, if a job that was stopped for memory had all of it."""
     run = closing.held.run
     capacity = run.worker.capacity.memory
@@ -33,7 +33,7 @@ def outgrew(closing: Closing, scheduler: Scheduler) -> int | None:
     return None
 
 
-def learn(closing: Closing, scheduler: Scheduler, estimator: Estimator, now: float) -> None:
+def learn(closing: Completion, scheduler: Scheduler, estimator: Estimator, now: float) -> None:
     run = closing.held.run
     jobs = {job.id: job for job in run.jobs}
 

@@ -19,8 +19,8 @@ from shunter_jobs.dispatcher.backlog import Backlog
 from shunter_jobs.dispatcher.fleet import Fleet, Member
 from shunter_jobs.dispatcher.grants import Grants
 from shunter_jobs.dispatcher.leadership import Lease
-from shunter_jobs.dispatcher.outcomes import Closing
-from shunter_jobs.dispatcher.resolver import Aftermath
+from shunter_jobs.dispatcher.outcomes import Completion
+from shunter_jobs.dispatcher.resolver import DependencyResolver
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.dispatcher.transport import on_the_wire
 from shunter_jobs.models import Alert, Change, Grant
@@ -61,7 +61,7 @@ class _Chore:
     due: float = 0.0
 
 
-class Term:
+class DispatchLoop:
     def __init__(self, lease: Lease, timing: Timing, outbox: Outbox) -> None:
         self._lease = lease
         self._timing = timing
@@ -90,7 +90,7 @@ class Term:
             self._fleet = Fleet(self._scheduler, timing, now)
             self._grants = Grants(self._scheduler)
             self._grants.restore(now)
-            self._aftermath = Aftermath(self._estimator)
+            self._aftermath = DependencyResolver(self._estimator)
             self._backlog = Backlog(self._scheduler, self._grants, self._aftermath, self._stop)
             self._configure(now)
         for member in self._fleet.members.values():
@@ -169,13 +169,13 @@ class Term:
 
     def _take_reports(self, updates: list[Update], now: float) -> None:
         live.record(updates, self._grants)
-        closings: dict[int, Closing] = {}
+        closings: dict[int, Completion] = {}
         for update in updates:
             own = self._grants.held_by(update.worker)
             for report in update.reports:
                 # A grant's last report holds all that its first one did.
                 if report.grant in own and (report.running is None or report.grant not in closings):
-                    closings[report.grant] = Closing.of(report, own[report.grant])
+                    closings[report.grant] = Completion.of(report, own[report.grant])
             for offer in update.declines:
                 self._scheduler.decline(offer, update.worker, now)
         unrecorded = self._close(list(closings.values()), now)
@@ -186,7 +186,7 @@ class Term:
             if update.leaving and (member := self._fleet.members.get(update.worker)):
                 self._dismiss(member, now, lost=False)
 
-    def _close(self, closings: list[Closing], now: float) -> set[int]:
+    def _close(self, closings: list[Completion], now: float) -> set[int]:
         """Gives the grants whose closing could not be recorded yet."""
         unrecorded = {closing.held.run.id for closing in closings}
         for closing in closings:
@@ -210,7 +210,7 @@ class Term:
         for held in self._grants.held_by(member.worker.id).values():
             seconds = max(0.0, member.heard_at - held.granted_at) / len(held.attempts)
             ends = [End(job, Outcome.LOST, 0, seconds, error=error) for job in held.attempts]
-            closings.append(Closing(held, ends))
+            closings.append(Completion(held, ends))
         with self._lease.fenced():
             if not self._close(closings, now):  # otherwise the next probe finds it silent again
                 self._fleet.dismiss(member, now, lost=lost)
@@ -304,14 +304,14 @@ class Term:
         with sql.unless_locked():
             self._fleet.save()
             learning.save(self._estimator)
-        outlook = self._scheduler.outlook(now)
-        at_risk = outlook.at_risk + self._aftermath.endangered(outlook)
-        outlook = msgspec.structs.replace(outlook, at_risk=at_risk)
-        snapshots.save(msgspec.json.encode(outlook))
-        if outlook.stalled != self._stall:
-            self._stall = outlook.stalled
-            if outlook.stalled:
-                Alert.note(Alert.Kind.STALL, "", outlook.stalled)
+        forecast = self._scheduler.forecast(now)
+        at_risk = forecast.at_risk + self._aftermath.endangered(forecast)
+        forecast = msgspec.structs.replace(forecast, at_risk=at_risk)
+        snapshots.save(msgspec.json.encode(forecast))
+        if forecast.stalled != self._stall:
+            self._stall = forecast.stalled
+            if forecast.stalled:
+                Alert.note(Alert.Kind.STALL, "", forecast.stalled)
             else:
                 Alert.close(Alert.Kind.STALL)
 

@@ -14,7 +14,7 @@ from shunter.protocol.states import FINAL, Outcome
 from shunter.protocol.wire import End, Report
 from shunter_jobs.dispatcher import retry_policy
 from shunter_jobs.dispatcher.grants import Held
-from shunter_jobs.models import Setbacks
+from shunter_jobs.models import RetryCounters
 from shunter_jobs.services.files import uses
 from shunter_jobs.services.submission import children
 from shunter_jobs.store import running, sql
@@ -25,7 +25,7 @@ _BAD_DATA = (DataError, RecursionError, ValueError, ShunterError)
 
 
 @dataclass
-class Closing:
+class Completion:
     """A report, cut down to the jobs that its grant still holds."""
 
     held: Held
@@ -35,7 +35,7 @@ class Closing:
     outgrew: int | None = None  # see `retry_policy.Circumstances`
 
     @classmethod
-    def of(cls, report: Report, held: Held) -> "Closing":
+    def of(cls, report: Report, held: Held) -> "Completion":
         ends = {end.job: end for end in report.ends if end.job in held.attempts}
         unfit = [job for job in report.unfit if job in held.attempts and job not in ends]
         still_running = report.running in held.attempts and report.running not in ends
@@ -47,13 +47,13 @@ class Closing:
 
 @dataclass
 class Recorded:
-    closings: list[Closing]
+    closings: list[Completion]
     finished: list[int] = field(default_factory=list)
     batches: set[int] = field(default_factory=set)
     waiting_again: list[int] = field(default_factory=list)
 
 
-def record(closings: list[Closing]) -> list[Recorded]:
+def record(closings: list[Completion]) -> list[Recorded]:
     """Leaves out a closing that waits for a lock in a user's open transaction."""
     try:
         with sql.undone_on_error():
@@ -68,7 +68,7 @@ def record(closings: list[Closing]) -> list[Recorded]:
     return recorded
 
 
-def _record(closings: list[Closing], *, careful: bool) -> Recorded:
+def _record(closings: list[Completion], *, careful: bool) -> Recorded:
     recorded = Recorded(closings)
     ends = [(closing, end) for closing in closings for end in closing.ends]
     closed = [closing.held.run.id for closing in closings if closing.running is None]
@@ -81,7 +81,7 @@ def _record(closings: list[Closing], *, careful: bool) -> Recorded:
     return recorded
 
 
-def _store(ends: list[tuple[Closing, End]], closed: list[int], recorded: Recorded) -> None:
+def _store(ends: list[tuple[Completion, End]], closed: list[int], recorded: Recorded) -> None:
     endings = _endings(ends)
     recorded.batches.update(running.end(endings, closed))
     for ending in endings:
@@ -89,7 +89,9 @@ def _store(ends: list[tuple[Closing, End]], closed: list[int], recorded: Recorde
         (recorded.finished if is_final else recorded.waiting_again).append(ending.job)
 
 
-def _store_or_split(ends: list[tuple[Closing, End]], closed: list[int], recorded: Recorded) -> None:
+def _store_or_split(
+    ends: list[tuple[Completion, End]], closed: list[int], recorded: Recorded
+) -> None:
     """Store the ends. If their data is refused, find the one at fault and fail only that job."""
     try:
         with transaction.atomic():
@@ -107,7 +109,7 @@ def _store_or_split(ends: list[tuple[Closing, End]], closed: list[int], recorded
         _store([(closing, failure)], closed, recorded)
 
 
-def _endings(ends: list[tuple[Closing, End]]) -> list[running.Ending]:
+def _endings(ends: list[tuple[Completion, End]]) -> list[running.Ending]:
     pasts = _pasts([end.job for _, end in ends if end.outcome is not Outcome.SUCCEEDED])
     endings = []
     for closing, end in ends:
@@ -134,7 +136,7 @@ def _endings(ends: list[tuple[Closing, End]]) -> list[running.Ending]:
 
 
 def _add_verdict(
-    ending: running.Ending, end: End, closing: Closing, options: Options, past: Setbacks
+    ending: running.Ending, end: End, closing: Completion, options: Options, past: RetryCounters
 ) -> None:
     run = closing.held.run
     facts = retry_policy.Circumstances(len(run.jobs) > 1, run.needs.memory, closing.outgrew)
@@ -151,7 +153,7 @@ def _add_verdict(
     )
 
 
-def _give_back(closing: Closing, recorded: Recorded) -> None:
+def _give_back(closing: Completion, recorded: Recorded) -> None:
     run = closing.held.run
     unrun = closing.unrun()
     recorded.waiting_again += unrun
@@ -167,10 +169,10 @@ def _give_back(closing: Closing, recorded: Recorded) -> None:
     running.give_back(setbacks)
 
 
-def _pasts(ids: list[int]) -> dict[int, tuple[Options, Setbacks]]:
+def _pasts(ids: list[int]) -> dict[int, tuple[Options, RetryCounters]]:
     query = "SELECT id, other_options, setbacks FROM shunter_job WHERE id = ANY(%(ids)s)"
     decode = msgspec.json.decode
     return {
-        id: (decode(options, type=Options), decode(setbacks, type=Setbacks))
+        id: (decode(options, type=Options), decode(setbacks, type=RetryCounters))
         for id, options, setbacks in (sql.run(query, ids=sql.as_array(ids)) if ids else ())
     }

@@ -7,15 +7,15 @@ generation in the next step, so a long chain never holds up the dispatcher.
 from shunter.protocol.states import State
 from shunter_jobs.services import notifications
 from shunter_jobs.store import batches, changes, dependencies, manual, sql, waiting
-from shunter_jobs.store.dependencies import Haste, Link, Need
+from shunter_jobs.store.dependencies import InheritedPriority, Link, Need
 from shunter_scheduler.estimates import Estimator
-from shunter_scheduler.forecast.snapshot import Outlook, explain
+from shunter_scheduler.forecast.snapshot import Forecast, explain
 
 _MOST_ENDANGERED = 1_000
 _MOST_AT_ONCE = 4 * sql.CHUNK  # dependants; more are read from notes, a chunk in each step
 
 
-class Aftermath:
+class DependencyResolver:
     def __init__(self, estimator: Estimator) -> None:
         self.finished: list[int] = []
         self.batches: set[int] = set()  # that may have finished, or opened again
@@ -25,7 +25,7 @@ class Aftermath:
         awaited = dependencies.awaited_parents()
         self._awaited_jobs = {job for job, _ in awaited if job}
         self._awaited_batches = {batch for _, batch in awaited if batch}
-        self._passed_to_batch: dict[int, Haste] = {}
+        self._passed_to_batch: dict[int, InheritedPriority] = {}
 
     def settle(self) -> bool:
         """Says whether any job was freed to be queued."""
@@ -68,17 +68,17 @@ class Aftermath:
         candidates = {*pending, *(link.job for link in links if not link.open)} - faults.keys()
         return dependencies.unblock(waiting.lock_or_put_off(candidates)) > 0
 
-    def endangered(self, outlook: Outlook) -> list[int]:
+    def endangered(self, forecast: Forecast) -> list[int]:
         """Blocked jobs whose deadline is at risk, because a parent is too late for them."""
         if not (self._awaited_jobs or self._awaited_batches):
             return []
         finishes: dict[int, float] = {}
         last_of_batch: dict[int, tuple[float, int]] = {}
-        for row in waiting.read({*outlook.at_risk, *outlook.running, *outlook.turns}):
+        for row in waiting.read({*forecast.at_risk, *forecast.running, *forecast.turns}):
             job, batch = waiting.scheduler_job(row), row[4]
             awaited = job.id in self._awaited_jobs or batch in self._awaited_batches
             # A parent that anything needs in time has inherited a deadline.
-            if awaited and job.deadline and (finish := explain(outlook, job, outlook.at).finish):
+            if awaited and job.deadline and (finish := explain(forecast, job, forecast.at).finish):
                 if job.id in self._awaited_jobs:
                     finishes[job.id] = finish
                 if batch in self._awaited_batches:

@@ -10,7 +10,7 @@ from shunter.parsing.units import format_bytes
 from shunter.protocol.spec import Options
 from shunter.protocol.states import Outcome, State
 from shunter.protocol.wire import End
-from shunter_jobs.models import Setbacks
+from shunter_jobs.models import RetryCounters
 
 CRASHES = 3
 LOSSES = 5
@@ -28,13 +28,13 @@ class Circumstances:
 @dataclass(frozen=True)
 class Verdict:
     state: State
-    setbacks: Setbacks
+    setbacks: RetryCounters
     reason: str | None = None
     error: str = ""
     retry_in: float | None = None
 
 
-def judge(end: End, options: Options, past: Setbacks, facts: Circumstances) -> Verdict:
+def judge(end: End, options: Options, past: RetryCounters, facts: Circumstances) -> Verdict:
     retries = options.retries_after(end.raised)
     match end.outcome:
         case Outcome.CANCELLED:
@@ -61,7 +61,7 @@ def backoff(earlier_retries: int) -> float:
     return seconds * random.uniform(0.75, 1.25)
 
 
-def _after_interruption(end: End, past: Setbacks, facts: Circumstances) -> Verdict:
+def _after_interruption(end: End, past: RetryCounters, facts: Circumstances) -> Verdict:
     setbacks = replace(past, solo=True)
     match end.outcome:
         case Outcome.CRASHED:
@@ -88,10 +88,10 @@ def _after_interruption(end: End, past: Setbacks, facts: Circumstances) -> Verdi
     return Verdict(State.QUEUED, setbacks)
 
 
-def _later(setbacks: Setbacks, reason: str, delay: float) -> Verdict:
+def _later(setbacks: RetryCounters, reason: str, delay: float) -> Verdict:
     return Verdict(State.NEW, setbacks, reason, retry_in=delay)
 
 
-def _fail(end: End, setbacks: Setbacks, reason: str) -> Verdict:
+def _fail(end: End, setbacks: RetryCounters, reason: str) -> Verdict:
     error = f"{end.error.rstrip('.')}; {reason}" if end.error else reason
     return Verdict(State.FAILED, setbacks, reason, error)

@@ -15,14 +15,14 @@ from django.db import InterfaceError, InternalError, OperationalError, connectio
 from shunter.protocol.wire import Update
 from shunter_jobs.dispatcher.leadership import ClockSetBack, Deposed, Lease
 from shunter_jobs.dispatcher.listener import Listener
-from shunter_jobs.dispatcher.loop import News, Term
+from shunter_jobs.dispatcher.loop import DispatchLoop, News
 from shunter_jobs.dispatcher.timing import Timing
-from shunter_jobs.dispatcher.transport import Post
+from shunter_jobs.dispatcher.transport import BrokerTransport
 from shunter_jobs.maintenance import abandoned_uploads as uploads
 from shunter_jobs.maintenance import notification_tasks as notifications
 from shunter_jobs.maintenance import tasks as monitoring
 from shunter_jobs.maintenance import unused_files as files
-from shunter_jobs.maintenance.periodic import Housekeeping
+from shunter_jobs.maintenance.periodic import PeriodicTasks
 from shunter_jobs.models import Leader
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 _UPDATES_AT_ONCE = 200
 # An internal error is how Postgres ends the transaction of a leader that was frozen.
 _POSTGRES_FAILURES = (InterfaceError, InternalError, OperationalError)
-_CHORES = [*files.CHORES, *monitoring.CHORES, *notifications.CHORES, *uploads.CHORES]
+_TASKS = [*files.TASKS, *monitoring.TASKS, *notifications.TASKS, *uploads.TASKS]
 
 _Inbox = queue.SimpleQueue[Update | float | None]  # an update, a probe, or a hint from Postgres
 
@@ -92,7 +92,7 @@ class _Service:
     def _hears_broker(self) -> bool:
         inbox: _Inbox = queue.SimpleQueue()
         until = time.monotonic() + self._timing.longest_gap
-        with closing(Post(self._broker_url, 0, inbox.put)) as post:
+        with closing(BrokerTransport(self._broker_url, 0, inbox.put)) as post:
             while time.monotonic() < until:
                 post.probe(0.0)
                 if _gather(inbox, 0.1).probes:
@@ -108,11 +108,11 @@ class _Service:
     def _lead(self, lease: Lease) -> None:
         inbox: _Inbox = queue.SimpleQueue()
         with (
-            closing(Post(self._broker_url, lease.epoch, inbox.put)) as post,
+            closing(BrokerTransport(self._broker_url, lease.epoch, inbox.put)) as post,
             closing(Listener(lambda: inbox.put(None))),
-            closing(Housekeeping(_CHORES)),
+            closing(PeriodicTasks(_TASKS)),
         ):
-            term = Term(lease, self._timing, post)
+            term = DispatchLoop(lease, self._timing, post)
             gather = partial(_gather, inbox)
             while not self._stopping:
                 term.step(gather(term.idle_seconds()), gather)

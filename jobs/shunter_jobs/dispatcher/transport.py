@@ -23,7 +23,7 @@ def on_the_wire(offer: Offer) -> wire.Offer:
     return wire.Offer(run.id, type, run.needs, len(run.jobs), offer.over_cpu, int(offer.level))
 
 
-class Post:
+class BrokerTransport:
     def __init__(
         self, url: str, epoch: int, deliver: Callable[[wire.Update | float], None]
     ) -> None:

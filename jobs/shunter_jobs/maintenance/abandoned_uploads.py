@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
-from shunter_jobs.maintenance.periodic import Chore
+from shunter_jobs.maintenance.periodic import PeriodicTask
 from shunter_jobs.models import Upload
 
 KEPT_FOR = timedelta(days=1)
@@ -21,4 +21,4 @@ def remove_abandoned_uploads() -> None:
     discard(Upload.objects.filter(created_at__lt=Now() - KEPT_FOR))
 
 
-CHORES: list[Chore] = [(3_600, remove_abandoned_uploads)]
+TASKS: list[PeriodicTask] = [(3_600, remove_abandoned_uploads)]

@@ -1,7 +1,7 @@
-from shunter_jobs.maintenance.periodic import Chore
+from shunter_jobs.maintenance.periodic import PeriodicTask
 from shunter_jobs.services.notifications import emails, notices
 
-CHORES: list[Chore] = [
+TASKS: list[PeriodicTask] = [
     (4, notices.tell_of_endings),
     (5, notices.warn_of_deadlines),
     (10, emails.send_due),

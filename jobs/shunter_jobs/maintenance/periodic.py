@@ -10,11 +10,11 @@ log = logging.getLogger(__name__)
 
 # The seconds between runs, and a chore. Around a takeover two may run at once, so each chore must
 # be safe to repeat.
-Chore = tuple[float, Callable[[], object]]
+PeriodicTask = tuple[float, Callable[[], object]]
 
 
-class Housekeeping:
-    def __init__(self, chores: list[Chore]) -> None:
+class PeriodicTasks:
+    def __init__(self, chores: list[PeriodicTask]) -> None:
         self._closing = threading.Event()
         for period, chore in chores:
             threading.Thread(target=self._repeat, args=(period, chore), daemon=True).start()

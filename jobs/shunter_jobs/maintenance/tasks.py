@@ -1,9 +1,9 @@
 from shunter_jobs.maintenance import alert_delivery, alerts, retention
-from shunter_jobs.maintenance.periodic import Chore
+from shunter_jobs.maintenance.periodic import PeriodicTask
 from shunter_jobs.queries import disk_usage, load
 from shunter_jobs.store import rollup
 
-CHORES: list[Chore] = [
+TASKS: list[PeriodicTask] = [
     (5, rollup.roll_up),
     (5, load.sample),
     (15, alerts.review),

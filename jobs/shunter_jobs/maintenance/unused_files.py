@@ -9,7 +9,7 @@ from django.db.models import Exists, OuterRef, Q
 from django.db.models.functions import Now
 
 from shunter.protocol import references
-from shunter_jobs.maintenance.periodic import Chore
+from shunter_jobs.maintenance.periodic import PeriodicTask
 from shunter_jobs.models import FileUse, Schedule, StoredFile
 from shunter_jobs.services.files import storage
 from shunter_jobs.store import sql
@@ -67,4 +67,4 @@ def _review(ids: list[str]) -> list[str]:
     return markers
 
 
-CHORES: list[Chore] = [(60, remove_unused_files), (3_600, remove_stray_bytes)]
+TASKS: list[PeriodicTask] = [(60, remove_unused_files), (3_600, remove_stray_bytes)]

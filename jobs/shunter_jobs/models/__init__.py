@@ -6,7 +6,7 @@ from shunter_jobs.models.dispatching import Change, Config, Leader, Snapshot
 from shunter_jobs.models.files import FileUse, StoredFile
 from shunter_jobs.models.fleet import JobType, TypeVersion, Worker, WorkerGroup
 from shunter_jobs.models.history import Ledger, Period
-from shunter_jobs.models.jobs import Batch, Job, Setbacks
+from shunter_jobs.models.jobs import Batch, Job, RetryCounters
 from shunter_jobs.models.logins import Throttle
 from shunter_jobs.models.notifications import Notice, Watch
 from shunter_jobs.models.pipelines import Dependency, Schedule
@@ -33,9 +33,9 @@ __all__ = [
     "Period",
     "RateStart",
     "RejectedJob",
+    "RetryCounters",
     "RowChunk",
     "Schedule",
-    "Setbacks",
     "Snapshot",
     "StoredFile",
     "Throttle",

@@ -48,9 +48,9 @@ class Leader(models.Model):
 
 
 class Snapshot(models.Model):
-    """The scheduler's latest outlook, from which pages give reasons and forecasts."""
+    """The scheduler's latest forecast, from which pages give reasons and forecasts."""
 
-    outlook = models.BinaryField()
+    forecast = models.BinaryField()
     taken_at = models.DateTimeField()
 
     def __str__(self) -> str:

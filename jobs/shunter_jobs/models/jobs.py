@@ -16,7 +16,7 @@ def _in(*states: State) -> Q:
     return Q(state__in=[state.value for state in states])
 
 
-class Setbacks(msgspec.Struct, frozen=True, omit_defaults=True):
+class RetryCounters(msgspec.Struct, frozen=True, omit_defaults=True):
     """What has counted against a job since it was submitted or last retried by hand."""
 
     failures: int = 0

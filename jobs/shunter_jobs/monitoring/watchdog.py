@@ -8,7 +8,7 @@ from django.db import connection
 
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.maintenance import alert_delivery, alerts, destinations
-from shunter_jobs.maintenance.periodic import Housekeeping
+from shunter_jobs.maintenance.periodic import PeriodicTasks
 from shunter_jobs.models import Alert
 from shunter_jobs.queries import health
 
@@ -16,10 +16,10 @@ _REMEMBER_SECONDS = 600
 
 
 @cache
-def start() -> Housekeeping:
+def start() -> PeriodicTasks:
     """Call it in the project's wsgi.py or asgi.py, once Django is set up."""
     timing = Timing.from_settings()
-    return Housekeeping([(timing.lost_after / 4, Watchdog(patience=timing.lost_after).watch)])
+    return PeriodicTasks([(timing.lost_after / 4, Watchdog(patience=timing.lost_after).watch)])
 
 
 class Watchdog:

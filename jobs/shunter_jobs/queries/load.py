@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from django.db.models import QuerySet
 
 from shunter_jobs.models import Grant, Worker
-from shunter_jobs.queries.why import latest_outlook
+from shunter_jobs.queries.why import latest_forecast
 from shunter_jobs.store import periods, sql
 from shunter_jobs.store.totals import Totals
 
@@ -54,9 +54,9 @@ def sample() -> None:
         totals.memory_used += status.memory_used
         totals.gpus += load.gpus
         totals.gpus_used += load.gpus_used
-    if outlook := latest_outlook():
-        for queue in outlook.queues:
-            channel, waited = queue.channel, outlook.at - queue.oldest
+    if forecast := latest_forecast():
+        for queue in forecast.queues:
+            channel, waited = queue.channel, forecast.at - queue.oldest
             totals.depth[channel] = totals.depth.get(channel, 0) + queue.depth
             totals.oldest_wait[channel] = max(totals.oldest_wait.get(channel, 0), waited)
     with periods.writing() as ledger:

@@ -11,7 +11,7 @@ from shunter.parsing.units import format_duration
 from shunter.protocol.states import State
 from shunter_jobs.models import Grant, Job, Leader, Snapshot
 from shunter_jobs.store import dependencies, sql, waiting
-from shunter_scheduler.forecast.snapshot import Outlook, explain
+from shunter_scheduler.forecast.snapshot import Forecast, explain
 
 NO_DISPATCHER = "no dispatcher is running; an operator must start one"
 NO_BROKER = "the dispatcher cannot reach RabbitMQ; it will start when that is back"
@@ -28,9 +28,9 @@ class Answer:
     grant: Grant | None = None  # the attempt under way, with its worker and progress
 
 
-def latest_outlook() -> Outlook | None:
+def latest_forecast() -> Forecast | None:
     snapshot = Snapshot.objects.first()
-    return msgspec.json.decode(snapshot.outlook, type=Outlook) if snapshot else None
+    return msgspec.json.decode(snapshot.forecast, type=Forecast) if snapshot else None
 
 
 def answers(jobs: Iterable[Job]) -> dict[int, Answer]:
@@ -57,33 +57,33 @@ class _Situation:
         )
         self._now = sql.now()
         self._leader = Leader.current()
-        self._outlook = latest_outlook()
+        self._forecast = latest_forecast()
         grants = Grant.objects.filter(job_ids__overlap=ids).select_related("worker")
         self._grants = {id: grant for grant in grants for id in grant.job_ids}
 
     def answer(self, job: Job) -> Answer:
         grant = self._grants.get(job.pk)
         reason = self._known_reason(job, grant)
-        if self._outlook is None or self._leader is None or job.pk not in self._scheduled:
-            at_risk = self._outlook is not None and job.pk in self._outlook.at_risk
+        if self._forecast is None or self._leader is None or job.pk not in self._scheduled:
+            at_risk = self._forecast is not None and job.pk in self._forecast.at_risk
             return Answer(reason or "just submitted", at_risk=at_risk, grant=grant)
-        forecast = explain(
-            self._outlook,
+        expected = explain(
+            self._forecast,
             self._scheduled[job.pk],
             self._now.timestamp(),
             grant.granted_at.timestamp() if grant else None,
         )
         return Answer(
-            reason or forecast.reason + self._at(_moment(forecast.reason_at)),
-            None if grant else _moment(forecast.start),
-            _moment(forecast.finish),
-            forecast.at_risk,
-            forecast.weight,
+            reason or expected.reason + self._at(_moment(expected.reason_at)),
+            None if grant else _moment(expected.start),
+            _moment(expected.finish),
+            expected.at_risk,
+            expected.weight,
             grant,
         )
 
     def _known_reason(self, job: Job, grant: Grant | None) -> str:
-        """What stored facts say. They are newer than the outlook."""
+        """What stored facts say. They are newer than the forecast."""
         if job.cancel_requested:
             return f"being stopped: {job.reason}"
         if grant:

@@ -27,7 +27,7 @@ class Need(Struct, gc=False):
     needed_by: float | None
 
 
-class Haste(NamedTuple):
+class InheritedPriority(NamedTuple):
     """The most that its dependants ask of a parent."""
 
     priority: int | None
@@ -215,7 +215,7 @@ def unblock(ids: Iterable[int]) -> int:
     return len(rows)
 
 
-def asked_of(batches: Iterable[int]) -> dict[int, Haste]:
+def asked_of(batches: Iterable[int]) -> dict[int, InheritedPriority]:
     rows = sql.run(
         """
         SELECT batch.id, haste.* FROM unnest(%(batches)s::bigint[]) batch(id), LATERAL (
@@ -225,7 +225,7 @@ def asked_of(batches: Iterable[int]) -> dict[int, Haste]:
         """,
         batches=sql.as_array(batches),
     )
-    return {id: Haste(*haste) for id, *haste in rows}
+    return {id: InheritedPriority(*haste) for id, *haste in rows}
 
 
 def inherit(parents: Iterable[int], batches: Iterable[int]) -> list[int]:

@@ -6,7 +6,7 @@ import msgspec
 
 from shunter import limits
 from shunter.protocol.spec import Options
-from shunter_jobs.models import Setbacks
+from shunter_jobs.models import RetryCounters
 from shunter_scheduler.estimates import Declared
 from shunter_scheduler.model import MOST_PREEMPTIONS, Limit, Profile
 
@@ -26,7 +26,7 @@ def profile(
     setbacks_json: str,
 ) -> Profile:
     options = msgspec.json.decode(options_json, type=Options)
-    setbacks = msgspec.json.decode(setbacks_json, type=Setbacks)
+    setbacks = msgspec.json.decode(setbacks_json, type=RetryCounters)
     may_repeat = options.rerun_if_lost is not False
     limit = None
     if options.limit_key is not None and (options.concurrency or options.rate):

@@ -289,7 +289,7 @@ def _load(name: str) -> list[JobType[..., Any]]:
 
 def _describe(error: BaseException) -> str:
     """The error, and the last line of the user's code that led to it."""
-    ours = str(Path(__file__).parent)
+    ours = str(Path(__file__).parents[1])
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

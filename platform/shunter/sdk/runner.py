@@ -31,7 +31,7 @@ Call = Callable[[dict[str, Any]], Any]
 around_call: list[Callable[[Call, dict[str, Any]], Any]] = []
 
 
-class Unfit(InvalidInput):
+class SchemaMismatch(InvalidInput):
     """The arguments were made for another version of the job's code."""
 
 
@@ -46,7 +46,7 @@ def run(
     on_progress: context.OnProgress | None = None,
     signature: str = "",
 ) -> End:
-    """Whatever the job returns or raises becomes an `End`. Raises `Unfit` if it cannot start."""
+    """Whatever the job returns or raises becomes an `End`. Raises only `SchemaMismatch`."""
     attempt = context.Running(work, gpus, on_progress, signature)
     end = End(work.job, Outcome.SUCCEEDED, 0.0, 0.0)
     started = time.monotonic()
@@ -117,7 +117,7 @@ def _check_fit(job_type: JobType[..., Any], work: Work) -> None:
     try:
         check_arguments(job_type.spec, msgspec.json.decode(work.arguments))
     except (InvalidInput, msgspec.DecodeError) as error:
-        raise Unfit(str(error)) from None
+        raise SchemaMismatch(str(error)) from None
 
 
 def _check_size(children: object) -> None:

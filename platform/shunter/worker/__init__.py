@@ -7,8 +7,8 @@
     slot         one grant from start to report: output, time limits, stops
     watchdog     readings of the machine and the jobs, and memory stops
     pulse        a file for health checks
-    nursery      a separate process that imports the jobs' modules and forks job processes
-    job_process  runs jobs, and keeps a `journal` that its slot can read even if it dies
+    fork server      a separate process that imports the jobs' modules and forks job processes
+    job_process  runs jobs, and keeps a `buffer` that its slot can read even if it dies
 
 Job processes import this package too, so it imports nothing itself.
 """

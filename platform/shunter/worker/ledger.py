@@ -22,7 +22,7 @@ class Readings:
     gpu_load: float | None = None
 
 
-class Books:
+class ResourceLedger:
     def __init__(self, slots: int, capacity: Resources) -> None:
         self.slots = slots
         self.capacity = capacity

@@ -22,7 +22,7 @@ def age() -> float | None:
         return None
 
 
-class Pulse:
+class LivenessFile:
     """It needs SHUNTER_HOME to exist. A worker whose machine has no such folder leaves none."""
 
     def __init__(self) -> None:

@@ -14,7 +14,7 @@ from shunter.worker.executor import footprint
 from shunter.worker.executor.pool import Pool
 from shunter.worker.executor.processes import Spawner
 from shunter.worker.executor.slot import Slot
-from shunter.worker.ledger import Books
+from shunter.worker.ledger import ResourceLedger
 
 _LOAD_SECONDS = 1.0
 _SMOOTHING_SECONDS = 3.0
@@ -36,16 +36,16 @@ def memory_taken(outside: int, usable: int, capacity: int) -> int:
     return min(max(0, outside - max(0, usable - capacity)), capacity)
 
 
-class Watchdog:
+class ResourceMonitor:
     def __init__(
         self,
-        books: Books,
+        ledger: ResourceLedger,
         spawner: Spawner,
         pool: Pool,
         devices: list[Gpu],
         slots: Callable[[], list[Slot]],
     ) -> None:
-        self._books = books
+        self._ledger = ledger
         self._spawner = spawner
         self._pool = pool
         self._devices = devices
@@ -84,7 +84,7 @@ class Watchdog:
         return min(max(headroom / _FASTEST_GROWTH, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
     def _read_cpu(self, slot: Slot) -> None:
-        if (process := slot.process) and (index := process.journal.running()) is not None:
+        if (process := slot.process) and (index := process.buffer.running()) is not None:
             pid, before = process.header.pid, process.header.cpu_seconds
             others = self._trees.get(pid, [])
             seconds = footprint.cpu_seconds([pid, *others]) - before
@@ -96,7 +96,7 @@ class Watchdog:
         process, due = slot.process, self._due.get(slot, now)
         if not process or now < due:
             return due
-        header, index, began = process.header, process.journal.running(), time.thread_time()
+        header, index, began = process.header, process.buffer.running(), time.thread_time()
         retained, others = header.retained, self._trees.get(header.pid, [])
         resident = footprint.resident(header.pid)
         header.most_mapped = max(header.most_mapped, resident.mapped)
@@ -109,13 +109,13 @@ class Watchdog:
 
     def _guard_memory(self, slots: list[Slot]) -> int:
         """Returns how many more bytes jobs may take."""
-        capacity, memory = self._books.capacity.memory, self._memory
+        capacity, memory = self._ledger.capacity.memory, self._memory
         memory_of = {slot.grant.id: slot.memory for slot in slots if slot.process}
         running = sum(memory_of.values())
         used, available = running + self._pool.idle_memory(), memory.available()
         outside = memory.total - available - used
-        self._books.readings = replace(
-            self._books.readings,
+        self._ledger.readings = replace(
+            self._ledger.readings,
             memory_used=used,
             memory_of=memory_of,
             memory_taken=memory_taken(outside, memory.total - memory.floor, capacity),
@@ -142,7 +142,7 @@ class Watchdog:
             error = (
                 f"The worker ran short of memory, and stopped this job at {slot.memory // MIB:,} "
                 f"MiB. {slot.reserved // MIB:,} MiB were reserved for it, of the worker's "
-                f"{self._books.capacity.memory // MIB:,} MiB."
+                f"{self._ledger.capacity.memory // MIB:,} MiB."
             )
             slot.stop(Outcome.OUT_OF_MEMORY, error=error)
 
@@ -161,9 +161,9 @@ class Watchdog:
         )
         weight = 1 - math.exp(-seconds / _SMOOTHING_SECONDS)
         self._outside_cpus += weight * (max(0.0, everyone - jobs - worker) - self._outside_cpus)
-        cores, capacity = len(machine.cores()), self._books.capacity.cpus
-        self._books.readings = replace(
-            self._books.readings,
+        cores, capacity = len(machine.cores()), self._ledger.capacity.cpus
+        self._ledger.readings = replace(
+            self._ledger.readings,
             cpus_used=round(jobs, 2),
             cpus_taken=cpus_taken(self._outside_cpus, cores, capacity),
             gpu_load=gpus.load(self._devices),

@@ -24,7 +24,7 @@ _SENDINGS_REMEMBERED = 16
 
 
 @dataclass(slots=True)
-class News:
+class Events:
     """What a reply means for the worker. Each claim is answered here exactly once."""
 
     grants: list[Grant] = field(default_factory=list)
@@ -80,7 +80,7 @@ class _Parcel:
                 self.report = None
 
 
-class Conversation:
+class ProtocolState:
     """Tell it what happens, then send whatever `next_update` returns. Ask it regularly too."""
 
     def __init__(self, worker: str, group: str, hello: Hello) -> None:
@@ -142,9 +142,9 @@ class Conversation:
         for backoff in (*self._claims.values(), *(p.backoff for p in self._parcels.values())):
             backoff.reset()
 
-    def receive(self, reply: Reply) -> News:
+    def receive(self, reply: Reply) -> Events:
         if reply.epoch < self._epoch:
-            return News()
+            return Events()
         if reply.epoch > self._epoch or (self.known and not reply.known):
             self.repeat()
         self._epoch, self._heartbeat, self.known = reply.epoch, reply.heartbeat, reply.known
@@ -158,7 +158,7 @@ class Conversation:
             }
         grants = [grant for grant in reply.grants if self._claims.pop(grant.id, None)]
         self.held.update(grant.id for grant in grants)
-        return News(
+        return Events(
             grants,
             [offer for offer in reply.refusals if self._claims.pop(offer, None)],
             reply.offers,
@@ -169,8 +169,8 @@ class Conversation:
     def next_update(self, now: float, status: Status) -> Update | None:
         claims = [offer for offer, backoff in self._claims.items() if backoff.take(now)]
         parcels = [parcel for parcel in self._parcels.values() if parcel.backoff.take(now)]
-        news = claims or parcels or self._declines or self._progress or self._has_changed(status)
-        if not news and now < self._last_sent + self._heartbeat:
+        events = claims or parcels or self._declines or self._progress or self._has_changed(status)
+        if not events and now < self._last_sent + self._heartbeat:
             return None
         self._last_sent, self._last_status = now, status
         return self._compose(status, claims, parcels)

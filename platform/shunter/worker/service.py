@@ -23,10 +23,10 @@ from shunter.worker.executor.pool import Pool
 from shunter.worker.executor.processes import Spawner, allow_many_descriptors
 from shunter.worker.executor.result_buffer import Order
 from shunter.worker.executor.slot import PACK_SECONDS, STOP_GRACE_SECONDS, Slot
-from shunter.worker.ledger import Books
-from shunter.worker.liveness import Pulse
-from shunter.worker.monitor import Watchdog
-from shunter.worker.protocol import Conversation, News
+from shunter.worker.ledger import ResourceLedger
+from shunter.worker.liveness import LivenessFile
+from shunter.worker.monitor import ResourceMonitor
+from shunter.worker.protocol import Events, ProtocolState
 from shunter.worker.settings import Settings, describe
 from shunter.worker.uplink import Uplink, check_login
 
@@ -46,21 +46,21 @@ class Worker:
         self._spawner = Spawner(settings.modules)
         allow_many_descriptors()
         self._hello = hello = describe(settings, self._spawner, len(devices))
-        self._books = Books(hello.slots, hello.capacity)
+        self._ledger = ResourceLedger(hello.slots, hello.capacity)
         names = {name for spec in hello.types for name in (spec.name, *spec.aliases)}
-        self._gate = Gate(self._books, names)
+        self._gate = Gate(self._ledger, names)
         self._pool = Pool(self._spawner, hello.slots, devices)
         self._claimed: dict[int, tuple[Offer, queue.SimpleQueue[Slot | None]]] = {}
         self._slots: dict[int, Slot] = {}
-        self._watchdog = Watchdog(
-            self._books, self._spawner, self._pool, devices, lambda: list(self._slots.values())
+        self._monitor = ResourceMonitor(
+            self._ledger, self._spawner, self._pool, devices, lambda: list(self._slots.values())
         )
         self._drain_asked = False
         self._offer_held = threading.Event()  # an idle tick is longer than a hold may be
         self._signals = 0
         self._hand_back_at = float("inf")
         self._failed = False
-        self._pulse = Pulse()
+        self._liveness = LivenessFile()
         identity, group = secrets.token_hex(6), settings.group
         remote.restrict(self.drain)
         self._intake = Intake(
@@ -74,8 +74,8 @@ class Worker:
             work=self._work,
         )
         self._group = group
-        conversation = Conversation(identity, group, hello)
-        self._uplink = Uplink(url, conversation, self._status, self._on_news)
+        protocol = ProtocolState(identity, group, hello)
+        self._uplink = Uplink(url, protocol, self._status, self._on_events)
 
     def drain(self) -> None:
         """Take no more work, and exit when the jobs are done. It takes no lock."""
@@ -85,9 +85,9 @@ class Worker:
         """Returns when the worker has drained: False if it had to because of a fault."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
-        watchdog = threading.Thread(target=self._watchdog.watch, name="watchdog", daemon=True)
-        keeper = threading.Thread(target=self._keep_nursery, name="keeper", daemon=True)
-        threads = (watchdog, keeper, self._intake.thread)
+        monitor = threading.Thread(target=self._monitor.watch, name="watchdog", daemon=True)
+        keeper = threading.Thread(target=self._keep_fork_server, name="keeper", daemon=True)
+        threads = (monitor, keeper, self._intake.thread)
         for thread in threads:
             thread.start()
         self._introduce()
@@ -103,7 +103,7 @@ class Worker:
                     self._offer_held.clear()
         finally:
             self._gate.closed = True
-            self._pulse.stop()
+            self._liveness.stop()
             self._spawner.close()
             self._uplink.leave()
             for _, answer in list(self._claimed.values()):
@@ -129,7 +129,7 @@ class Worker:
         self._signals += 1
         self.drain()
 
-    def _keep_nursery(self) -> None:
+    def _keep_fork_server(self) -> None:
         try:
             self._spawner.keep_alive()
         except InvalidInput as error:
@@ -139,27 +139,27 @@ class Worker:
         """False when it is time to exit."""
         self._uplink.warn_of_silence(now)
         if self._intake.connected and self._uplink.is_answered(now):
-            self._pulse.beat(now)
-        with self._uplink.talking() as conversation:
-            self._sift(conversation)
+            self._liveness.beat(now)
+        with self._uplink.talking() as protocol:
+            self._sift(protocol)
             if self._signals > 1:
                 self._hand_back_at = min(self._hand_back_at, now)
             if now >= self._hand_back_at:
                 for slot in self._slots.values():
                     slot.stop(Outcome.HANDED_BACK)
-            if self._gate.closed and conversation.settled:
+            if self._gate.closed and protocol.settled:
                 return False
         return now < self._hand_back_at + _HAND_BACK_SECONDS and self._signals < 3
 
     def _status(self) -> Status | None:
         if not self._intake.has_connected:
             return None  # an offer to a queue that is not there yet would be lost
-        readings = self._books.readings
+        readings = self._ledger.readings
         return Status(
             listening=self._intake.listening and not self._gate.closed,
             draining=self._gate.closed,
             cpus_taken=readings.cpus_taken,
-            memory_taken=self._books.unplanned_memory,
+            memory_taken=self._ledger.unplanned_memory,
             cpus_used=readings.cpus_used,
             memory_used=readings.memory_used,
             gpu_load=readings.gpu_load,
@@ -170,20 +170,20 @@ class Worker:
             pass  # the changed status goes out
 
     def _on_ticket(self, ticket: Ticket) -> None:
-        with self._uplink.talking() as conversation:
-            self._consider(conversation, [ticket])
+        with self._uplink.talking() as protocol:
+            self._consider(protocol, [ticket])
 
-    def _consider(self, conversation: Conversation, tickets: Iterable[Ticket]) -> None:
+    def _consider(self, protocol: ProtocolState, tickets: Iterable[Ticket]) -> None:
         for ticket in tickets:
-            if conversation.is_new(ticket.offer.id):
+            if protocol.is_new(ticket.offer.id):
                 self._gate.hold(ticket)
             else:
                 ticket.discard()
-        self._sift(conversation)
+        self._sift(protocol)
         if self._gate.holding:
             self._offer_held.set()
 
-    def _sift(self, conversation: Conversation) -> None:
+    def _sift(self, protocol: ProtocolState) -> None:
         now = time.monotonic()
         if self._drain_asked and not self._gate.closed:
             self._gate.closed = True
@@ -194,9 +194,9 @@ class Worker:
         admitted, declined = self._gate.sift(now)
         for ticket in admitted:
             self._claimed[ticket.offer.id] = ticket.offer, queue.SimpleQueue()
-            conversation.claim(ticket.offer.id)
+            protocol.claim(ticket.offer.id)
         for ticket in declined:
-            conversation.decline(ticket.offer.id)
+            protocol.decline(ticket.offer.id)
             ticket.discard()
         if admitted:
             self._uplink.speak()  # first, so that the pool threads wake while the claims travel
@@ -204,19 +204,19 @@ class Worker:
             ticket.start()
         self._intake.listen(self._gate.wants_offers(now))
 
-    def _on_news(self, conversation: Conversation, news: News) -> None:
+    def _on_events(self, protocol: ProtocolState, events: Events) -> None:
         slots = {}
-        for grant in news.grants:
+        for grant in events.grants:
             reserved = self._claimed[grant.id][0].needs.memory
             slots[grant.id] = Slot(grant, time.monotonic() - grant.age, reserved, self._uplink)
         self._slots.update(slots)
-        for stop in news.stops:
+        for stop in events.stops:
             self._slots[stop.grant].stop(stop.outcome, stop.job)
-        for offer_id in (*slots, *news.refusals):
+        for offer_id in (*slots, *events.refusals):
             self._claimed[offer_id][1].put(slots.get(offer_id))
-        if news.offers:
-            self._consider(conversation, map(self._intake.ticket_without_task, news.offers))
-        if news.drain:
+        if events.offers:
+            self._consider(protocol, map(self._intake.ticket_without_task, events.offers))
+        if events.drain:
             self.drain()
 
     def _work(self, offer_id: int) -> str:
@@ -226,14 +226,14 @@ class Worker:
         report, output = self._supervise(offer, slot) if slot else (None, [])
         if report:
             _log_ends(offer, report)
-        with self._uplink.talking() as conversation:
+        with self._uplink.talking() as protocol:
             if report:
-                conversation.output(offer_id, output)
-                conversation.report(report)
+                protocol.output(offer_id, output)
+                protocol.report(report)
                 del self._slots[offer_id]
             del self._claimed[offer_id]
-            self._books.release(offer)
-            self._sift(conversation)
+            self._ledger.release(offer)
+            self._sift(protocol)
         return _summary(offer, report)
 
     def _supervise(self, offer: Offer, slot: Slot) -> tuple[Report, list[Output]]:
@@ -241,7 +241,7 @@ class Worker:
         if not work:
             return Report(offer.id, []), []
         # A repeat must not run short because of what other jobs left in a warm process.
-        room = self._books.capacity.memory - offer.needs.memory if work[0].attempt > 1 else None
+        room = self._ledger.capacity.memory - offer.needs.memory if work[0].attempt > 1 else None
         try:
             process = self._pool.take(offer, most_retained=room)
         except OSError as error:

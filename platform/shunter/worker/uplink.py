@@ -13,7 +13,7 @@ from shunter.broker import topology
 from shunter.broker.link import Receiver, Sender
 from shunter.errors import Unavailable
 from shunter.protocol.wire import Reply, Status, Update
-from shunter.worker.protocol import Conversation, News
+from shunter.worker.protocol import Events, ProtocolState
 
 log = logging.getLogger(__name__)
 
@@ -44,37 +44,37 @@ class Uplink:
     def __init__(
         self,
         url: str,
-        conversation: Conversation,
+        protocol: ProtocolState,
         status: Callable[[], Status | None],
-        on_news: Callable[[Conversation, News], None],
+        on_events: Callable[[ProtocolState, Events], None],
     ) -> None:
-        self._conversation = conversation
+        self._protocol = protocol
         self._status = status
-        self._on_news = on_news
+        self._on_events = on_events
         self._lock = threading.Lock()
         self._heard_at = time.monotonic()
         self._warned_at: float | None = None
         self._can_hear = False
         self._sender = Sender(url, declare=[topology.UPDATES])
-        replies = topology.reply_queue(conversation.group, conversation.worker)
+        replies = topology.reply_queue(protocol.group, protocol.worker)
         self._receiver = Receiver(url, replies, self._on_reply, self._on_connect)
 
     @contextmanager
-    def talking(self) -> Iterator[Conversation]:
+    def talking(self) -> Iterator[ProtocolState]:
         """Holds the worker's one lock. All that is said meanwhile leaves in a single update."""
         with self._lock:
-            yield self._conversation
+            yield self._protocol
             self.speak()
 
     def speak(self) -> None:
         """Send what there is to say so far. Only while `talking`."""
         # Without a connection, repeats would only pile up in the sender.
         status = self._status() if self._can_hear and self._sender.connected else None
-        if status and (update := self._conversation.next_update(time.monotonic(), status)):
+        if status and (update := self._protocol.next_update(time.monotonic(), status)):
             self._send(update)
 
     def is_answered(self, now: float) -> bool:
-        return self._conversation.known and now - self._heard_at <= SILENCE_SECONDS
+        return self._protocol.known and now - self._heard_at <= SILENCE_SECONDS
 
     def warn_of_silence(self, now: float) -> None:
         reminded = self._warned_at is not None and now - self._warned_at < _REMINDER_SECONDS
@@ -92,7 +92,7 @@ class Uplink:
         with self._lock:
             self._can_hear = False
             if status := self._status():
-                self._send(self._conversation.farewell(status))
+                self._send(self._protocol.farewell(status))
         self._sender.close()
         self._receiver.close()
 
@@ -100,9 +100,9 @@ class Uplink:
         self._sender.send(msgspec.json.encode(update), exchange=topology.UPDATES.name)
 
     def _on_connect(self) -> None:
-        with self.talking() as conversation:
+        with self.talking() as protocol:
             self._can_hear = True
-            conversation.repeat()
+            protocol.repeat()
 
     def _on_reply(self, body: bytes, user: str | None) -> None:
         reply = _REPLIES.decode(body)
@@ -110,5 +110,5 @@ class Uplink:
         if self._warned_at is not None:
             self._warned_at = None
             log.info("A dispatcher answers again.")
-        with self.talking() as conversation:
-            self._on_news(conversation, conversation.receive(reply))
+        with self.talking() as protocol:
+            self._on_events(protocol, protocol.receive(reply))

@@ -86,7 +86,7 @@ def _ended(ids: list[int]) -> list[Record]:
 
 
 def _await_save() -> None:
-    """The dispatcher saves its outlook together with what it has learned."""
+    """The dispatcher saves its forecast together with what it has learned."""
     _await(Snapshot.objects.filter(taken_at__gt=sql.now()).exists, "The dispatcher did not answer")
 
 

@@ -11,7 +11,7 @@ from shunter.protocol.wire import Resources, Status
 from shunter_scheduler.model import Profile, Worker
 
 if TYPE_CHECKING:
-    from shunter_scheduler.placement.allocations import Hold
+    from shunter_scheduler.placement.allocations import Allocation
 
 CPU_ROUNDING = 1e-6
 
@@ -98,8 +98,8 @@ class Machine:
         has = worker.capacity
         self.room = Room(worker, worker.slots, has.cpus, has.memory, dict(has.named))
         self.status = Status(listening=True)
-        self.holds: dict[int, Hold] = {}
-        self.ending: dict[int, Hold] = {}  # about to end, so their room is counted as free
+        self.allocations: dict[int, Allocation] = {}
+        self.ending: dict[int, Allocation] = {}  # about to end, so their room is counted as free
         self.strikes = 0  # offers in a row that it declined or ignored
         self.resting_until = -inf
         self.silent = False  # ignored an offer, and has not been heard since
@@ -118,8 +118,8 @@ class Machine:
         if not self.ending:
             return self.room
         room = self.room.copy()
-        for hold in self.ending.values():
-            room.take(hold.run.needs, hold.slots)
+        for allocation in self.ending.values():
+            room.take(allocation.run.needs, allocation.slots)
         return room
 
 

@@ -10,7 +10,7 @@ from shunter_scheduler.model import Job, Profile
 from shunter_scheduler.policies import Candidate, Policy, itemise
 
 
-class Forecast(Struct, omit_defaults=True):
+class JobForecast(Struct, omit_defaults=True):
     reason: str
     reason_at: float | None = None  # a time that completes the reason: "... at 14:05"
     start: float | None = None
@@ -55,7 +55,7 @@ class Turn(Struct, array_like=True):
     timed: bool  # the start completes the reason
 
 
-class Outlook(Struct, kw_only=True):
+class Forecast(Struct, kw_only=True):
     at: float = 0.0
     queues: list[Queue] = []
     at_risk: list[int] = []
@@ -81,16 +81,18 @@ def kind(profile: Profile, has_deadline: bool) -> str:
     return repr((*who, has_deadline, *where, *declared, *past))
 
 
-def explain(outlook: Outlook, job: Job, now: float, started_at: float | None = None) -> Forecast:
-    """Pass `started_at` for a running job: it may have started since the outlook was made."""
-    seconds = outlook.seconds.get(job.profile.type, job.profile.declared.seconds)
-    if job.id in outlook.running or started_at is not None:
-        forecast = _running(outlook, job, now, started_at, seconds)
+def explain(
+    forecast: Forecast, job: Job, now: float, started_at: float | None = None
+) -> JobForecast:
+    """Pass `started_at` for a running job: it may have started since the forecast was made."""
+    seconds = forecast.seconds.get(job.profile.type, job.profile.declared.seconds)
+    if job.id in forecast.running or started_at is not None:
+        expected = _running(forecast, job, now, started_at, seconds)
     else:
-        forecast = _waiting(outlook, job, now)
+        expected = _waiting(forecast, job, now)
     if job.deadline is not None:
-        forecast.at_risk = (forecast.finish or now + (seconds or 0.0)) > job.deadline
-    return forecast
+        expected.at_risk = (expected.finish or now + (seconds or 0.0)) > job.deadline
+    return expected
 
 
 def start_of(alike: Alike, job: Job) -> float | None:
@@ -112,55 +114,57 @@ def start_of(alike: Alike, job: Job) -> float | None:
 
 
 def _running(
-    outlook: Outlook, job: Job, now: float, started_at: float | None, seconds: float | None
-) -> Forecast:
-    start, finish = outlook.running.get(job.id, (None, None))
-    if started_at is not None and (start is None or started_at > outlook.at):
+    forecast: Forecast, job: Job, now: float, started_at: float | None, seconds: float | None
+) -> JobForecast:
+    start, finish = forecast.running.get(job.id, (None, None))
+    if started_at is not None and (start is None or started_at > forecast.at):
         start, finish = started_at, None if seconds is None else started_at + seconds
     if start is not None and finish is not None and finish < now:
         finish = now + (now - start)
-    return Forecast("running", start=start, finish=finish)
+    return JobForecast("running", start=start, finish=finish)
 
 
-def _waiting(outlook: Outlook, job: Job, now: float) -> Forecast:
-    turn = outlook.turns.get(job.id)
-    place = turn.alike if turn else outlook.kinds.get(kind(job.profile, job.deadline is not None))
+def _waiting(forecast: Forecast, job: Job, now: float) -> JobForecast:
+    turn = forecast.turns.get(job.id)
+    place = turn.alike if turn else forecast.kinds.get(kind(job.profile, job.deadline is not None))
     if place is None:
-        return Forecast(_guess(outlook, job.profile))
-    alike = outlook.alikes[place]
-    forecast = Forecast(alike.obstacle or _behind(outlook, job.profile))
+        return JobForecast(_guess(forecast, job.profile))
+    alike = forecast.alikes[place]
+    expected = JobForecast(alike.obstacle or _behind(forecast, job.profile))
     start = turn.start if turn else start_of(alike, job)
     if start is not None:
-        forecast.start = max(start, now)
-        forecast.finish = forecast.start + alike.head.seconds
+        expected.start = max(start, now)
+        expected.finish = expected.start + alike.head.seconds
     if turn:
-        forecast.reason = turn.reason
-        forecast.reason_at = forecast.start if turn.timed else None
+        expected.reason = turn.reason
+        expected.reason_at = expected.start if turn.timed else None
     if job.profile.urgent:
-        forecast.weight = [("Channel", "urgent: before all other jobs, the newest first")]
-    elif outlook.policy:
+        expected.weight = [("Channel", "urgent: before all other jobs, the newest first")]
+    elif forecast.policy:
         left = None if job.deadline is None else job.deadline - now
         candidate = structs.replace(alike.head, waited=now - job.ready_at, time_left=left)
-        forecast.weight = itemise(outlook.policy, candidate, now)
+        expected.weight = itemise(forecast.policy, candidate, now)
     else:
         weight = "none: the function failed" if alike.weight is None else f"{alike.weight:.4g}"
-        forecast.weight = [("Policy", "custom"), ("Weight of the first such job", weight)]
-    return forecast
+        expected.weight = [("Policy", "custom"), ("Weight of the first such job", weight)]
+    return expected
 
 
-def _guess(outlook: Outlook, profile: Profile) -> str:
-    """The reason for a job of a kind that the outlook does not list."""
-    if not outlook.at:
+def _guess(forecast: Forecast, profile: Profile) -> str:
+    """The reason for a job of a kind that the forecast does not list."""
+    if not forecast.at:
         return "waiting for the dispatcher"
-    obstacle = words.unserved(profile, outlook.paused_types, outlook.paused_groups, outlook.online)
+    obstacle = words.unserved(
+        profile, forecast.paused_types, forecast.paused_groups, forecast.online
+    )
     if obstacle:
         return obstacle
     limit = f", within {words.limit(profile.limit)}" if profile.limit else ""
-    return _behind(outlook, profile) + limit
+    return _behind(forecast, profile) + limit
 
 
-def _behind(outlook: Outlook, profile: Profile) -> str:
-    for queue in outlook.queues:
+def _behind(forecast: Forecast, profile: Profile) -> str:
+    for queue in forecast.queues:
         same = (queue.channel == "urgent", queue.group) == (profile.urgent, profile.group)
         if same and queue.depth > 1:
             return (

@@ -1,4 +1,4 @@
-"""Makes the outlook from a bounded part of the backlog.
+"""Makes the forecast from a bounded part of the backlog.
 
 The first jobs are played forward one by one. Behind them each lane is cut into a few stretches,
 which drain at the pace of the workers that can run them.
@@ -16,10 +16,10 @@ from shunter.protocol.wire import Resources
 from shunter_scheduler import words
 from shunter_scheduler.fleet.machines import Machine, Pool
 from shunter_scheduler.fleet.needs import Need, width
-from shunter_scheduler.forecast.snapshot import Alike, Mark, Outlook, Queue, Turn, kind, start_of
+from shunter_scheduler.forecast.snapshot import Alike, Forecast, Mark, Queue, Turn, kind, start_of
 from shunter_scheduler.forecast.timeline import Timeline
 from shunter_scheduler.model import Job
-from shunter_scheduler.placement.allocations import Holds
+from shunter_scheduler.placement.allocations import Allocations
 from shunter_scheduler.placement.giving_way import buried
 from shunter_scheduler.queue.backlog import Backlog
 from shunter_scheduler.queue.lanes import Lane, Timing
@@ -37,23 +37,23 @@ class _Sight(Struct):
     """A lane, and what has been worked out about it."""
 
     lane: Lane
-    place: int  # in the outlook
+    place: int  # in the forecast
     alike: Alike
     first_room: float | None = None  # none if it cannot start as things stand
     paused: bool = False
 
 
-def survey(backlog: Backlog, holds: Holds, now: float) -> Outlook:
-    return _Survey(backlog, holds, now).make()
+def survey(backlog: Backlog, allocations: Allocations, now: float) -> Forecast:
+    return _Survey(backlog, allocations, now).make()
 
 
 class _Survey:
-    def __init__(self, backlog: Backlog, holds: Holds, now: float) -> None:
+    def __init__(self, backlog: Backlog, allocations: Allocations, now: float) -> None:
         self.backlog = backlog
-        self.holds = holds
+        self.allocations = allocations
         self.now = now
         self.timeline = Timeline(now)
-        self.outlook = Outlook(
+        self.forecast = Forecast(
             at=now,
             queues=[_queue(*key, line) for key, line in backlog.lines.items() if line.depth],
             policy=None if backlog.policy.function else backlog.policy,
@@ -63,8 +63,8 @@ class _Survey:
         )
         self._first_rooms: dict[object, tuple[float, Machine] | None] = {}
 
-    def make(self) -> Outlook:
-        backlog, outlook = self.backlog, self.outlook
+    def make(self) -> Forecast:
+        backlog, forecast = self.backlog, self.forecast
         shelves = [entry[-1].shelf or [] for entry in backlog.front[:LANES]]
         competing = nsmallest(LANES, chain.from_iterable(shelf[:LANES] for shelf in shelves))
         aside = nsmallest(LANES, (a for n in backlog.lines.values() for a in n.ages_aside[:LANES]))
@@ -76,24 +76,27 @@ class _Survey:
         self._note_runs()
         self._find_risks(sights)
         stuck = [sight.alike.obstacle for sight in sights if not sight.paused]
-        active = any(hold.started or hold.machine.in_service for hold in self.holds.all.values())
+        active = any(
+            allocation.started or allocation.machine.in_service
+            for allocation in self.allocations.all.values()
+        )
         if stuck and not moving and not active:
-            outlook.stalled = f"Jobs are waiting, none is running, and none can start: {stuck[0]}."
-        return outlook
+            forecast.stalled = f"Jobs are waiting, none is running, and none can start: {stuck[0]}."
+        return forecast
 
     def _look_at(self, lane: Lane) -> _Sight:
-        outlook, profile, need, head = self.outlook, lane.profile, lane.need, lane.at(0)
+        forecast, profile, need, head = self.forecast, lane.profile, lane.need, lane.at(0)
         alike = Alike(
             self.backlog.candidate(lane, head, self.now),
             lane.weight if isfinite(lane.weight) else None,
             by_deadline=lane.timing is Timing.DUE,
         )
-        sight = _Sight(lane, len(outlook.alikes), alike)
-        outlook.alikes.append(alike)
-        outlook.seconds.setdefault(profile.type, need.seconds)
+        sight = _Sight(lane, len(forecast.alikes), alike)
+        forecast.alikes.append(alike)
+        forecast.seconds.setdefault(profile.type, need.seconds)
         timed = self.backlog.policy.heeds_deadlines and not profile.urgent
         for has_deadline in (head.deadline is not None,) if timed else (False, True):
-            outlook.kinds.setdefault(kind(profile, has_deadline), sight.place)
+            forecast.kinds.setdefault(kind(profile, has_deadline), sight.place)
 
         if not need.pools or profile.type in self.backlog.paused:
             alike.obstacle = self._unserved(lane)
@@ -118,9 +121,9 @@ class _Survey:
         return sight
 
     def _unserved(self, lane: Lane) -> str:
-        outlook, profile = self.outlook, lane.profile
+        forecast, profile = self.forecast, lane.profile
         if reason := words.unserved(
-            profile, self.backlog.paused, self.backlog.fleet.paused, outlook.online
+            profile, self.backlog.paused, self.backlog.fleet.paused, forecast.online
         ):
             return reason
         if not self.backlog.fleet.pools_for(profile):
@@ -171,7 +174,7 @@ class _Survey:
             heap = [((rank[0], -inf) if s.lane is first else rank, 0, s) for rank, _, s in heap]
         heapify(heap)
         ahead: Counter[Pool] = Counter()
-        while heap and len(self.outlook.turns) < TURNS:
+        while heap and len(self.forecast.turns) < TURNS:
             _, place, sight = heappop(heap)
             lane, job = sight.lane, sight.lane.at(place)
             if (found := self.timeline.start(lane.need, book=True)) is None:
@@ -180,7 +183,7 @@ class _Survey:
             if sight.alike.by_deadline:
                 start = max(min(start, start_of(sight.alike, job) or start), sight.first_room or 0)
             reason = self._reason(lane.need, machine, ahead[machine.pool], start)
-            self.outlook.turns[job.id] = Turn(sight.place, start, reason, start > self.now)
+            self.forecast.turns[job.id] = Turn(sight.place, start, reason, start > self.now)
             ahead.update(lane.need.pools)
             if place + 1 < lane.count and not lane.profile.limit:
                 heappush(heap, (_rank(lane, lane.at(place + 1)), place + 1, sight))
@@ -204,14 +207,17 @@ class _Survey:
         return "; ".join([*parts, f"worker {name} should have room"])
 
     def _note_runs(self) -> None:
-        outlook = self.outlook
-        for hold in islice(self.holds.all.values(), RUNS):
-            if hold.started and hold.run.jobs:
-                job, finish = hold.run.jobs[0], hold.ends_at(self.now, hold.need.seconds)
-                outlook.running[job.id] = hold.since, finish
-                outlook.seconds.setdefault(hold.profile.type, hold.need.seconds)
+        forecast = self.forecast
+        for allocation in islice(self.allocations.all.values(), RUNS):
+            if allocation.started and allocation.run.jobs:
+                job, finish = (
+                    allocation.run.jobs[0],
+                    allocation.ends_at(self.now, allocation.need.seconds),
+                )
+                forecast.running[job.id] = allocation.since, finish
+                forecast.seconds.setdefault(allocation.profile.type, allocation.need.seconds)
                 if job.deadline is not None and self.now < job.deadline < finish:
-                    outlook.at_risk.append(job.id)
+                    forecast.at_risk.append(job.id)
 
     def _find_risks(self, sights: list[_Sight]) -> None:
         """Deadlines that are still ahead, but that the forecast misses."""
@@ -224,10 +230,10 @@ class _Survey:
             )
             for job in map(lane.at, islice(places, lane.count)):
                 if job.deadline is not None and job.deadline > self.now:
-                    turn = self.outlook.turns.get(job.id)
+                    turn = self.forecast.turns.get(job.id)
                     start = turn.start if turn else start_of(sight.alike, job) or self.now
                     if start + lane.need.seconds > job.deadline:
-                        self.outlook.at_risk.append(job.id)
+                        self.forecast.at_risk.append(job.id)
 
     def _has_no_deadlines(self, lane: Lane) -> bool:
         return self.backlog.policy.heeds_deadlines and not lane.profile.urgent

@@ -17,8 +17,12 @@ class Future:
         self.at = now  # of its latest start
         self.room = machine.room_now().copy()
         self.ends: list[tuple[float, Resources, int]] = [
-            (hold.ends_at(now, hold.need.seconds), hold.run.needs, hold.slots)
-            for hold in machine.holds.values()
+            (
+                allocation.ends_at(now, allocation.need.seconds),
+                allocation.run.needs,
+                allocation.slots,
+            )
+            for allocation in machine.allocations.values()
         ]
         self.ends.sort(key=lambda end: end[0])
 

@@ -17,7 +17,7 @@ OFFER_SECONDS = 2.0
 LOOK_AHEAD = 0.08  # a little under the time for which a worker's gate holds an offer
 
 
-class Hold(Struct, eq=False):
+class Allocation(Struct, eq=False):
     run: Run
     profile: Profile
     need: Need
@@ -41,14 +41,14 @@ class Hold(Struct, eq=False):
         return end if end >= now else now + (now - self.since)
 
 
-class Holds:
+class Allocations:
     def __init__(
         self, limits: Limits, activity: Activity, first_run_id: int, look_ahead: bool
     ) -> None:
-        self.all: dict[int, Hold] = {}
-        self.offers: dict[int, Hold] = {}  # oldest first
+        self.all: dict[int, Allocation] = {}
+        self.offers: dict[int, Allocation] = {}  # oldest first
         self.ahead: dict[int, Lane] = {}  # offers that count on a run's end, and their lanes
-        self.preemptible: dict[int, Hold] = {}
+        self.preemptible: dict[int, Allocation] = {}
         self.next_id = first_run_id
         self._limits = limits
         self._activity = activity
@@ -57,53 +57,58 @@ class Holds:
 
     def open(
         self, run_id: int, jobs: list[Job], need: Need, demand: Demand, on: Machine, now: float
-    ) -> Hold:
+    ) -> Allocation:
         self.next_id = max(self.next_id, run_id + 1)
         needs, slots = on.room.admit(demand)
         on.pool.relist(on)
         run = Run(run_id, jobs, on.worker, needs, need.seconds)
-        hold = Hold(run, jobs[0].profile, need, on, slots, now)
-        self.all[run_id] = self.offers[run_id] = on.holds[run_id] = hold
-        if hold.profile.limit:
-            self._limits.offer(hold.profile.limit)
-        return hold
+        allocation = Allocation(run, jobs[0].profile, need, on, slots, now)
+        self.all[run_id] = self.offers[run_id] = on.allocations[run_id] = allocation
+        if allocation.profile.limit:
+            self._limits.offer(allocation.profile.limit)
+        return allocation
 
-    def move(self, hold: Hold, to: Machine) -> None:
-        self._vacate(hold)
-        hold.machine, hold.run.worker = to, to.worker
-        hold.run.needs, hold.slots = to.room.admit(hold.need.demand)
-        to.holds[hold.run.id] = hold
+    def move(self, allocation: Allocation, to: Machine) -> None:
+        self._vacate(allocation)
+        allocation.machine, allocation.run.worker = to, to.worker
+        allocation.run.needs, allocation.slots = to.room.admit(allocation.need.demand)
+        to.allocations[allocation.run.id] = allocation
         to.pool.relist(to)
 
-    def start(self, hold: Hold, at: float) -> None:
-        run, need = hold.run, hold.need
+    def start(self, allocation: Allocation, at: float) -> None:
+        run, need = allocation.run, allocation.need
         del self.offers[run.id]
         self.ahead.pop(run.id, None)
-        hold.started, hold.since = True, at
-        hold.expected_end = at + need.seconds * len(run.jobs)
-        hold.mark = self._activity.start(hold.profile.type, hold.expected_end)
-        if hold.profile.limit:
-            self._limits.start(hold.profile.limit, at)
-        if hold.profile.preemptible and not hold.profile.urgent:
-            self.preemptible[run.id] = hold
+        allocation.started, allocation.since = True, at
+        allocation.expected_end = at + need.seconds * len(run.jobs)
+        allocation.mark = self._activity.start(allocation.profile.type, allocation.expected_end)
+        if allocation.profile.limit:
+            self._limits.start(allocation.profile.limit, at)
+        if allocation.profile.preemptible and not allocation.profile.urgent:
+            self.preemptible[run.id] = allocation
         predictable = need.samples >= KNOWN_AFTER and need.upper - need.seconds < 2 * LOOK_AHEAD
         if self._look_ahead and predictable:
-            heappush(self._endings, (hold.expected_end - LOOK_AHEAD, run.id))
+            heappush(self._endings, (allocation.expected_end - LOOK_AHEAD, run.id))
 
-    def close(self, hold: Hold, now: float) -> None:
-        run_id = hold.run.id
-        self._activity.release(hold.profile.user)
-        if hold.started:
-            self._activity.end(hold.profile.type, hold.expected_end, hold.mark, now - hold.since)
+    def close(self, allocation: Allocation, now: float) -> None:
+        run_id = allocation.run.id
+        self._activity.release(allocation.profile.user)
+        if allocation.started:
+            self._activity.end(
+                allocation.profile.type,
+                allocation.expected_end,
+                allocation.mark,
+                now - allocation.since,
+            )
         del self.all[run_id]
         self.offers.pop(run_id, None)
         self.ahead.pop(run_id, None)
         self.preemptible.pop(run_id, None)
-        self._vacate(hold)
-        if hold.profile.limit:
-            self._limits.release(hold.profile.limit, hold.started)
+        self._vacate(allocation)
+        if allocation.profile.limit:
+            self._limits.release(allocation.profile.limit, allocation.started)
 
-    def expired(self, now: float) -> Hold | None:
+    def expired(self, now: float) -> Allocation | None:
         oldest = next(iter(self.offers.values()), None)
         return oldest if oldest and oldest.since + OFFER_SECONDS <= now else None
 
@@ -115,15 +120,15 @@ class Holds:
         """Count as free the room of runs that are about to end, until they overrun."""
         while self._endings and self._endings[0][0] <= now:
             run_id = heappop(self._endings)[1]
-            if (hold := self.all.get(run_id)) is None:
+            if (allocation := self.all.get(run_id)) is None:
                 continue
-            machine, overdue_at = hold.machine, hold.expected_end + LOOK_AHEAD
+            machine, overdue_at = allocation.machine, allocation.expected_end + LOOK_AHEAD
             if now < overdue_at:
-                machine.ending[run_id] = hold
-                machine.room.give(hold.run.needs, hold.slots)
+                machine.ending[run_id] = allocation
+                machine.room.give(allocation.run.needs, allocation.slots)
                 heappush(self._endings, (overdue_at, run_id))
             elif machine.ending.pop(run_id, None):
-                machine.room.take(hold.run.needs, hold.slots)
+                machine.room.take(allocation.run.needs, allocation.slots)
             machine.pool.relist(machine)
 
     def stop_looking_ahead(self, machine: Machine) -> None:
@@ -131,9 +136,9 @@ class Holds:
         machine.ending.clear()
         machine.pool.relist(machine)
 
-    def _vacate(self, hold: Hold) -> None:
-        machine = hold.machine
-        del machine.holds[hold.run.id]
-        if machine.ending.pop(hold.run.id, None) is None:
-            machine.room.give(hold.run.needs, hold.slots)
+    def _vacate(self, allocation: Allocation) -> None:
+        machine = allocation.machine
+        del machine.allocations[allocation.run.id]
+        if machine.ending.pop(allocation.run.id, None) is None:
+            machine.room.give(allocation.run.needs, allocation.slots)
             machine.pool.relist(machine)

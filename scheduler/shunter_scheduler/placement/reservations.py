@@ -9,7 +9,7 @@ from msgspec import Struct
 from shunter_scheduler.fleet.machines import Demand, Machine, Pool, Room
 from shunter_scheduler.fleet.needs import Need
 from shunter_scheduler.model import Job
-from shunter_scheduler.placement.allocations import Hold
+from shunter_scheduler.placement.allocations import Allocation
 
 SHORTLIST = 12  # workers of one pool that are compared, so that a large fleet costs no more
 
@@ -50,57 +50,67 @@ def _shortlist(pool: Pool) -> Iterable[Machine]:
 def _soonest(machine: Machine, demand: Demand, now: float) -> Reservation | None:
     room, at = machine.room.copy(), now
     ends = [
-        (now if hold.stopping else hold.ends_at(now, hold.need.upper), hold)
-        for run_id, hold in machine.holds.items()
+        (now if allocation.stopping else allocation.ends_at(now, allocation.need.upper), allocation)
+        for run_id, allocation in machine.allocations.items()
         if run_id not in machine.ending
     ]
     ends.sort(key=itemgetter(0))
-    for end, hold in ends:
+    for end, allocation in ends:
         if end > at and room.fits(demand):
             break
         at = end
-        room.give(hold.run.needs, hold.slots)
+        room.give(allocation.run.needs, allocation.slots)
     return Reservation(machine, at, demand, room) if room.fits(demand) else None
 
 
 def victims(
-    need: Need, stoppable: Iterable[Hold], taken: Container[Machine], cpu_cap: float
-) -> list[Hold]:
+    need: Need, stoppable: Iterable[Allocation], taken: Container[Machine], cpu_cap: float
+) -> list[Allocation]:
     """Runs on one worker whose stop makes room for the job, losing as little work as may be."""
-    by_machine: dict[Machine, list[Hold]] = {}
-    for hold in stoppable:
-        if hold.machine.pool in need.pools and hold.machine.usable and hold.machine not in taken:
-            by_machine.setdefault(hold.machine, []).append(hold)
+    by_machine: dict[Machine, list[Allocation]] = {}
+    for allocation in stoppable:
+        if (
+            allocation.machine.pool in need.pools
+            and allocation.machine.usable
+            and allocation.machine not in taken
+        ):
+            by_machine.setdefault(allocation.machine, []).append(allocation)
     choices = []
-    for machine, holds in by_machine.items():
+    for machine, allocations in by_machine.items():
         extra_cpus = (cpu_cap - 1) * machine.worker.capacity.cpus
-        holds.sort(key=lambda hold: (hold.stopping, -hold.profile.priority, hold.since))
+        allocations.sort(
+            key=lambda allocation: (
+                allocation.stopping,
+                -allocation.profile.priority,
+                allocation.since,
+            )
+        )
         room = machine.room.copy()
-        for hold in holds:
-            room.give(hold.run.needs, hold.slots)
+        for allocation in allocations:
+            room.give(allocation.run.needs, allocation.slots)
         if not room.fits(need.demand, extra_cpus):
             continue
         stopped = []
-        for hold in holds:  # spare each that can be spared, the most valuable first
-            room.take(hold.run.needs, hold.slots)
+        for allocation in allocations:  # spare each that can be spared, the most valuable first
+            room.take(allocation.run.needs, allocation.slots)
             if not room.fits(need.demand, extra_cpus):
-                room.give(hold.run.needs, hold.slots)
-                stopped.append(hold)
+                room.give(allocation.run.needs, allocation.slots)
+                stopped.append(allocation)
         if stopped:
             choices.append(stopped)
     return min(choices, key=_loss, default=[])
 
 
-def outranked(job: Job, holds: Iterable[Hold]) -> Iterator[Hold]:
-    for hold in holds:
-        if hold.run.id in hold.machine.ending or not hold.run.jobs:
+def outranked(job: Job, allocations: Iterable[Allocation]) -> Iterator[Allocation]:
+    for allocation in allocations:
+        if allocation.run.id in allocation.machine.ending or not allocation.run.jobs:
             continue
-        theirs = hold.run.jobs[0].deadline
+        theirs = allocation.run.jobs[0].deadline
         sooner = theirs is None or (job.deadline is not None and job.deadline < theirs)
-        if job.profile.urgent or (sooner and hold.profile.priority <= job.profile.priority):
-            yield hold
+        if job.profile.urgent or (sooner and allocation.profile.priority <= job.profile.priority):
+            yield allocation
 
 
-def _loss(holds: list[Hold]) -> tuple[int, float]:
-    fresh = [hold for hold in holds if not hold.stopping]
-    return len(fresh), -sum(hold.since for hold in fresh)
+def _loss(allocations: list[Allocation]) -> tuple[int, float]:
+    fresh = [allocation for allocation in allocations if not allocation.stopping]
+    return len(fresh), -sum(allocation.since for allocation in fresh)

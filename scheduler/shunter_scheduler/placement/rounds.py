@@ -10,7 +10,7 @@ from shunter.protocol.spec import DEFAULT_PRIORITY
 from shunter_scheduler.fleet.machines import Machine, Pool
 from shunter_scheduler.fleet.needs import Need, assess
 from shunter_scheduler.model import Action, Level, Offer, Preempt
-from shunter_scheduler.placement.allocations import OFFER_SECONDS, Hold, Holds
+from shunter_scheduler.placement.allocations import OFFER_SECONDS, Allocation, Allocations
 from shunter_scheduler.placement.giving_way import buried, needier
 from shunter_scheduler.placement.packing import in_turn, pack_size
 from shunter_scheduler.placement.reservations import Reservation, outranked, reserve, victims
@@ -27,9 +27,11 @@ OVERRUN_SECONDS = 0.05  # past a reservation's time, when it is made anew
 
 
 class Round:
-    def __init__(self, backlog: Backlog, holds: Holds, cpu_cap: float, now: float) -> None:
+    def __init__(
+        self, backlog: Backlog, allocations: Allocations, cpu_cap: float, now: float
+    ) -> None:
         self.backlog = backlog
-        self.holds = holds
+        self.allocations = allocations
         self.cpu_cap = cpu_cap
         self.now = now
         self.actions: list[Action] = []
@@ -40,7 +42,7 @@ class Round:
         self._stuck: set[Lane] = set()
         self._reserved: dict[Pool, int] = {}
         self._overdue: dict[Lane, Entry] = {}
-        self._returns: dict[Hold, Entry] = {}  # where preemptible runs would stand if stopped
+        self._returns: dict[Allocation, Entry] = {}  # where preemptible runs would stand if stopped
         self._passing = 0.0  # the longest job that the last search would have let pass
 
     def play(self) -> None:
@@ -55,7 +57,7 @@ class Round:
             overdue = self._overdue.get(lane) is entry
             if lane.entry is not entry and not overdue:
                 continue
-            if not any(pool.free_slots for pool in pools) and not self.holds.preemptible:
+            if not any(pool.free_slots for pool in pools) and not self.allocations.preemptible:
                 return
             self._consider(lane, entry, overdue, excused=overdue or lane.profile.urgent)
 
@@ -82,7 +84,7 @@ class Round:
         if machine is None and self._is_pressed(lane):
             machine = self._find(lane, over_cpu=True) if self.cpu_cap > 1 else None
             over_cpu = machine is not None
-            if machine is None and self.holds.preemptible:
+            if machine is None and self.allocations.preemptible:
                 self._preempt(lane)
         if machine is None:
             self._pass_over(lane, shelf)
@@ -131,14 +133,16 @@ class Round:
                     heappush(self._queue, entry)
 
     def _can_hurry(self) -> bool:
-        return self.cpu_cap > 1 or bool(self.holds.preemptible)
+        return self.cpu_cap > 1 or bool(self.allocations.preemptible)
 
     def _promote_oldest(self, line: Line) -> None:
         if not line.ages or self.backlog.policy.name != "smart":
             return
         since, job, lane = line.ages[0]
-        if line.arrears.is_due(job, since, line.load / (self.backlog.fleet.slots or 1), self.now):
-            weight = inf if line.arrears.full else HEAVY
+        if line.starvation_guard.is_due(
+            job, since, line.load / (self.backlog.fleet.slots or 1), self.now
+        ):
+            weight = inf if line.starvation_guard.full else HEAVY
             entry = self._overdue[lane] = (lane.channel, -weight, -inf, 0, lane)
             heappush(self._queue, entry)
 
@@ -252,24 +256,24 @@ class Round:
             if not stopped:
                 return
             taken.add(stopped[0].machine)
-            for hold in stopped:
-                if not hold.stopping:
-                    hold.stopping = True
-                    self.actions.append(Preempt(hold.run.id))
+            for allocation in stopped:
+                if not allocation.stopping:
+                    allocation.stopping = True
+                    self.actions.append(Preempt(allocation.run.id))
             if lane.profile.limit:
                 return
 
-    def _stoppable(self, lane: Lane, place: int) -> Iterator[Hold]:
+    def _stoppable(self, lane: Lane, place: int) -> Iterator[Allocation]:
         """Preemptible runs, less those that would go first again and take their room back."""
         backlog, returns = self.backlog, self._returns
         entry = backlog.rank(lane, lane.at(place), self.now)[0] if place else lane.entry
-        for hold in outranked(lane.at(place), self.holds.preemptible.values()):
-            if not lane.profile.urgent and not hold.stopping:
-                if hold not in returns:
-                    returns[hold] = backlog.rank_if_back(hold.run.jobs[0], self.now)
-                if returns[hold] < entry:
+        for allocation in outranked(lane.at(place), self.allocations.preemptible.values()):
+            if not lane.profile.urgent and not allocation.stopping:
+                if allocation not in returns:
+                    returns[allocation] = backlog.rank_if_back(allocation.run.jobs[0], self.now)
+                if returns[allocation] < entry:
                     continue
-            yield hold
+            yield allocation
 
     def _offer(self, lane: Lane, machine: Machine, over_cpu: bool, overdue: bool) -> None:
         backlog, now = self.backlog, self.now
@@ -286,15 +290,17 @@ class Round:
         ahead = bool(machine.ending) and not over_cpu and not machine.room_now().fits(need.demand)
         self._account(lane, need.seconds * count, overdue)
         jobs = [lane.at(0)]
-        hold = self.holds.open(self.holds.next_id, jobs, need, need.demand, machine, now)
-        hold.run.jobs = backlog.take(lane, count, now)
-        hold.overdue = overdue
+        allocation = self.allocations.open(
+            self.allocations.next_id, jobs, need, need.demand, machine, now
+        )
+        allocation.run.jobs = backlog.take(lane, count, now)
+        allocation.overdue = overdue
         if ahead:
-            self.holds.ahead[hold.run.id] = lane
+            self.allocations.ahead[allocation.run.id] = lane
         if (kept_for := self.reservations.get(machine)) and now + need.upper > kept_for.at:
-            kept_for.room.take(hold.run.needs, hold.slots)
+            kept_for.room.take(allocation.run.needs, allocation.slots)
         level = _level(lane)
-        self.actions.append(Offer(hold.run, level, not ahead, over_cpu, OFFER_SECONDS))
+        self.actions.append(Offer(allocation.run, level, not ahead, over_cpu, OFFER_SECONDS))
         self._requeue_all(backlog.count_offer(profile.user, now))
         if line := backlog.lines.get((False, profile.group)):
             self._promote_oldest(line)
@@ -304,12 +310,12 @@ class Round:
         if backlog.policy.name == "smart" and not profile.urgent:
             line = backlog.line(profile)
             if line.ages[0][-1] is not lane:
-                line.arrears.count_pass(backlog.activity.side_by_side, self.now)
+                line.starvation_guard.count_pass(backlog.activity.side_by_side, self.now)
             backlog.charge(profile, lane.need, max(seconds, 1e-6), overdue)
 
-    def can_share(self, hold: Hold) -> bool:
+    def can_share(self, allocation: Allocation) -> bool:
         """Whether any worker that listens to the group's queue could take this offer."""
-        chosen, need = hold.machine, hold.need
+        chosen, need = allocation.machine, allocation.need
         if not chosen.status.listening or need.demand.alone:
             return False
         for pool in self.backlog.fleet.pools:

@@ -37,7 +37,7 @@ class Activity:
         self._running: dict[str, _Running] = {}
         self._ends = 0
 
-    def hold(self, user: User) -> list[User]:
+    def allocation(self, user: User) -> list[User]:
         """Count an offer, and return the users whose shares it may have moved."""
         self._held[user] += 1
         self._holders += 1

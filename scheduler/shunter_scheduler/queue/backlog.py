@@ -111,13 +111,13 @@ class Backlog:
         """Count slot time: what is expected at the offer, and the difference at the end."""
         if line := self.lines.get((profile.urgent, profile.group)):
             turnover = max(self.activity.mean_seconds, 1e-6) * self.fleet.slots
-            line.arrears.charge(seconds * max(need.demand.cpus, 1.0), overdue, turnover)
+            line.starvation_guard.charge(seconds * max(need.demand.cpus, 1.0), overdue, turnover)
 
     def count_offer(self, user: User, now: float) -> list[Lane]:
         """Returns the lanes whose weights it has changed."""
         self._paid += 1
         changed = []
-        for each in self.activity.hold(user):
+        for each in self.activity.allocation(user):
             lanes = self.by_user.get(each, {})
             if self._may_reweigh(lanes) and self.activity.publish_share(each):
                 changed += self._reweigh(lanes, now)

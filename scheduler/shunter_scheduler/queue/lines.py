@@ -2,7 +2,7 @@
 
 from shunter_scheduler.model import Profile
 from shunter_scheduler.queue.lanes import Lane, Timing
-from shunter_scheduler.queue.starvation import Arrears
+from shunter_scheduler.queue.starvation import StarvationGuard
 
 URGENT, DEDICATED, GENERAL = range(3)
 DUE_LANES = 64  # that are looked through one by one
@@ -20,7 +20,7 @@ class Line:
         # Lanes by the arrival of their heads: those that compete, and those set aside.
         self.ages: list[tuple[float, int, Lane]] = []
         self.ages_aside: list[tuple[float, int, Lane]] = []
-        self.arrears = Arrears()
+        self.starvation_guard = StarvationGuard()
         self._due: dict[Lane, float] = {}  # the earliest deadline of each lane that has any
         self._due_work = 0.0
 

@@ -13,7 +13,7 @@ BACKLOGS = 1.3  # times the wait under first in, first out
 FADE = 0.99  # of the longest backlog, with each turnover
 
 
-class Arrears:
+class StarvationGuard:
     def __init__(self) -> None:
         self.owed = 0.0  # seconds of work
         self.full = False  # it is owed so much that even jobs pressed for time must wait

@@ -17,7 +17,7 @@ from django.db import DatabaseError, connection
 from shunter import JobFailed, current
 from shunter.protocol.states import FINAL, Outcome, State
 from shunter_jobs.contrib.celery import message, status
-from shunter_jobs.contrib.celery.status import PENDING, Standing
+from shunter_jobs.contrib.celery.status import PENDING, TaskStatus
 from shunter_jobs.contrib.connections import async_safe
 from shunter_jobs.models import Attempt, Job
 from shunter_jobs.queries import polling
@@ -33,7 +33,7 @@ _OF_A_START = {"pid", "hostname"}
 class JobResults(BaseBackend):
     app: Any
     supports_autoexpire = True  # by Shunter's retention
-    _read_ahead: dict[str, Standing] = {}
+    _read_ahead: dict[str, TaskStatus] = {}
 
     @contextmanager
     def reading_ahead(self, task_ids: Iterable[str]) -> Iterator[None]:
@@ -87,7 +87,7 @@ class JobResults(BaseBackend):
             meta |= _extended(task.job)
         return self.meta_from_decoded(message.from_json(meta))
 
-    def _meta(self, task: Standing) -> dict[str, Any]:
+    def _meta(self, task: TaskStatus) -> dict[str, Any]:
         noted, result = task.noted, task.result
         if task.job is None or (task.state == State.SUCCEEDED and result == NO_RESULT):
             return self._raised(TaskRevokedError("revoked")) if task.revoked else noted

@@ -17,7 +17,7 @@ from shunter_jobs.store import sql
 PENDING = {"status": states.PENDING, "result": None}
 
 
-class Standing(NamedTuple):
+class TaskStatus(NamedTuple):
     job: int | None
     type: str | None
     state: str | None
@@ -49,7 +49,7 @@ def new_key(task_id: str) -> str:
 
 
 @async_safe
-def of_each(task_ids: Iterable[str]) -> dict[str, Standing]:
+def of_each(task_ids: Iterable[str]) -> dict[str, TaskStatus]:
     # In the order of bytes, a colon follows the digits.
     rows = sql.run(
         """
@@ -70,10 +70,10 @@ def of_each(task_ids: Iterable[str]) -> dict[str, Standing]:
         """,
         tasks=[str(task_id).replace("\0", "\ufffd") for task_id in task_ids],
     )
-    return {task: Standing(*facts) for task, *facts in rows}
+    return {task: TaskStatus(*facts) for task, *facts in rows}
 
 
-def of(task_id: str) -> Standing:
+def of(task_id: str) -> TaskStatus:
     [standing] = of_each([task_id]).values()
     return standing
 

@@ -34,10 +34,10 @@ def tell_of_endings() -> None:
 @transaction.atomic
 def warn_of_deadlines() -> None:
     """Once for each watched job or batch."""
-    outlook = why.latest_outlook()
-    if not (outlook and outlook.at_risk):
+    forecast = why.latest_forecast()
+    if not (forecast and forecast.at_risk):
         return
-    jobs = Job.objects.filter(id__in=outlook.at_risk, state__in=UNFINISHED).exclude(deadline=None)
+    jobs = Job.objects.filter(id__in=forecast.at_risk, state__in=UNFINISHED).exclude(deadline=None)
     by_id = {job.pk: job for job in jobs.only("type", "deadline", "batch")}
     by_batch = {job.batch_id: job for job in by_id.values() if job.batch_id}
     due = Watch.objects.filter(job__in=by_id) | Watch.objects.filter(batch__in=by_batch)

@@ -10,9 +10,9 @@ from prometheus_client.registry import Collector
 from shunter_jobs.maintenance import alerts
 from shunter_jobs.models import Alert, WorkerGroup
 from shunter_jobs.queries import health, load
-from shunter_jobs.queries.why import latest_outlook
+from shunter_jobs.queries.why import latest_forecast
 from shunter_jobs.store import periods, sql
-from shunter_scheduler.forecast.snapshot import Outlook
+from shunter_scheduler.forecast.snapshot import Forecast
 
 ANY_GROUP = "*"  # no group can have this name
 
@@ -44,11 +44,11 @@ class Metrics(Collector):
 
 
 def _queues(groups: list[str]) -> Iterator[Metric]:
-    outlook = latest_outlook() or Outlook()
+    forecast = latest_forecast() or Forecast()
     now = sql.now().timestamp()
     backlog: dict[str, float] = defaultdict(float, dict.fromkeys([ANY_GROUP, *groups], 0))
     depth, oldest = dict.fromkeys(load.CHANNELS, 0), dict.fromkeys(load.CHANNELS, 0.0)
-    for queue in outlook.queues:
+    for queue in forecast.queues:
         backlog[queue.group or ANY_GROUP] += queue.seconds
         depth[queue.channel] += queue.depth
         oldest[queue.channel] = max(oldest[queue.channel], now - queue.oldest)
@@ -57,9 +57,9 @@ def _queues(groups: list[str]) -> Iterator[Metric]:
     )
     yield _gauges("queued_jobs", "Jobs that wait for a worker.", "channel", depth)
     yield _gauges("oldest_wait_seconds", "The longest current wait.", "channel", oldest)
-    yield _gauge("deadlines_at_risk", "Jobs likely to miss their deadline.", len(outlook.at_risk))
-    if outlook.at:
-        yield _gauge("outlook_age_seconds", "The age of the figures on queues.", now - outlook.at)
+    yield _gauge("deadlines_at_risk", "Jobs likely to miss their deadline.", len(forecast.at_risk))
+    if forecast.at:
+        yield _gauge("outlook_age_seconds", "The age of the figures on queues.", now - forecast.at)
 
 
 def _fleet(groups: list[str]) -> Iterator[Metric]:

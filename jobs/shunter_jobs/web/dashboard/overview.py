@@ -10,13 +10,13 @@ from shunter.parsing.units import format_duration
 from shunter_jobs.maintenance import alerts
 from shunter_jobs.models import Config, JobType
 from shunter_jobs.queries import catalog, disk_usage, load
-from shunter_jobs.queries.why import latest_outlook
+from shunter_jobs.queries.why import latest_forecast
 from shunter_jobs.store import periods, sql
 from shunter_jobs.store.totals import Totals, total
 from shunter_jobs.web.dashboard import charts, timeline
 from shunter_jobs.web.dashboard.charts import Chart
 from shunter_jobs.web.pages.decorators import render_live, staff_page
-from shunter_scheduler.forecast.snapshot import Outlook
+from shunter_scheduler.forecast.snapshot import Forecast
 
 # Each has a name, the seconds of one point, and how many points there are.
 WINDOWS = {
@@ -43,10 +43,10 @@ def dashboard(request: HttpRequest) -> HttpResponse:
     times = [latest - timedelta(seconds=seconds * n) for n in reversed(range(points))]
     stored = periods.read(seconds, times[0], now)
     whole = total(stored.values())
-    outlook = latest_outlook() or Outlook()
+    forecast = latest_forecast() or Forecast()
     workers = load.of_workers()
     open_alerts = list(alerts.open_alerts().order_by("-last_at")[: MOST_ALERTS + 1])
-    queues = sorted(outlook.queues, key=lambda q: (load.CHANNELS.index(q.channel), q.group or ""))
+    queues = sorted(forecast.queues, key=lambda q: (load.CHANNELS.index(q.channel), q.group or ""))
     context = {
         "window": window,
         "windows": {key: name for key, (name, _, _) in WINDOWS.items()},
@@ -56,9 +56,9 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         "whole": whole,
         "waiting": sum(queue.depth for queue in queues),
         "running": sum(each.slots_used for each in workers),
-        "at_risk": len(outlook.at_risk),
-        "queues": [(queue, max(outlook.at - queue.oldest, 0)) for queue in queues],
-        "outlook_age": now.timestamp() - outlook.at if outlook.at else 0,
+        "at_risk": len(forecast.at_risk),
+        "queues": [(queue, max(forecast.at - queue.oldest, 0)) for queue in queues],
+        "forecast_age": now.timestamp() - forecast.at if forecast.at else 0,
         "charts": _over_time(times, [stored.get(time, Totals()) for time in times]),
         "workers": workers[:MOST_WORKERS],
         "worker_count": len(workers),

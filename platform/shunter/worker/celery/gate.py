@@ -4,7 +4,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 from shunter.protocol.wire import Offer
-from shunter.worker.ledger import Books
+from shunter.worker.ledger import ResourceLedger
 
 HOLD_SECONDS = 0.08  # and up to one tick of the worker's loop
 # Longer than a hold, so that jobs which end within the dispatcher's look-ahead cause no churn.
@@ -22,9 +22,9 @@ class Ticket:
 
 
 class Gate:
-    def __init__(self, books: Books, types: Container[str]) -> None:
+    def __init__(self, ledger: ResourceLedger, types: Container[str]) -> None:
         self.closed = False
-        self._books = books
+        self._ledger = ledger
         self._types = types
         self._held: list[Ticket] = []
         self._full_since: float | None = None
@@ -39,21 +39,21 @@ class Gate:
 
     def sift(self, now: float) -> tuple[list[Ticket], list[Ticket]]:
         """The tickets that are admitted, and now on the books, and those that are declined."""
-        if not self._books.full:
+        if not self._ledger.full:
             self._full_since = None
         admitted, declined, waiting = [], [], []
         for ticket in self._held:
             if self.closed or ticket.offer.type not in self._types:
                 declined.append(ticket)
-            elif self._books.fits(ticket.offer):
-                self._books.reserve(ticket.offer)
+            elif self._ledger.fits(ticket.offer):
+                self._ledger.reserve(ticket.offer)
                 admitted.append(ticket)
             elif now - ticket.arrived >= HOLD_SECONDS:
                 declined.append(ticket)
             else:
                 waiting.append(ticket)
         self._held = waiting
-        if self._full_since is None and self._books.full:
+        if self._full_since is None and self._ledger.full:
             self._full_since = now
         return admitted, declined
 

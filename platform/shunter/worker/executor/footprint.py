@@ -10,7 +10,7 @@ import psutil
 
 from shunter.limits import KIB, MIB
 
-# About what a new job process costs, as it touches pages that it shares with the nursery.
+# About what a new job process costs, as it touches pages that it shares with the fork server.
 PROCESS_BYTES = 8 * MIB
 
 _RESIDENT = re.compile(rb"VmHWM:\s+(\d+) kB\nVmRSS:\s+(\d+) kB\n.*\nRssFile:\s+(\d+)")

@@ -30,13 +30,13 @@ _OUTLASTED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Loaded(msgspec.Struct):
-    """The nursery's one message to the worker, as a line of JSON."""
+    """The fork server's one message to the worker, as a line of JSON."""
 
     types: list[TypeSpec] = []
     error: str = ""
 
 
-class Nursery:
+class ForkServer:
     def __init__(self, control: socket.socket, types: Mapping[str, JobType[..., Any]]) -> None:
         self._control = control
         self._types = types
@@ -160,10 +160,10 @@ def main(descriptor: str, *modules: str) -> None:
     # The collector would otherwise touch, and so copy, every shared page in every job process.
     gc.collect()
     gc.freeze()
-    nursery = Nursery(control, types)
+    fork_server = ForkServer(control, types)
     specs = {job_type.spec.name: job_type.spec for job_type in types.values()}
     control.sendall(msgspec.json.encode(Loaded(list(specs.values()))) + b"\n")
-    nursery.serve()
+    fork_server.serve()
     os._exit(0)  # without waiting for threads that the modules started
 
 

@@ -22,7 +22,7 @@ from shunter.sdk import runner
 from shunter.sdk.definition import JobType
 from shunter.worker.executor import footprint, trees
 from shunter.worker.executor.meter import Meter
-from shunter.worker.executor.result_buffer import PACK_RESULT_BYTES, Journal, Order
+from shunter.worker.executor.result_buffer import PACK_RESULT_BYTES, Order, ResultBuffer
 
 STOP_SIGNAL = signal.SIGUSR1
 GO = DONE = b"."
@@ -32,7 +32,7 @@ _MEASURE_SECONDS = 0.005
 
 class Descriptors(NamedTuple):
     channel: int
-    journal: int
+    buffer: int
     output_in: int
     output_out: int  # only to see whether the slot has read everything
 
@@ -43,8 +43,8 @@ class JobLoop:
             os.set_inheritable(descriptor, False)
         self._types = types
         self._channel = socket.socket(fileno=descriptors.channel)
-        self._journal = Journal(descriptors.journal)
-        self._header = self._journal.header
+        self._buffer = ResultBuffer(descriptors.buffer)
+        self._header = self._buffer.header
         self._unread = select.poll()
         self._unread.register(descriptors.output_out, select.POLLIN)
         # Not by name: a deploy may remove or replace the folder while the worker drains.
@@ -62,7 +62,7 @@ class JobLoop:
         while self._channel.recv(1):
             signal.signal(STOP_SIGNAL, self._on_stop)
             try:
-                self._run_order(self._journal.order())
+                self._run_order(self._buffer.order())
             except runner.Stopped:
                 self._flush()
                 self._header.spent = True
@@ -72,11 +72,11 @@ class JobLoop:
             self._channel.sendall(DONE)
 
     def _run_order(self, order: Order) -> None:
-        header, journal, meter = self._header, self._journal, self._meter
+        header, buffer, meter = self._header, self._buffer, self._meter
         job_type, gpus = self._types.get(order.type), order.gpus or ()
         if order.gpus is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, gpus))
-        last, note_progress, signature = order.work[-1], journal.note_progress, order.signature
+        last, note_progress, signature = order.work[-1], buffer.note_progress, order.signature
         meter.start()
         measured_at = now = time.monotonic()
         cpu_before = time.process_time()
@@ -91,7 +91,7 @@ class JobLoop:
                 end = (
                     runner.run(job_type, work, gpus, note_progress, signature) if job_type else None
                 )
-            except runner.Unfit:
+            except runner.SchemaMismatch:
                 end = None
             signal.alarm(0)  # or it would go off in a later job
             self._flush()
@@ -111,7 +111,7 @@ class JobLoop:
                     if work is not last:
                         meter.start()
                         measured_at, cpu_before = time.monotonic(), time.process_time()
-            journal.append(end)
+            buffer.append(end)
             if work is last or header.spent or header.entry_bytes > PACK_RESULT_BYTES:
                 break
             # The slot gives what it reads to the job that started last.
@@ -136,7 +136,7 @@ class JobLoop:
         trees.libc.fflush(None)
 
     def _on_stop(self, number: int, frame: FrameType | None) -> None:
-        if self._forked or self._stopped or self._journal.running() != self._header.stop:
+        if self._forked or self._stopped or self._buffer.running() != self._header.stop:
             return
         self._stopped = True
         stack = traceback.extract_stack(frame)

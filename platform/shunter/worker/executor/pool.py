@@ -50,7 +50,7 @@ class Pool:
     def give_back(self, process: JobProcess) -> None:
         keep = not (process.dead or process.busy or _is_bloated(process))
         if keep:
-            process.journal.release_pages()
+            process.buffer.release_pages()
         else:
             process.close()
         with self._lock:

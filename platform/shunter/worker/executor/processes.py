@@ -1,4 +1,4 @@
-"""The worker's handles on its nursery and on each job process."""
+"""The worker's handles on its fork server and on each job process."""
 
 import fcntl
 import logging
@@ -22,7 +22,7 @@ from shunter.protocol.spec import TypeSpec
 from shunter.sdk.context import Gpu
 from shunter.worker.executor import footprint, fork_server, trees
 from shunter.worker.executor.job_process import DONE, GO, STOP_SIGNAL, Descriptors
-from shunter.worker.executor.result_buffer import Journal, Order
+from shunter.worker.executor.result_buffer import Order, ResultBuffer
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _DESCRIPTORS = 10_240
 
 
 class Spawner:
-    """Starts the nursery, and again if it dies."""
+    """Starts the fork server, and again if it dies."""
 
     def __init__(self, modules: Sequence[str]) -> None:
         self._modules = modules
@@ -125,8 +125,8 @@ def describe_exit(code: int | None) -> str:
 
 class JobProcess:
     def __init__(self, spawner: Spawner) -> None:
-        self.journal = Journal.create()
-        self.header = self.journal.header
+        self.buffer = ResultBuffer.create()
+        self.header = self.buffer.header
         self.type: str | None = None  # of the jobs that it ran last
         self.gpus: list[Gpu] = []
         self.settled: dict[str, int] = {}  # what it retained after its first job of each type
@@ -136,9 +136,7 @@ class JobProcess:
         self._output, output_in = os.pipe()
         if sys.platform == "linux":  # where pages are larger, one read would not empty it
             fcntl.fcntl(output_in, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-        spawner.spawn(
-            Descriptors(theirs.fileno(), self.journal.descriptor, output_in, self._output)
-        )
+        spawner.spawn(Descriptors(theirs.fileno(), self.buffer.descriptor, output_in, self._output))
         theirs.close()
         os.close(output_in)
         self._woken, self._waker = socket.socketpair()
@@ -154,7 +152,7 @@ class JobProcess:
 
     def give(self, order: Order) -> None:
         self.read_output()  # of threads that earlier jobs left, so it belongs to no attempt
-        self.journal.place(order)
+        self.buffer.place(order)
         self.busy = True
         with suppress(OSError):
             self._channel.sendall(GO)
@@ -203,7 +201,7 @@ class JobProcess:
 
     def close(self) -> None:
         self.kill()
-        for end in (self._channel, self._woken, self._waker, self.journal):
+        for end in (self._channel, self._woken, self._waker, self.buffer):
             end.close()
         os.close(self._output)
 
@@ -214,5 +212,5 @@ class JobProcess:
             said = b""
         self.busy = False
         if said != DONE:
-            exit_code = said.removeprefix(DONE)  # from the nursery
+            exit_code = said.removeprefix(DONE)  # from the fork server
             self.dead, self.exit_code = True, int(exit_code) if exit_code else None

@@ -39,7 +39,7 @@ class Header(ctypes.Structure):
     _fields_ = (
         # Written by the process.
         ("pid", ctypes.c_int64),
-        ("inherited", ctypes.c_int64),  # bytes that it shares with the nursery
+        ("inherited", ctypes.c_int64),  # bytes that it shares with the fork server
         ("retained", ctypes.c_int64),  # bytes that earlier jobs left in it
         ("cpu_seconds", ctypes.c_double),  # of its whole life, up to the last order's end
         ("spent", ctypes.c_bool),  # it must not run another order
@@ -64,14 +64,14 @@ _ENTRIES = msgspec.json.Decoder(list[End | None])
 _encode = msgspec.json.Encoder().encode
 
 
-class Journal:
+class ResultBuffer:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self._memory = mmap.mmap(descriptor, _ORDER_AT)
         self.header = Header.from_buffer(self._memory)
 
     @classmethod
-    def create(cls) -> "Journal":
+    def create(cls) -> "ResultBuffer":
         if hasattr(os, "memfd_create"):
             descriptor = os.memfd_create("shunter-journal")
         else:

@@ -79,7 +79,7 @@ class Slot:
         self, index: int, *, memory: int = 0, cpu_seconds: float = 0.0, cpu_wait: float = 0.0
     ) -> None:
         """Take readings that were begun while this job ran. If it has ended, they are too late."""
-        if not (process := self.process) or process.journal.running() != index:
+        if not (process := self.process) or process.buffer.running() != index:
             return
         sampled = self._sampled.setdefault(index, Sampled())
         sampled.peak_memory = max(sampled.peak_memory, memory)
@@ -118,7 +118,7 @@ class Slot:
             look_at = tell_at
             if self._stops:
                 process.header.cut = True
-            index = process.journal.running()
+            index = process.buffer.running()
             if index is None:
                 if now - in_job_at > _STALL_SECONDS:
                     log.warning("A job process stalled between jobs, and is replaced.")
@@ -157,7 +157,7 @@ class Slot:
         if not reason:
             return time_up
         process.header.cut = True
-        if process.journal.running() == index:  # else it has just ended, and another may have begun
+        if process.buffer.running() == index:  # else it has just ended, and another may have begun
             self._asked = index, reason
             self._kill_at = min(self._kill_at, now + STOP_GRACE_SECONDS)
             process.ask_to_stop(index)
@@ -166,12 +166,12 @@ class Slot:
     def _narrow(self, process: JobProcess, index: int) -> None:
         """Report a pack's finished jobs and return its unstarted ones, while one runs on."""
         self._narrowed = True
-        report = self._summarise(process.journal.entries()[:index])
+        report = self._summarise(process.buffer.entries()[:index])
         report.running = self.grant.work[index].job
         finished = [self._logs.pop(earlier) for earlier in list(self._logs) if earlier < index]
-        with self._uplink.talking() as conversation:
-            conversation.output(self.grant.id, [p for each in finished for p in each.close()])
-            conversation.report(report)
+        with self._uplink.talking() as protocol:
+            protocol.output(self.grant.id, [p for each in finished for p in each.close()])
+            protocol.report(report)
 
     def _read_output(self, process: JobProcess) -> int:
         # The index is read first: the process cannot move on until the pipe is empty.
@@ -189,16 +189,16 @@ class Slot:
         if not self._narrowed:
             return
         output = [piece for attempt in self._logs.values() for piece in attempt.take()]
-        progress = process.journal.progress()
+        progress = process.buffer.progress()
         if output or progress != self._progress:
-            with self._uplink.talking() as conversation:
-                conversation.output(self.grant.id, output)
+            with self._uplink.talking() as protocol:
+                protocol.output(self.grant.id, output)
                 if progress and progress != self._progress:
-                    conversation.progress(Progress(self.grant.id, *progress))
+                    protocol.progress(Progress(self.grant.id, *progress))
             self._progress = progress
 
     def _report(self, process: JobProcess | None, ended_at: float = 0.0) -> Report:
-        entries = process.journal.entries() if process else []
+        entries = process.buffer.entries() if process else []
         if process and process.header.started > len(entries):
             entries.append(self._cut_short(process, len(entries), ended_at))
         report = self._summarise(entries)

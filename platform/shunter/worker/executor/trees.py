@@ -1,7 +1,7 @@
 """Keeps hold of whole process trees, and ends them, without cgroups.
 
 On Linux a job process adopts its orphans, so nothing leaves its tree by setsid or a double fork.
-When it dies, they fall to the nursery, which knows them for strays. Elsewhere, what has left both
+When it dies, they fall to the fork server, which ends them. Elsewhere, what has left both
 the tree and the process group escapes.
 """
 
@@ -58,7 +58,7 @@ def kill_group(leader: int) -> None:
 
 
 def kill_tree(leader: int) -> None:
-    """Kill a job process. On Linux, the nursery sees to whatever is outside its group."""
+    """Kill a job process. On Linux, the fork server sees to whatever is outside its group."""
     strays = [] if sys.platform == "linux" else descendants(leader)
     kill_group(leader)
     signal_all(strays, signal.SIGKILL)

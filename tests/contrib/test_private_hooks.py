@@ -1,4 +1,4 @@
-"""What adoption relies on, and its libraries do not promise. Look here first on an upgrade."""
+"""What `contrib` relies on, and its libraries do not promise. Look here first on an upgrade."""
 
 import asyncio
 import inspect

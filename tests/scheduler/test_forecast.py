@@ -3,7 +3,7 @@ import pytest
 
 from shunter.protocol.spec import Rate
 from shunter.protocol.wire import Status
-from shunter_scheduler.forecast.snapshot import Outlook, Queue, explain
+from shunter_scheduler.forecast.snapshot import Forecast, Queue, explain
 from shunter_scheduler.model import Limit
 from tests.scheduler.yard import GIB, Yard, worker
 
@@ -27,8 +27,8 @@ def test_forecasts_near_the_front_and_deep_in_the_backlog_come_true(policy):
     yard.add_many(600, 10, priority=2)
     yard.add_many(45, 4, priority=9)
     yard.start()
-    outlook = yard.outlook()
-    told = {id: explain(outlook, job, yard.now).start for id, job in yard.jobs.items()}
+    forecast = yard.forecast()
+    told = {id: explain(forecast, job, yard.now).start for id, job in yard.jobs.items()}
     yard.drain()
     for id, start in told.items():
         assert start - 1000 == pytest.approx(yard.started[id] - 1000, rel=0.05, abs=12)
@@ -39,8 +39,8 @@ def test_deadlines_that_will_be_missed_are_flagged_before_they_pass(policy):
     yard = Yard(worker("a"), policy=policy)
     jobs = yard.add_many(400, 10, due_in=3005)
     yard.start()
-    outlook = yard.outlook()
-    assert set(jobs[302:]) <= set(outlook.at_risk) <= set(jobs[298:])
+    forecast = yard.forecast()
+    assert set(jobs[302:]) <= set(forecast.at_risk) <= set(jobs[298:])
     assert [yard.why(jobs[n]).at_risk for n in (50, 290, 310)] == [False, False, True]
 
 
@@ -50,7 +50,7 @@ def test_a_deadline_behind_a_backlog_is_at_risk_only_if_the_policy_ignores_it():
         yard.add_many(5000, 1, priority=9)
         job = yard.add(10, priority=1, due_in=1000)
         yard.start()
-        assert (job in yard.outlook().at_risk, yard.why(job).at_risk) == (at_risk, at_risk)
+        assert (job in yard.forecast().at_risk, yard.why(job).at_risk) == (at_risk, at_risk)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_each_obstacle_is_named_and_only_a_real_one_is_a_stall(fields, reason, s
     job = yard.add(**fields)
     assert yard.start() == []
     assert reason in yard.why(job).reason
-    assert reason in yard.outlook().stalled if stalled else yard.outlook().stalled is None
+    assert reason in yard.forecast().stalled if stalled else yard.forecast().stalled is None
 
 
 def test_there_is_no_stall_while_a_job_runs_but_there_is_one_when_workers_fall_silent():
@@ -83,33 +83,33 @@ def test_there_is_no_stall_while_a_job_runs_but_there_is_one_when_workers_fall_s
     yard.add(group="nobody")
     running, _ = yard.add_many(2)
     yard.start()
-    assert yard.outlook().stalled is None
+    assert yard.forecast().stalled is None
     yard.finish(running)
     yard.offers()
     yard.now += 5
     yard.offers()
-    assert "not taking offers" in yard.outlook().stalled
+    assert "not taking offers" in yard.forecast().stalled
 
 
-def test_jobs_newer_than_the_outlook_are_explained_too():
+def test_jobs_newer_than_the_forecast_are_explained_too():
     yard = Yard(worker("a", types={"t": "1"}))
     yard.add_many(11, 60)
     yard.start()
-    outlook = yard.outlook()
-    assert outlook.queues == [Queue("general", None, 10, 1000, 600)]
+    forecast = yard.forecast()
+    assert forecast.queues == [Queue("general", None, 10, 1000, 600)]
     yard.now += 1
-    assert explain(outlook, yard.make(60), yard.now).start == 1000 + 11 * 60
-    assert "among 10 general jobs" in explain(outlook, yard.make(user=7), yard.now).reason
-    assert "has the job type x" in explain(outlook, yard.make(type="x"), yard.now).reason
-    assert explain(outlook, yard.make(60), yard.now, started_at=1001).finish == 1061
-    assert explain(Outlook(), yard.make(), yard.now).reason == "waiting for the dispatcher"
+    assert explain(forecast, yard.make(60), yard.now).start == 1000 + 11 * 60
+    assert "among 10 general jobs" in explain(forecast, yard.make(user=7), yard.now).reason
+    assert "has the job type x" in explain(forecast, yard.make(type="x"), yard.now).reason
+    assert explain(forecast, yard.make(60), yard.now, started_at=1001).finish == 1061
+    assert explain(Forecast(), yard.make(), yard.now).reason == "waiting for the dispatcher"
 
 
-def test_the_outlook_does_not_grow_with_the_backlog():
+def test_the_forecast_does_not_grow_with_the_backlog():
     def size(users):
         yard = Yard(worker("a"))
         yard.scheduler.submit([yard.make(user=n) for n in range(users)], yard.now)
-        return len(msgspec.json.encode(yard.outlook()))
+        return len(msgspec.json.encode(yard.forecast()))
 
     assert size(3000) < 1.1 * size(300)
 
@@ -122,7 +122,7 @@ def test_a_job_held_up_by_an_earlier_attempt_does_not_share_its_reason_with_its_
     yard.start()
     alone = yard.why(held_up)
     assert "no " in alone.reason
-    assert explain(yard.outlook(), yard.make(10), yard.now).reason == "waiting for its turn"
+    assert explain(yard.forecast(), yard.make(10), yard.now).reason == "waiting for its turn"
     yard.add_many(2, 10)
     yard.start()
     assert (yard.why(held_up).reason, yard.why(held_up).start) == (alone.reason, None)

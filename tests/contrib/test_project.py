@@ -11,7 +11,7 @@ import psycopg
 import pytest
 
 from tests import harness
-from tests.adoption.host import Host, blocks, scripts
+from tests.contrib.host import Host, blocks, scripts
 from tests.harness.process import PROJECT
 
 PROBING = """

@@ -4,7 +4,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from tests.adoption.host import Host
+from tests.contrib.host import Host
 from tests.harness import Installation
 
 POOLED = """
