@@ -44,11 +44,11 @@ __all__ = [
 
 # Names are imported on first use, so that the command line starts without pydantic.
 _HOMES = {
-    "context": ("current",),
-    "definition": ("JobType", "job"),
-    "files.file": ("File",),
-    "handles": ("Batch", "Handle", "get", "get_batch"),
-    "states": ("State",),
+    "sdk.context": ("current",),
+    "sdk.definition": ("JobType", "job"),
+    "sdk.file": ("File",),
+    "sdk.handles": ("Batch", "Handle", "get", "get_batch"),
+    "protocol.states": ("State",),
 }
 
 if not TYPE_CHECKING:

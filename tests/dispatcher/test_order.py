@@ -11,7 +11,8 @@ REPORTS = [("reindex", "120m", 3), ("report", "10m", 10), ("lookup", "2m", 8)]
 
 def set_policy(installation, name):
     installation.django(
-        "from shunter_jobs import control, models\n"
+        "from shunter_jobs import models\n"
+        "from shunter_jobs.services import control\n"
         f"control.configure(models.Config(pk=1, policy={name!r}), None)"
     )
 
