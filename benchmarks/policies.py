@@ -12,7 +12,7 @@ import click
 from shunter.protocol.spec import Rate
 from shunter.protocol.wire import Resources
 from shunter_scheduler.estimates import Declared, Estimator, Sample
-from shunter_scheduler.model import Job, Limit, Offer, Profile, Worker
+from shunter_scheduler.model import Job, Limit, Offer, Profile, WorkerSpec
 from shunter_scheduler.policies import Policy
 from shunter_scheduler.scheduler import Scheduler
 from shunter_scheduler.simulation import TraceJob, read_trace, replay
@@ -88,7 +88,9 @@ def _scheduler(workers: int, seconds: float) -> Scheduler:
     scheduler = Scheduler(Policy(), estimator, look_ahead=False)
     for n in range(workers):
         has = Resources(4, 2**34 + 4096 * n)
-        scheduler.join(Worker(id=str(n), name=str(n), group="default", slots=4, capacity=has), 0)
+        scheduler.join(
+            WorkerSpec(id=str(n), name=str(n), group="default", slots=4, capacity=has), 0
+        )
     scheduler.decide(0)
     return scheduler
 

@@ -46,7 +46,9 @@ class Job(Struct, gc=False):
     deadline: float | None = None
 
 
-class Worker(Struct, frozen=True, kw_only=True):
+class WorkerSpec(Struct, frozen=True, kw_only=True):
+    """What the scheduler knows of a worker from the start: what it has, and what it can run."""
+
     id: str
     name: str
     group: str
@@ -69,7 +71,7 @@ class Run(Struct):
 
     id: int
     jobs: list[Job]  # all of one profile
-    worker: Worker
+    worker: WorkerSpec
     needs: Resources
     expected: float  # typical seconds for each job
 

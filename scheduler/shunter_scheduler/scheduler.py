@@ -10,7 +10,7 @@ from shunter_scheduler.fleet.needs import Estimates, assess
 from shunter_scheduler.fleet.registry import Fleet
 from shunter_scheduler.forecast.snapshot import Forecast
 from shunter_scheduler.forecast.survey import survey
-from shunter_scheduler.model import Action, Job, Limit, Offer, Profile, Run, Worker
+from shunter_scheduler.model import Action, Job, Limit, Offer, Profile, Run, WorkerSpec
 from shunter_scheduler.placement.allocations import Allocation, Allocations
 from shunter_scheduler.placement.reservations import Reservation
 from shunter_scheduler.placement.rounds import Round, allows
@@ -87,12 +87,12 @@ class Scheduler:
                 self._allocations.close(allocation, now)
         self._eventful = True
 
-    def know(self, workers: Iterable[Worker]) -> None:
+    def know(self, workers: Iterable[WorkerSpec]) -> None:
         """All the offline workers to count on. Jobs that only one of them could run wait for it."""
         self._fleet.know(workers)
         self._eventful = True
 
-    def join(self, worker: Worker, now: float) -> None:
+    def join(self, worker: WorkerSpec, now: float) -> None:
         if machine := self._fleet.machines.get(worker.id):
             if machine.worker == worker:
                 return

@@ -7,7 +7,7 @@ import msgspec
 from shunter.protocol.wire import Resources
 from shunter_scheduler.estimates import Declared, Estimate, Sample
 from shunter_scheduler.forecast.snapshot import Forecast, explain
-from shunter_scheduler.model import Job, Offer, Profile, Worker
+from shunter_scheduler.model import Job, Offer, Profile, WorkerSpec
 from shunter_scheduler.policies import Policy
 from shunter_scheduler.scheduler import Scheduler
 
@@ -48,7 +48,7 @@ class Told:
 
 def worker(name, slots=1, cpus=None, memory=GIB, group="default", types=None, **named):
     capacity = Resources(cpus or slots, memory, named)
-    return Worker(id=name, name=name, group=group, slots=slots, capacity=capacity, types=types)
+    return WorkerSpec(id=name, name=name, group=group, slots=slots, capacity=capacity, types=types)
 
 
 class Yard:

@@ -14,7 +14,7 @@ from shunter_jobs import models
 from shunter_jobs.dispatcher import versions
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.store import sql
-from shunter_scheduler.model import Worker
+from shunter_scheduler.model import WorkerSpec
 from shunter_scheduler.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ REMEMBERED_FOR = timedelta(days=3)
 
 @dataclass
 class Member:
-    worker: Worker
+    worker: WorkerSpec
     status: Status
     code: versions.Code
     heard_at: float
@@ -150,8 +150,8 @@ def _code(row: models.Worker) -> versions.Code:
     return versions.Code(row.types, None if row.trusted else row.group)
 
 
-def _worker(row: models.Worker) -> Worker:
-    return Worker(
+def _worker(row: models.Worker) -> WorkerSpec:
+    return WorkerSpec(
         id=row.id,
         name=row.name,
         group=row.group,

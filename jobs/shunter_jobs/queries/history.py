@@ -17,7 +17,7 @@ from shunter_jobs.maintenance.retention import MINUTES_KEPT
 from shunter_jobs.models import Period
 from shunter_jobs.store import periods, rollup, sql
 from shunter_jobs.store.totals import Totals, total
-from shunter_scheduler.model import Worker
+from shunter_scheduler.model import WorkerSpec
 from shunter_scheduler.simulation.measures import BURST_SPAN, Measures, Record, measure
 from shunter_scheduler.simulation.traces import MOST_JOBS, TraceJob
 
@@ -26,7 +26,7 @@ _MOST_PERIODS = 1_500
 _STEPS_TO_CATCH_UP = 10  # more than the leader's chore falls behind
 
 
-class Report(Struct):
+class PeriodReport(Struct):
     """Of the jobs that succeeded or failed from `since` to `until`."""
 
     since: datetime
@@ -35,7 +35,7 @@ class Report(Struct):
     measures: Measures
 
 
-def report(since: datetime, until: datetime) -> Report:
+def report(since: datetime, until: datetime) -> PeriodReport:
     seconds, parts = _periods(since, until)
     whole = total(parts.values())
     records = _records(whole) if whole.jobs <= MOST_EXACT_JOBS else []
@@ -48,12 +48,12 @@ def report(since: datetime, until: datetime) -> Report:
         since = periods.start_of(since.timestamp(), seconds)
         until = max(until, min(max(parts) + timedelta(seconds=seconds), sql.now()))
     used = {"cpu_utilisation": whole.cpu_utilisation, "gpu_utilisation": whole.gpu_utilisation}
-    return Report(since, until, exact, structs.replace(measures, **used))
+    return PeriodReport(since, until, exact, structs.replace(measures, **used))
 
 
 def load(
     since: datetime, until: datetime, latest: int | None = None
-) -> tuple[list[TraceJob], list[Worker]]:
+) -> tuple[list[TraceJob], list[WorkerSpec]]:
     """The jobs that ended in a period, or the `latest` of them, and the fleet that ran them."""
     whole = total(_periods(since, until)[1].values())
     if latest is None and whole.jobs > MOST_JOBS:
@@ -162,7 +162,7 @@ def _trace(
             )
 
 
-def _fleet(jobs: list[TraceJob], since: datetime, until: datetime) -> list[Worker]:
+def _fleet(jobs: list[TraceJob], since: datetime, until: datetime) -> list[WorkerSpec]:
     """Each group when it had the most CPUs, so that a worker that restarted counts once."""
     since = max(since, datetime.fromtimestamp(jobs[0].submit, since.tzinfo))
     rows = models.Worker.objects.filter(
@@ -187,7 +187,7 @@ def _fleet(jobs: list[TraceJob], since: datetime, until: datetime) -> list[Worke
     for row in rows:
         types[row.group] |= row.types
     return [
-        Worker(
+        WorkerSpec(
             id=row.id,
             name=row.name,
             group=row.group,

@@ -16,7 +16,7 @@ from shunter.limits import UPLOAD_BYTES
 from shunter.parsing.units import format_bytes
 from shunter.parsing.wording import quote, shorten
 
-Report = dict[str, Any]
+UploadReport = dict[str, Any]
 
 MOST_PRINTED = 50  # problems
 
@@ -64,12 +64,12 @@ def upload(file: BinaryIO, wait: bool, as_json: bool, **choices: Any) -> None:
             click.get_current_context().invoke(waiting.wait, batch=str(report["batch"]))
 
 
-def _send(site: HttpBackend, data: bytes, query: dict[str, Any]) -> Report:
+def _send(site: HttpBackend, data: bytes, query: dict[str, Any]) -> UploadReport:
     headers = {"Content-Type": "application/octet-stream"}
     response = site.send(
         "POST", "uploads", data, query=query, headers=headers, resend=not query["again"]
     )
-    return msgspec.json.decode(response.data, type=Report)
+    return msgspec.json.decode(response.data, type=UploadReport)
 
 
 def _list_problems(site: HttpBackend, data: bytes, query: dict[str, Any]) -> None:
@@ -81,7 +81,7 @@ def _list_problems(site: HttpBackend, data: bytes, query: dict[str, Any]) -> Non
         raise InvalidInput(f"{_rows(report)} cannot be used, so nothing was submitted. {fix}")
 
 
-def _tell(report: Report) -> None:
+def _tell(report: UploadReport) -> None:
     lines = list(report["notes"])
     for problem in report["problems"][:MOST_PRINTED]:
         column = f", column {quote(problem['column'])}" if problem["column"] else ""
@@ -100,7 +100,7 @@ def _tell(report: Report) -> None:
         click.echo(one_line(line), err=True)
 
 
-def _preview(report: Report) -> None:
+def _preview(report: UploadReport) -> None:
     read_as = (report[name] for name in ("format", "separator", "encoding", "sheet"))
     lines = [f"Read as {', '.join(filter(None, read_as))}."]
     for sample in report["samples"]:
@@ -111,9 +111,9 @@ def _preview(report: Report) -> None:
         click.echo(one_line(line))
 
 
-def _jobs(report: Report) -> str:
+def _jobs(report: UploadReport) -> str:
     return ", ".join(f"{count:,} of {name}" for name, count in report["types"].items()) or "no jobs"
 
 
-def _rows(report: Report) -> str:
+def _rows(report: UploadReport) -> str:
     return f"{report['bad_rows']:,} of {report['bad_rows'] + report['jobs']:,} rows"

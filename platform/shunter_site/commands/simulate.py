@@ -14,7 +14,7 @@ from rich.progress import Progress
 from shunter.cli.terminal import json_option, one_line, print_json, print_table
 from shunter.errors import InvalidInput
 from shunter.parsing.values import parse_when
-from shunter_scheduler.model import Worker
+from shunter_scheduler.model import WorkerSpec
 from shunter_scheduler.policies import POLICIES, Policy
 from shunter_scheduler.simulation import ESTIMATES, Outcome, TraceJob, read_trace, replay
 from shunter_scheduler.simulation.chart import draw
@@ -81,7 +81,7 @@ def simulate(
     extra = [w for n, text in enumerate(added, 1) for w in parse_workers(text, f"added{n}")]
 
     if trace and not (since or until):
-        jobs, fleet = read_trace(trace), list[Worker]()
+        jobs, fleet = read_trace(trace), list[WorkerSpec]()
     elif since and not trace:
         jobs, fleet = _history(since, until)
     else:
@@ -98,7 +98,7 @@ def simulate(
     _show(outcomes, as_json)
 
 
-def _history(since: str, until: str | None) -> tuple[list[TraceJob], list[Worker]]:
+def _history(since: str, until: str | None) -> tuple[list[TraceJob], list[WorkerSpec]]:
     from shunter_site.startup import setup_installation
 
     start, end = _moment(since), _moment(until or "0")
@@ -120,7 +120,7 @@ def _moment(text: str) -> datetime:
 
 
 def _replay_all(
-    jobs: list[TraceJob], fleet: list[Worker], policies: list[Policy], estimates: str
+    jobs: list[TraceJob], fleet: list[WorkerSpec], policies: list[Policy], estimates: str
 ) -> dict[str, Outcome]:
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bars:

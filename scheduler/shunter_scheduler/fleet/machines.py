@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from shunter.protocol.wire import Resources, Status
-from shunter_scheduler.model import Profile, Worker
+from shunter_scheduler.model import Profile, WorkerSpec
 
 if TYPE_CHECKING:
     from shunter_scheduler.placement.allocations import Allocation
@@ -27,7 +27,7 @@ class Demand(Struct, frozen=True, gc=False):
 class Room(Struct):
     """What is free on one worker."""
 
-    worker: Worker
+    worker: WorkerSpec
     slots: int
     cpus: float
     memory: int
@@ -76,7 +76,7 @@ class Room(Struct):
         return held
 
 
-def may_run(worker: Worker, profile: Profile) -> bool:
+def may_run(worker: WorkerSpec, profile: Profile) -> bool:
     if profile.group is not None and profile.group != worker.group:
         return False
     if worker.types is None:
@@ -92,7 +92,7 @@ def has_declared(capacity: Resources, profile: Profile) -> bool:
 
 
 class Machine:
-    def __init__(self, worker: Worker, pool: "Pool") -> None:
+    def __init__(self, worker: WorkerSpec, pool: "Pool") -> None:
         self.worker = worker
         self.pool = pool
         has = worker.capacity
@@ -123,7 +123,7 @@ class Machine:
         return room
 
 
-def rank(worker: Worker) -> tuple[float, ...]:
+def rank(worker: WorkerSpec) -> tuple[float, ...]:
     """How precious a worker is. Machines of one model differ a little in memory, and tie."""
     has = worker.capacity
     return sum(has.named.values()), int(16 * log2(has.memory + 1) + 0.5), has.cpus, worker.slots
@@ -132,7 +132,7 @@ def rank(worker: Worker) -> tuple[float, ...]:
 class Pool:
     """Live workers with the same group, code and size."""
 
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: WorkerSpec) -> None:
         self.model = worker
         self.rank = rank(worker)
         self.memory = worker.capacity.memory  # of its largest member

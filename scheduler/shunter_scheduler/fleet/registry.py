@@ -6,13 +6,13 @@ from math import inf
 
 from shunter.protocol.wire import Status
 from shunter_scheduler.fleet.machines import Machine, Pool, has_declared, may_run, rank
-from shunter_scheduler.model import Profile, Worker
+from shunter_scheduler.model import Profile, WorkerSpec
 
 FIRST_REST = 0.02
 LONGEST_REST = 3.0
 
 
-def _kind(worker: Worker) -> tuple[object, ...]:
+def _kind(worker: WorkerSpec) -> tuple[object, ...]:
     types = None if worker.types is None else frozenset(worker.types.items())
     return worker.group, rank(worker), frozenset(worker.capacity.named.items()), types
 
@@ -25,17 +25,17 @@ class Fleet:
         self.slots = 0
         self.version = 0  # rises when the kinds of worker change
         self._pools: dict[tuple[object, ...], Pool] = {}
-        self._seen: dict[str, Worker] = {}  # the latest of each name
-        self._known: list[Worker] | None = None
+        self._seen: dict[str, WorkerSpec] = {}  # the latest of each name
+        self._known: list[WorkerSpec] | None = None
         self._allowed: dict[tuple[object, ...], list[Pool]] = {}
         self._resting: list[tuple[float, Machine]] = []
 
-    def know(self, workers: Iterable[Worker]) -> None:
+    def know(self, workers: Iterable[WorkerSpec]) -> None:
         live = [machine.worker for machine in self.machines.values()]
         self._seen = {worker.name: worker for worker in (*workers, *live)}
         self._changed()
 
-    def join(self, worker: Worker, now: float) -> None:
+    def join(self, worker: WorkerSpec, now: float) -> None:
         pool = self._pools.setdefault(_kind(worker), Pool(worker))
         earlier = self._seen.get(worker.name)
         self._seen[worker.name] = worker
@@ -114,7 +114,7 @@ class Fleet:
             ]
         return pools
 
-    def known(self) -> list[Worker]:
+    def known(self) -> list[WorkerSpec]:
         """The largest worker of each kind, live or not."""
         if self._known is None:
             workers = [*self._seen.values(), *(m.worker for m in self.machines.values())]
@@ -141,5 +141,5 @@ class Fleet:
         machine.pool.relist(machine)
 
 
-def could_run(worker: Worker, profile: Profile) -> bool:
+def could_run(worker: WorkerSpec, profile: Profile) -> bool:
     return may_run(worker, profile) and has_declared(worker.capacity, profile)

@@ -8,20 +8,20 @@ from shunter.parsing.wording import quote
 from shunter.protocol.options import check_group, parse_resources
 from shunter.protocol.spec import DEFAULT_GROUP
 from shunter.protocol.wire import Resources
-from shunter_scheduler.model import Worker
+from shunter_scheduler.model import WorkerSpec
 
 MOST_WORKERS = 10_000
 MOST_CPUS = 10_000_000
 EXAMPLE = "count=2,cpus=8,memory=16GiB"
 
 
-def machine(cpus: int) -> Worker:
+def machine(cpus: int) -> WorkerSpec:
     """One worker with a slot for each CPU, and all the memory that jobs ask for."""
     capacity = Resources(cpus, LARGEST_SIZE)
-    return Worker(id="main", name="main", group=DEFAULT_GROUP, slots=cpus, capacity=capacity)
+    return WorkerSpec(id="main", name="main", group=DEFAULT_GROUP, slots=cpus, capacity=capacity)
 
 
-def parse_workers(text: str, name: str) -> list[Worker]:
+def parse_workers(text: str, name: str) -> list[WorkerSpec]:
     """From "count=2,cpus=8,slots=16,memory=16GiB,group=big,gpu=1". Only `cpus` is required."""
     pairs = [part.partition("=") for part in text.split(",")]
     said = {key.strip().lower(): value.strip() for key, _, value in pairs}
@@ -38,7 +38,9 @@ def parse_workers(text: str, name: str) -> list[Worker]:
         )
     capacity = Resources(cpus, memory, parse_resources(said))
     return [
-        Worker(id=f"{name}-{n}", name=f"{name}-{n}", group=group, slots=slots, capacity=capacity)
+        WorkerSpec(
+            id=f"{name}-{n}", name=f"{name}-{n}", group=group, slots=slots, capacity=capacity
+        )
         for n in range(1, count + 1)
     ]
 

@@ -7,7 +7,7 @@ from math import inf
 from msgspec import Struct, structs
 
 from shunter_scheduler.estimates import Declared, Estimate, Estimator, Sample
-from shunter_scheduler.model import MOST_PREEMPTIONS, Job, Offer, Preempt, Profile, Run, Worker
+from shunter_scheduler.model import MOST_PREEMPTIONS, Job, Offer, Preempt, Profile, Run, WorkerSpec
 from shunter_scheduler.policies import Policy
 from shunter_scheduler.scheduler import CPU_CAP, Scheduler
 from shunter_scheduler.simulation.measures import Measures, Record, measure
@@ -48,7 +48,7 @@ class _Trusting(Estimator):
 
 def replay(
     trace: Sequence[TraceJob],
-    fleet: Sequence[Worker],
+    fleet: Sequence[WorkerSpec],
     policy: Policy,
     estimates: str = "learned",
     progress: Callable[[int], object] = lambda jobs: None,
@@ -71,7 +71,7 @@ def replay(
 
 class _Simulation:
     def __init__(
-        self, trace: Sequence[TraceJob], fleet: Sequence[Worker], policy: Policy, estimates: str
+        self, trace: Sequence[TraceJob], fleet: Sequence[WorkerSpec], policy: Policy, estimates: str
     ) -> None:
         self.trace = sorted(trace, key=lambda job: job.submit)
         self.placed: list[Placed] = []

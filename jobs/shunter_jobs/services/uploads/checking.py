@@ -20,7 +20,7 @@ from shunter.parsing.units import format_bytes
 from shunter.parsing.wording import quote, shorten
 from shunter_jobs.queries import access, catalog
 from shunter_jobs.services.uploads import columns, reading, writing
-from shunter_jobs.services.uploads.report import Column, Problem, Report, Sample
+from shunter_jobs.services.uploads.report import Column, Problem, Sample, UploadReport
 from shunter_jobs.services.uploads.rows import Faults, RowJob, RowReader, TypeReader
 from shunter_jobs.services.uploads.spool import Spool
 from shunter_jobs.services.uploads.table import Special, Table, as_text
@@ -55,7 +55,7 @@ class Row(Struct, array_like=True, gc=False):
 @dataclass
 class Checked:
     name: str
-    report: Report
+    report: UploadReport
     columns: list[str]
     rows: Spool[Row]
     digest: str  # of the jobs, however they were written
@@ -105,7 +105,7 @@ class _Pass:
         # A skipped row has no job to tell the export what its empty cells stand for.
         self._keeps_blanks = table.is_json or self._blanks_at is not None
         self._unnamed = [at for at, name in enumerate(table.columns) if not name]
-        self._report = Report(
+        self._report = UploadReport(
             format=table.format,
             separator=table.separator,
             encoding=table.encoding,

@@ -32,7 +32,7 @@ class Sample:
 
 
 @dataclass
-class Report:
+class UploadReport:
     """`problems` lists the first thousand. `repeated` says that `batch` had these jobs already."""
 
     format: str

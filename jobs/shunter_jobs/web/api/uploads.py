@@ -12,7 +12,7 @@ from shunter.limits import UPLOAD_BYTES
 from shunter.parsing.wording import nearest, quote
 from shunter_jobs.queries import catalog, records
 from shunter_jobs.services.uploads import accepting, blank, checking, export, writing
-from shunter_jobs.services.uploads.report import Report
+from shunter_jobs.services.uploads.report import UploadReport
 from shunter_jobs.web.api.exchange import Request, body_length, documented, reply
 
 router = Router(tags=["files of jobs"])
@@ -24,7 +24,7 @@ _BINARY = {"schema": {"type": "string", "format": "binary"}}
 
 def _takes_a_file() -> dict[str, Any]:
     body = {"required": True, "content": {"application/octet-stream": _BINARY}}
-    return documented(Report) | {"openapi_extra": {"requestBody": body}}
+    return documented(UploadReport) | {"openapi_extra": {"requestBody": body}}
 
 
 def _gives_a_file() -> dict[str, Any]:

@@ -25,7 +25,7 @@ from shunter_jobs.queries import catalog, records
 from shunter_jobs.services.uploads import accepting, blank, checking, export
 from shunter_jobs.services.uploads.checking import Checked, Choices
 from shunter_jobs.services.uploads.encodings import ENCODINGS
-from shunter_jobs.services.uploads.report import Report
+from shunter_jobs.services.uploads.report import UploadReport
 from shunter_jobs.services.uploads.table import as_text
 from shunter_jobs.services.uploads.workbook import SheetNeeded
 from shunter_jobs.web.pages.decorators import page
@@ -134,7 +134,7 @@ def _accept(request: HttpRequest, kept: Upload, checked: Checked) -> HttpRespons
     return redirect("shunter:batch", batch.pk)
 
 
-def _shown(report: Report) -> dict[str, Any]:
+def _shown(report: UploadReport) -> dict[str, Any]:
     arguments = list({name: None for sample in report.samples for name in sample.args})
     options = list({name: None for sample in report.samples for name in sample.options})
     samples = [
