@@ -9,7 +9,8 @@ def test_it_warns_once_when_no_dispatcher_answers(undispatched, caplog):
     hello = Hello(name="w", host="h", release="", slots=1, capacity=Resources(1, 1), types=[])
     protocol = ProtocolState("w", "unanswered", hello)
     started = time.monotonic()
-    uplink = Uplink(undispatched.broker_url, protocol, lambda: None, lambda *_: None)
+    uplink = Uplink(undispatched.broker_url, protocol)
+    uplink.start(lambda: None, lambda *_: None)
     uplink.warn_of_silence(started + SILENCE_SECONDS - 1)
     assert "No dispatcher has answered" not in caplog.text
     for later in (10, 20):

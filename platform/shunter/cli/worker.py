@@ -95,8 +95,8 @@ def worker(**settings: Any) -> None:
     url = instance.require("SHUNTER_BROKER_URL")
     # Celery imports Django wherever it finds it. Jobs run in other processes, which are free to.
     sys.modules.setdefault("django", None)  # type: ignore[arg-type]
-    from shunter.worker.service import Worker
+    from shunter.worker.service import WorkerService
     from shunter.worker.settings import Settings
 
     logs.configure()
-    sys.exit(0 if Worker(url, Settings(**settings)).run() else 1)
+    sys.exit(0 if WorkerService(url, Settings(**settings)).run() else 1)

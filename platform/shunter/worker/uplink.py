@@ -1,4 +1,4 @@
-"""Carries a worker's conversation with the dispatcher over RabbitMQ."""
+"""Carries a worker's updates and the dispatcher's replies over RabbitMQ."""
 
 import logging
 import threading
@@ -39,31 +39,36 @@ def check_login(url: str) -> None:
 
 
 class Uplink:
-    """`status` returns None while the worker is not ready to announce itself."""
-
-    def __init__(
-        self,
-        url: str,
-        protocol: ProtocolState,
-        status: Callable[[], Status | None],
-        on_events: Callable[[ProtocolState, Events], None],
-    ) -> None:
+    def __init__(self, url: str, protocol: ProtocolState) -> None:
+        self._url = url
         self._protocol = protocol
-        self._status = status
-        self._on_events = on_events
         self._lock = threading.Lock()
         self._heard_at = time.monotonic()
         self._warned_at: float | None = None
         self._can_hear = False
-        self._sender = Sender(url, declare=[topology.UPDATES])
-        replies = topology.reply_queue(protocol.group, protocol.worker)
-        self._receiver = Receiver(url, replies, self._on_reply, self._on_connect)
+
+    def start(
+        self,
+        status: Callable[[], Status | None],
+        on_events: Callable[[ProtocolState, Events], None],
+    ) -> None:
+        """Both are called under the lock. `status` returns None until the worker is ready."""
+        self._status = status
+        self._on_events = on_events
+        self._sender = Sender(self._url, declare=[topology.UPDATES])
+        replies = topology.reply_queue(self._protocol.group, self._protocol.worker)
+        self._receiver = Receiver(self._url, replies, self._on_reply, self._on_connect)
 
     @contextmanager
     def talking(self) -> Iterator[ProtocolState]:
         """Holds the worker's one lock. All that is said meanwhile leaves in a single update."""
         with self._lock:
             yield self._protocol
+            self.speak()
+
+    def flush(self) -> None:
+        """Send an update if the status has changed."""
+        with self._lock:
             self.speak()
 
     def speak(self) -> None:

@@ -19,11 +19,10 @@ from celery.app.trace import setup_worker_optimizations
 from celery.worker import WorkController, state
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
-from kombu import Queue
 from kombu.exceptions import OperationalError
 
 from shunter.broker import topology
-from shunter.protocol.wire import Offer
+from shunter.protocol.wire import Hello, Offer
 from shunter.worker.celery.gate import Ticket
 
 log = logging.getLogger(__name__)
@@ -55,7 +54,7 @@ class GatedConsumer(Consumer):
     task_consumer: Any
 
     def __init__(self, on_task_request: Callable[[Request], None], **options: Any) -> None:
-        self._intake: Intake = options["worker_options"]["intake"]
+        self._intake: OfferConsumer = options["worker_options"]["intake"]
         self._to_pool = on_task_request
         super().__init__(self._to_gate, **options)
 
@@ -153,26 +152,14 @@ def _discard(request: Any) -> None:
     state.task_ready(request)
 
 
-class Intake:
-    """Runs Celery on a thread. `work` is called on a pool thread with each started offer's id."""
+class OfferConsumer:
+    """Runs Celery on a thread of its own."""
 
-    def __init__(
-        self,
-        url: str,
-        node: str,
-        slots: int,
-        own_queue: Queue,
-        group_queue: Queue,
-        on_ticket: Callable[[Ticket], None],
-        on_listening: Callable[[], None],
-        work: Callable[[int], str],
-    ) -> None:
-        self.group_queue = group_queue
-        self.on_ticket = on_ticket
+    def __init__(self, url: str, group: str, identity: str, hello: Hello) -> None:
+        self.group_queue = topology.group_queue(group)
         self.wanted = True
         self.connected = self.has_connected = self.listening = False
-        self._on_listening = on_listening
-        self._work = work
+        node, own_queue = f"{hello.name[:40]}@{identity}", topology.worker_queue(group, identity)
         app: Any = topology.celery_app(url)
         app.conf.update(
             task_queues=[own_queue],
@@ -184,7 +171,7 @@ class Intake:
         app.amqp.default_exchange = None  # or Celery would declare one, and bind the queue to it
 
         def run(offer: dict[str, Any], /, **_: Any) -> str:
-            return work(offer["id"])
+            return self._work(offer["id"])
 
         app.task(run, name=topology.RUN_TASK, Request=OfferRequest, throws=(JobsFailed,))
         app.finalize()
@@ -196,7 +183,7 @@ class Intake:
             app=app,
             hostname=node,
             pool_cls="threads",
-            concurrency=slots,
+            concurrency=hello.slots,
             prefetch_multiplier=2,
             consumer_cls=GatedConsumer,
             task_events=True,
@@ -206,6 +193,17 @@ class Intake:
             intake=self,
         )
         self.thread = threading.Thread(target=self._controller.start, name="celery", daemon=True)
+
+    def start(
+        self,
+        on_ticket: Callable[[Ticket], None],
+        on_listening: Callable[[], None],
+        work: Callable[[int], str],
+    ) -> threading.Thread:
+        """`work` is called on a pool thread with each started offer's id."""
+        self.on_ticket, self._on_listening, self._work = on_ticket, on_listening, work
+        self.thread.start()
+        return self.thread
 
     def ticket_without_task(self, offer: Offer) -> Ticket:
         """For an offer that came in a reply. It runs in the same pool."""
