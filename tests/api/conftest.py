@@ -5,7 +5,7 @@ from django.contrib.auth.models import User
 from django.test import Client
 
 from shunter_jobs.models import Token
-from shunter_jobs.queries import catalog
+from shunter_jobs.services import job_types
 from tests.pages.fixtures import narrow_window  # noqa: F401
 from tests.workloads import everyday
 
@@ -44,7 +44,7 @@ class Caller:
 
 @pytest.fixture
 def types(db):
-    catalog.announce([everyday.add.spec, everyday.echo.spec, everyday.invoice.spec])
+    job_types.register([everyday.add.spec, everyday.echo.spec, everyday.invoice.spec])
 
 
 @pytest.fixture

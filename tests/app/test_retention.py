@@ -7,6 +7,7 @@ from shunter_jobs.maintenance import retention
 from shunter_jobs.models import Attempt, Batch, Config, Dependency, Job, LogPiece
 from shunter_jobs.models.notifications import Notice
 from shunter_jobs.queries import history
+from shunter_jobs.queries.retention import goes_at
 from shunter_jobs.services import control
 from tests.monitoring import past
 from tests.monitoring.past import ago
@@ -34,7 +35,7 @@ def old_batch(finished_at=OLD):
 def test_nothing_is_deleted_until_a_period_is_set():
     job = past.ended(ago(days=4_000))
     assert prune(None) == {job}
-    assert retention.goes_at(job) is None
+    assert goes_at(job) is None
 
 
 def test_old_jobs_go_with_all_that_is_theirs_and_their_totals_stay(admin_user):
@@ -64,8 +65,8 @@ def test_a_batch_goes_only_as_a_whole():
 
     assert prune() == {lately_finished, unfinished, retried, sibling}
     assert Batch.objects.count() == 3
-    assert retention.goes_at(lately_finished) == lately_finished.batch.finished_at + timedelta(30)
-    assert retention.goes_at(unfinished) is None
+    assert goes_at(lately_finished) == lately_finished.batch.finished_at + timedelta(30)
+    assert goes_at(unfinished) is None
 
 
 def test_what_a_waiting_job_depends_on_stays():

@@ -9,8 +9,7 @@ from django.db.models.functions import Now
 
 from shunter.protocol.spec import ScheduleSpec, TypeSpec
 from shunter_jobs.models import Alert, Job, Schedule
-from shunter_jobs.queries import catalog
-from shunter_jobs.services import schedules
+from shunter_jobs.services import job_types, schedules
 
 NEW_YORK = ZoneInfo("America/New_York")
 NOON = datetime(2027, 6, 1, 12, tzinfo=UTC)
@@ -22,7 +21,7 @@ def declare(start, **crons):
         for name, cron in crons.items()
     )
     spec = TypeSpec(name="sync", schema={"type": "object"}, schedules=declared)
-    catalog.announce([spec])
+    job_types.register([spec])
     schedules.declare([spec])
     for schedule in Schedule.objects.all():
         schedule.next_at = schedules.next_run(schedule, start - timedelta(seconds=1))

@@ -17,7 +17,7 @@ from shunter.protocol.references import safe_name
 from shunter_jobs.maintenance import retention, unused_files
 from shunter_jobs.models import Config, Job, Schedule
 from shunter_jobs.models.files import FileUse, StoredFile
-from shunter_jobs.queries import catalog
+from shunter_jobs.services import job_types
 from shunter_jobs.services.files import storage, uses
 from tests.api.conftest import Caller
 from tests.workloads import filing
@@ -41,7 +41,7 @@ class Owner(Caller):
 def kept(db, settings, tmp_path):
     """Gives the contents of the storage."""
     settings.MEDIA_ROOT = tmp_path
-    catalog.announce([filing.shout.spec, filing.gather.spec])
+    job_types.register([filing.shout.spec, filing.gather.spec])
     return lambda: sorted(path.read_bytes() for path in tmp_path.glob("shunter/files/*/*"))
 
 

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from shunter.protocol.spec import TypeSpec
 from shunter_jobs.models import Attempt, Grant, Job, Leader, Worker, WorkerGroup
-from shunter_jobs.queries import catalog
+from shunter_jobs.services import job_types
 from shunter_jobs.store import snapshots
 from shunter_scheduler.forecast.snapshot import Forecast
 
@@ -85,7 +85,7 @@ def job_type(name="report"):
         "properties": {"month": {"type": "string"}},
         "additionalProperties": False,
     }
-    catalog.announce([TypeSpec(name=name, schema=schema)])
+    job_types.register([TypeSpec(name=name, schema=schema)])
 
 
 def leader(hears_broker=True):

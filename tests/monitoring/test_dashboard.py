@@ -3,8 +3,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from prometheus_client.parser import text_string_to_metric_families
 
+from shunter_jobs.maintenance import sampling
 from shunter_jobs.models import Token
-from shunter_jobs.queries import load
 from shunter_jobs.store import rollup
 from shunter_jobs.web.dashboard.overview import WINDOWS
 from shunter_scheduler.forecast.snapshot import Queue
@@ -26,7 +26,7 @@ def fill(number):
         Queue("urgent", "gpu", 1, ago(minutes=1).timestamp(), 30.0),
     )
     rollup.roll_up()
-    load.sample()
+    sampling.sample_load()
 
 
 @pytest.mark.parametrize("window", WINDOWS)

@@ -6,8 +6,9 @@ from django.utils import timezone
 from msgspec import structs
 
 from shunter.errors import InvalidInput
+from shunter_jobs.maintenance import sampling
 from shunter_jobs.models import Attempt, Job, Token
-from shunter_jobs.queries import history, load
+from shunter_jobs.queries import history
 from shunter_jobs.services import control
 from shunter_jobs.store import periods, rollup
 from shunter_scheduler.policies import Policy
@@ -29,7 +30,7 @@ def test_a_report_gives_the_known_measures():
     past.waiting()
     past.worker(cpus=4, used=1, gpus=2)
     past.running(ago(seconds=5), 10, {"gpu": 1})
-    load.sample()
+    sampling.sample_load()
 
     found = report(hours=1)
 

@@ -1,7 +1,8 @@
 import pytest
 
+from shunter_jobs.maintenance.sampling import add_up_files
 from shunter_jobs.models import StoredFile
-from shunter_jobs.queries.disk_usage import Storage, add_up_files, measure
+from shunter_jobs.queries.disk_usage import Storage, measure
 
 pytestmark = pytest.mark.django_db
 

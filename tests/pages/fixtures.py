@@ -7,7 +7,8 @@ import pytest
 from django.contrib.auth.models import User
 from django.test import Client, override_settings
 
-from shunter_jobs.queries import catalog, filters
+from shunter_jobs.queries import filters
+from shunter_jobs.services import job_types
 from shunter_site.local.ports import LOOPBACK, free_port
 from tests.workloads import everyday
 
@@ -21,7 +22,7 @@ def signed_in(name, **fields):
 
 @pytest.fixture
 def cast(db):
-    catalog.announce([everyday.add.spec, everyday.echo.spec, everyday.invoice.spec])
+    job_types.register([everyday.add.spec, everyday.echo.spec, everyday.invoice.spec])
     return SimpleNamespace(
         anonymous=Client(),
         owner=signed_in("owner"),

@@ -10,7 +10,7 @@ from django.urls import include, path
 from shunter.protocol.spec import TypeSpec
 from shunter_jobs.models import Dependency, Job, Token
 from shunter_jobs.models.notifications import Notice
-from shunter_jobs.queries import catalog
+from shunter_jobs.services import job_types
 from shunter_jobs.web.pages import listing
 from tests.pages import rows
 
@@ -32,7 +32,7 @@ class World:
         choice = {"enum": [text], "description": text, "default": text}
         schema = {"properties": {text: choice, "free": {"type": "string", "default": text}}}
         doc = f"{text}\n\n{text}"
-        catalog.announce([TypeSpec(name=text, schema=schema, doc=doc, public=True)])
+        job_types.register([TypeSpec(name=text, schema=schema, doc=doc, public=True)])
         rows.lead()
         self.grow()
 

@@ -10,7 +10,7 @@ from pydantic import Field
 from shunter import File, job
 from shunter_jobs.models import Account, Job, JobType, WorkerGroup
 from shunter_jobs.models.notifications import Watch
-from shunter_jobs.queries import catalog
+from shunter_jobs.services import job_types
 from shunter_scheduler.estimates import Declared, Estimator, Sample
 
 ADDRESS = "/submit/forms/report/"
@@ -48,7 +48,7 @@ def count(text: File, more: list[File] | None = None): ...
 
 @pytest.fixture(autouse=True)
 def announced(cast):
-    catalog.announce([report.spec, count.spec])
+    job_types.register([report.spec, count.spec])
 
 
 @pytest.mark.parametrize(

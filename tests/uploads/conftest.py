@@ -3,14 +3,14 @@ import io
 import pytest
 from django.contrib.auth.models import User
 
-from shunter_jobs.queries import catalog
+from shunter_jobs.services import job_types
 from shunter_jobs.services.uploads.checking import Choices, check
 from tests.workloads import filed
 
 
 @pytest.fixture
 def user(db):
-    catalog.announce([filed.product.spec, filed.place.spec, filed.secret.spec])
+    job_types.register([filed.product.spec, filed.place.spec, filed.secret.spec])
     return User.objects.create(username="user")
 
 

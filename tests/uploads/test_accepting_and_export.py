@@ -14,8 +14,7 @@ from shunter import job
 from shunter.errors import Forbidden, InvalidInput
 from shunter.protocol.spec import Submission
 from shunter_jobs.models import Account, Batch, Job
-from shunter_jobs.queries import catalog
-from shunter_jobs.services import submission
+from shunter_jobs.services import job_types, submission
 from shunter_jobs.services.uploads import accepting, blank, spool
 from shunter_jobs.services.uploads.export import export
 from tests.workloads import everyday, filed
@@ -158,7 +157,7 @@ def test_a_template_is_read_once_it_is_filled_in(args):
 
 
 def test_a_bad_file_reference_is_a_fault_of_its_row(checked, user):
-    catalog.announce([everyday.echo.spec])
+    job_types.register([everyday.echo.spec])
     missing = {"$file": "0" * 32, "name": "a.txt", "size": 1}
     content = json.dumps([{"value": 1}, {"value": missing}])
     with checked(content, "jobs.json", "everyday.echo") as file:
@@ -183,14 +182,14 @@ def noted(count: int, note: str | None, label: str | None = "usual"):
 
 @pytest.mark.parametrize("format", ["csv", "xlsx"])
 def test_empty_text_survives_where_an_empty_cell_means_null(accept, format):
-    catalog.announce([noted.spec])
+    job_types.register([noted.spec])
     values = [{"count": 1, "note": ""}, {"count": 2, "note": None}]
     batch = accept(json.dumps(values), name="jobs.json", type="noted")
     assert args_of(content_of(export(batch, format)), accept) == values
 
 
 def test_a_skipped_row_keeps_its_empty_text_and_null_through_exports(accept):
-    catalog.announce([noted.spec])
+    job_types.register([noted.spec])
     rows = [{"count": 1, "note": "a"}, {"count": "many", "note": "", "Label": None}]
     batch = accept(json.dumps(rows), skip_bad=True, name="jobs.json", type="noted")
     batch = accept(content_of(export(batch, "csv")), skip_bad=True, again="1", type="noted")

@@ -12,8 +12,7 @@ import msgspec
 
 from shunter.protocol.spec import TypeSpec
 from shunter_jobs.models import JobType, TypeVersion
-from shunter_jobs.queries import catalog
-from shunter_jobs.services import schedules
+from shunter_jobs.services import job_types, schedules
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +69,7 @@ def _describe(specs: list[TypeSpec], group: str | None) -> None:
     elif of_others:
         JobType.objects.filter(name__in=of_others).update(described_by=None)
     if changed:
-        catalog.announce(changed)
+        job_types.register(changed)
         JobType.objects.filter(name__in=_names(*changed)).update(described_by=group)
         schedules.declare(changed, group)
 

@@ -13,6 +13,7 @@ from shunter_jobs import conf
 from shunter_jobs.maintenance import destinations
 from shunter_jobs.models import Alert
 from shunter_jobs.store import sql
+from shunter_jobs.store.alerts import claim_due
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ MOST_LINES = 20
 
 
 def send_due() -> None:
-    alerts = _claim()
+    alerts = claim_due(TRY_AGAIN, SETTLE, GATHER)
     if not alerts:
         return
     targets = destinations.current()
@@ -50,29 +51,6 @@ def send_due() -> None:
 def title(subject: str) -> str:
     site = urlsplit(conf.site_url()).hostname
     return f"Shunter on {site}: {subject}" if site else f"Shunter: {subject}"
-
-
-def _claim() -> list[Alert]:
-    """A sender that dies has only put its alerts off."""
-    rows = sql.run(
-        """
-        UPDATE shunter_alert SET due_at = statement_timestamp() + %(try_again)s
-        WHERE id IN (
-            SELECT id FROM shunter_alert alert
-            WHERE due_at <= statement_timestamp() AND NOT EXISTS (
-                SELECT FROM shunter_alert
-                WHERE sent_at > statement_timestamp() - %(settle)s
-                    AND kind = alert.kind AND subject = alert.subject AND id <> alert.id
-            )
-            FOR UPDATE SKIP LOCKED
-        ) AND EXISTS (SELECT FROM shunter_alert WHERE due_at <= statement_timestamp() - %(gather)s)
-        RETURNING id
-        """,
-        try_again=TRY_AGAIN,
-        settle=SETTLE,
-        gather=GATHER,
-    )
-    return list(Alert.objects.filter(id__in=[id for (id,) in rows]).order_by("id"))
 
 
 def _message(alerts: list[Alert]) -> tuple[str, str]:

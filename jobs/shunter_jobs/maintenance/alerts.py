@@ -1,7 +1,6 @@
 """When alerts open, close and are told again. The dispatcher notes those that it sees itself."""
 
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
@@ -9,8 +8,7 @@ from django.db.models import QuerySet
 from shunter.parsing.units import format_duration
 from shunter_jobs.models import Alert, Grant, JobType
 from shunter_jobs.queries import catalog
-from shunter_jobs.store import sql, waiting
-from shunter_jobs.store.totals import Failure
+from shunter_jobs.store import lookups, sql, waiting
 
 QUIET = timedelta(hours=1)  # without a like event, after which an alert closes
 REMIND_AFTER = timedelta(hours=4)
@@ -18,24 +16,9 @@ OVERRUN_FACTOR = 3  # times the upper estimate
 SHORTEST_OVERRUN = timedelta(minutes=5)
 TRUSTED_SAMPLES = 3
 
-_EXCEPTION = re.compile(r"[\w.]{1,100}(?:Error|Exception)\b")
-
 
 def open_alerts() -> QuerySet[Alert]:
     return Alert.objects.filter(closed_at=None)
-
-
-def note_failures(failures: list[Failure]) -> None:
-    """One alert for each type and class of exception, however the messages differ."""
-    counts, examples = Counter[str](), {}
-    for failure in failures:
-        exception = _EXCEPTION.match(failure.error)
-        subject = f"{failure.type} {exception[0]}" if exception else failure.type
-        counts[subject] += failure.count
-        examples[subject] = failure
-    for subject, example in examples.items():
-        message = f"Job {example.job} of type {example.type} failed: {example.error}"
-        Alert.note(Alert.Kind.FAILURE, subject, message, counts[subject])
 
 
 def review() -> None:
@@ -59,13 +42,7 @@ def _is_over(alert: Alert, now: datetime, overruns: dict[str, str]) -> bool:
         case Alert.Kind.OVERRUN:
             return alert.subject not in overruns
         case Alert.Kind.REJECTION:
-            # The concatenation keeps the planner on the index of states, off the type's history.
-            return not sql.run(
-                """
-                SELECT 1 FROM shunter_job WHERE state = 'rejected' AND type || '' = %(type)s LIMIT 1
-                """,
-                type=alert.subject,
-            )
+            return not lookups.has_rejected(alert.subject)
     return False  # whoever noted it closes it
 
 

@@ -1,8 +1,8 @@
 """Deletes what has been finished for longer than an operator chose to keep it."""
 
 import time
-from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from django.db import transaction
@@ -14,18 +14,16 @@ from shunter_jobs.models import (
     Attempt,
     Batch,
     CeleryNote,
-    Config,
     Dependency,
-    Job,
     LogPiece,
     Notice,
     Period,
     Watch,
 )
+from shunter_jobs.queries.retention import period
 from shunter_jobs.store import periods, rollup, sql
 
 ROWS_AT_ONCE = 5_000
-MINUTES_KEPT = timedelta(days=7)  # at least, however short the retention is
 _REST_FACTOR = 100  # so that looking at rows which must stay takes at most 1% of the time
 
 
@@ -70,34 +68,6 @@ def _delete_batches(ids: list[int]) -> None:
     Batch.objects.filter(id__in=ids).delete()
 
 
-def period() -> timedelta | None:
-    days = Config.current().retention_days
-    return None if days is None else timedelta(days=days)
-
-
-def goes_at(subject: Job | Batch) -> datetime | None:
-    """When it will be deleted, unless another job still depends on it then.
-
-    `None` if it is kept for ever, or it or its batch is unfinished.
-    """
-    return each_goes_at([subject]).get(subject.pk)
-
-
-def each_goes_at(subjects: Sequence[Job | Batch]) -> dict[int, datetime]:
-    """By id, for jobs or for batches, in a fixed number of queries."""
-    ends = {each.pk: each.finished_at for each in subjects if each.finished_at}
-    if not ends or (kept := period()) is None:
-        return {}
-    batch_of = {job.pk: job.batch_id for job in subjects if isinstance(job, Job) and job.batch_id}
-    batches = Batch.objects.filter(id__in=batch_of.values())
-    batch_ends = dict(batches.values_list("id", "finished_at"))
-    return {
-        id: end + kept
-        for id, own_end in ends.items()
-        if (end := batch_ends.get(batch_of.get(id, 0), own_end))
-    }
-
-
 class Pruner:
     def __init__(self) -> None:
         self._resting_until = 0.0
@@ -110,7 +80,7 @@ class Pruner:
         wasted += _sweep("shunter_job", _JOB_MAY_GO, _delete_jobs, cutoff)
         self._resting_until = time.monotonic() + _REST_FACTOR * wasted
         # Longer periods stay for ever, as the totals behind reports.
-        minutes_until = min(cutoff, sql.now() - MINUTES_KEPT)
+        minutes_until = min(cutoff, sql.now() - periods.MINUTES_KEPT)
         _delete_all(Period.objects.filter(seconds=periods.MINUTE, start__lt=minutes_until))
         _delete_all(Alert.objects.filter(closed_at__lt=minutes_until, due_at=None))
         _delete_all(CeleryNote.objects.filter(job_id=None, written_at__lt=cutoff))

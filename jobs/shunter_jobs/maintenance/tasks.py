@@ -1,13 +1,12 @@
-from shunter_jobs.maintenance import alert_delivery, alerts, retention
+from shunter_jobs.maintenance import alert_delivery, alerts, retention, sampling
 from shunter_jobs.maintenance.periodic import PeriodicTask
-from shunter_jobs.queries import disk_usage, load
 from shunter_jobs.store import rollup
 
 TASKS: list[PeriodicTask] = [
     (5, rollup.roll_up),
-    (5, load.sample),
+    (5, sampling.sample_load),
     (15, alerts.review),
     (5, alert_delivery.send_due),
-    (300, disk_usage.add_up_files),
+    (300, sampling.add_up_files),
     (10, retention.Pruner().prune),
 ]

@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass
 
-from django.db.models import Sum
-
 from shunter.parsing.units import format_bytes
-from shunter_jobs.models import Config, Job, Ledger, StoredFile
-from shunter_jobs.models.dispatching import THE_ROW
-from shunter_jobs.store import sql
+from shunter_jobs.models import Config, Job, Ledger
+from shunter_jobs.store import lookups, sql
 
 MODEST_BYTES = 20 * 2**30
 _PERIODS = (365, 90, 30, 7, 3, 1)  # days
@@ -42,20 +39,8 @@ class Storage:
         )
 
 
-def add_up_files() -> None:
-    """A chore, since it reads the row of every file."""
-    size = StoredFile.objects.aggregate(size=Sum("size", default=0))["size"]
-    Ledger.objects.update_or_create(pk=THE_ROW, defaults={"file_bytes": size})
-
-
 def measure() -> Storage:
-    [(tables, now)] = sql.run(
-        r"""
-        SELECT sum(pg_total_relation_size(oid))::bigint, statement_timestamp() FROM pg_class
-        WHERE relkind = 'r' AND relname LIKE %(tables)s AND pg_table_is_visible(oid)
-        """,
-        tables=r"shunter\_%",
-    )
+    tables, now = lookups.table_bytes(), sql.now()
     files = Ledger.objects.values_list("file_bytes", flat=True).first() or 0
     size = tables + files
     oldest = Job.objects.order_by("id").values_list("created_at", flat=True).first()

@@ -13,7 +13,6 @@ from msgspec import Struct, structs
 from shunter.errors import InvalidInput
 from shunter.protocol.spec import Options
 from shunter_jobs import models
-from shunter_jobs.maintenance.retention import MINUTES_KEPT
 from shunter_jobs.models import Period
 from shunter_jobs.store import periods, rollup, sql
 from shunter_jobs.store.totals import Totals, total
@@ -75,7 +74,7 @@ def _periods(since: datetime, until: datetime) -> tuple[int, dict[datetime, Tota
     length = (min(until, now) - since).total_seconds()
     usable = [seconds for seconds in periods.RESOLUTIONS if length / seconds <= _MOST_PERIODS]
     minutes = Period.objects.filter(seconds=periods.MINUTE, start__lte=since)
-    if now - since > MINUTES_KEPT and not minutes.exists():
+    if now - since > periods.MINUTES_KEPT and not minutes.exists():
         usable = [seconds for seconds in usable if seconds != periods.MINUTE]
     seconds = min(usable, default=periods.RESOLUTIONS[-1])
     return seconds, periods.read(seconds, since, until)

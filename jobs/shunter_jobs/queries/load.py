@@ -1,4 +1,4 @@
-"""The load on the fleet and the queues just now, and its record over time."""
+"""The load on the fleet and the queues just now."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from django.db.models import QuerySet
 
 from shunter_jobs.models import Grant, Worker
-from shunter_jobs.queries.why import latest_forecast
-from shunter_jobs.store import periods, sql
-from shunter_jobs.store.totals import Totals
 
 CHANNELS = ("urgent", "dedicated", "general")
 
@@ -41,23 +38,3 @@ def of_workers(workers: Iterable[Worker] | None = None) -> list[WorkerLoad]:
         busy = min(slots[worker.id], worker.slots)
         loads.append(WorkerLoad(worker, busy, memory[worker.id], has, used))
     return loads
-
-
-def sample() -> None:
-    """Samples are averaged, so taking one twice does no harm."""
-    totals = Totals(samples=1)
-    for load in of_workers():
-        capacity, status = load.worker.capacity, load.worker.status
-        totals.cpus += capacity.cpus
-        totals.cpus_used += min(status.cpus_used, capacity.cpus)
-        totals.memory += capacity.memory
-        totals.memory_used += status.memory_used
-        totals.gpus += load.gpus
-        totals.gpus_used += load.gpus_used
-    if forecast := latest_forecast():
-        for queue in forecast.queues:
-            channel, waited = queue.channel, forecast.at - queue.oldest
-            totals.depth[channel] = totals.depth.get(channel, 0) + queue.depth
-            totals.oldest_wait[channel] = max(totals.oldest_wait.get(channel, 0), waited)
-    with periods.writing() as ledger:
-        periods.add(ledger, {sql.now().timestamp(): totals})

@@ -14,11 +14,10 @@ from shunter import limits
 from shunter.client.backend import parse_id
 from shunter.errors import NotFound
 from shunter.protocol.states import UNFINISHED, Outcome, State
-from shunter_jobs.maintenance import retention
 from shunter_jobs.models import Attempt, Batch, Grant, Job
-from shunter_jobs.queries import access, paging
+from shunter_jobs.queries import access, paging, retention
 from shunter_jobs.queries.why import Answer, answers
-from shunter_jobs.store import sql
+from shunter_jobs.store import lookups
 
 PAGE_BYTES = 16 * limits.MIB
 
@@ -126,7 +125,7 @@ def members(batch: Batch) -> QuerySet[Job]:
 
 
 def load_job(job_id: object, user: access.User) -> Job:
-    for found in _load([parse_id("job", job_id)]):
+    for found in lookups.jobs([parse_id("job", job_id)]):
         if access.may_see(user, found):
             return found
     raise NotFound(f"There is no job {job_id}.")
@@ -141,7 +140,7 @@ def job_page(
 ) -> tuple[list[JobRecord], str | None]:
     """Newest first."""
     ids, following = _page(paging.beyond(jobs, cursor), limit)
-    return _job_records(_load(ids), user), following
+    return _job_records(lookups.jobs(ids), user), following
 
 
 def result_page(
@@ -150,19 +149,19 @@ def result_page(
     """In the order of submission."""
     ids, following = _page(paging.beyond(members(batch), cursor, newest_first=False), limit)
     chosen = Job.objects.filter(id__in=ids)
-    rows = list(chosen.order_by("id").values_list("id", "state", "result", "error", "reason"))
-    failed = [row[0] for row in rows if row[1] == State.FAILED]
+    jobs = list(chosen.order_by("id").values("id", "state", "result", "error", "reason"))
+    failed = [job["id"] for job in jobs if job["state"] == State.FAILED]
     last_attempts = Attempt.objects.filter(job__in=failed, number=F("job__attempts_ended"))
     tracebacks = dict(last_attempts.values_list("job", "traceback"))
     return [
         ResultRecord(
-            id=id,
-            state=State(state),
-            result=result,
-            error=(reason if state == State.CANCELLED else error) or None,
-            traceback=tracebacks.get(id) or None,
+            id=job["id"],
+            state=State(job["state"]),
+            result=job["result"],
+            error=(job["reason"] if job["state"] == State.CANCELLED else job["error"]) or None,
+            traceback=tracebacks.get(job["id"]) or None,
         )
-        for id, state, result, error, reason in rows
+        for job in jobs
     ], following
 
 
@@ -212,29 +211,24 @@ def _bytes(column: str) -> Coalesce:
     return Coalesce(Func(F(column), function="octet_length", output_field=IntegerField()), 0)
 
 
-# These two are SQL because clients ask for one job at a time, and the ORM takes several times as
-# long to build such a query as Postgres does to answer it.
-def _load(ids: list[int]) -> list[Job]:
-    query = "SELECT * FROM shunter_job WHERE id = ANY(%s) ORDER BY id DESC"
-    return list(Job.objects.raw(query, [sql.as_array(ids)]))
-
-
 def _attempts(jobs: list[Job]) -> dict[int, list[AttemptRecord]]:
     found: dict[int, list[AttemptRecord]] = defaultdict(list)
-    if not (tried := [job.pk for job in jobs if job.attempts_ended]):
-        return found
-    for job_id, *values in sql.run(
-        """
-        SELECT job_id, number, outcome, name, release, attempt.started_at, finished_at, seconds,
-            cpu_seconds, peak_memory, nullif(error, ''), nullif(traceback, '')
-        FROM shunter_attempt attempt JOIN shunter_worker worker ON worker.id = worker_id
-        WHERE job_id = ANY(%(ids)s) ORDER BY number
-        """,
-        ids=sql.as_array(tried),
-    ):
-        record: Any = dict(zip(AttemptRecord.__annotations__, values, strict=True))
-        times = {name: timestamp(record[name]) for name in ("started_at", "finished_at")}
-        found[job_id].append(record | times)
+    for attempt in lookups.attempts([job.pk for job in jobs if job.attempts_ended]):
+        found[attempt.job_id].append(
+            AttemptRecord(
+                number=attempt.number,
+                outcome=Outcome(attempt.outcome),
+                worker=attempt.worker,
+                release=attempt.release,
+                started_at=timestamp(attempt.started_at),
+                finished_at=timestamp(attempt.finished_at),
+                seconds=attempt.seconds,
+                cpu_seconds=attempt.cpu_seconds,
+                peak_memory=attempt.peak_memory,
+                error=attempt.error or None,
+                traceback=attempt.traceback or None,
+            )
+        )
     return found
 
 

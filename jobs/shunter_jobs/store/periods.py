@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from django.db import transaction
 from django.db.models import Q
@@ -13,6 +13,7 @@ from shunter_jobs.models.dispatching import THE_ROW
 from shunter_jobs.store.totals import Totals, decode, encode, total
 
 MINUTE, QUARTER, HOUR, SIX_HOURS = RESOLUTIONS = (60, 900, 3_600, 21_600)
+MINUTES_KEPT = timedelta(days=7)  # at least, however short the retention is
 
 
 def start_of(moment: float, seconds: int) -> datetime:

@@ -6,9 +6,8 @@ leading dispatcher writes attempts, one transaction after another.
 
 from collections import defaultdict
 
-from shunter_jobs.maintenance import alerts
 from shunter_jobs.models import Ledger
-from shunter_jobs.store import periods, sql
+from shunter_jobs.store import alerts, periods, sql
 from shunter_jobs.store.totals import BINS_PER_FOLD, SHORTEST_WAIT, Failure, Totals
 from shunter_scheduler.simulation.measures import ON_TIME, SLOWDOWN_FLOOR
 

@@ -23,6 +23,14 @@ def run(statement: str, **parameters: Any) -> list[tuple[Any, ...]]:
         return cursor.fetchall() if cursor.description is not None else []
 
 
+def fetch(row_type: type[T], statement: str, **parameters: Any) -> list[T]:
+    """Each row as a `row_type`, whose fields are filled by the names of the columns."""
+    with connection.cursor() as cursor:
+        cursor.execute(statement, parameters)
+        names = [column.name for column in cursor.description]
+        return [row_type(**dict(zip(names, row, strict=True))) for row in cursor.fetchall()]
+
+
 def run_often(statement: str, **parameters: Any) -> list[tuple[Any, ...]]:
     """For a query on every job's path, which takes Postgres longer to plan than to run."""
     connection.validate_no_broken_transaction()

@@ -16,9 +16,8 @@ from shunter.errors import ShunterError
 from shunter.parsing.units import format_bytes, format_duration
 from shunter.parsing.wording import shorten
 from shunter.protocol.states import State
-from shunter_jobs.maintenance import retention
 from shunter_jobs.models import Attempt, Batch, Job, JobType, RejectedJob
-from shunter_jobs.queries import access
+from shunter_jobs.queries import access, retention
 from shunter_jobs.queries.filters import Window, parse_filter
 from shunter_jobs.queries.why import answers
 from shunter_jobs.web.admin.actions import ActsOnJobs

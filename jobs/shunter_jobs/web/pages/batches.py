@@ -6,9 +6,8 @@ from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
 from shunter.protocol.states import FINAL, UNFINISHED, State
-from shunter_jobs.maintenance import retention
 from shunter_jobs.models import Batch
-from shunter_jobs.queries import access, filters, paging, records
+from shunter_jobs.queries import access, filters, paging, records, retention
 from shunter_jobs.services import notifications
 from shunter_jobs.web.pages import listing
 from shunter_jobs.web.pages.decorators import page, render_live

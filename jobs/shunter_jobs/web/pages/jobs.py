@@ -12,12 +12,11 @@ from django.views.decorators.http import require_safe
 
 from shunter.errors import NotFound
 from shunter.protocol.states import WAITING, State
-from shunter_jobs.maintenance import retention
 from shunter_jobs.models import Job
-from shunter_jobs.queries import access, filters, records
+from shunter_jobs.queries import access, filters, records, retention
 from shunter_jobs.queries.why import answers
 from shunter_jobs.services import notifications
-from shunter_jobs.store import sql
+from shunter_jobs.store import lookups
 from shunter_jobs.web.pages import graph, listing, story
 from shunter_jobs.web.pages.decorators import page, render_live
 
@@ -71,8 +70,8 @@ def job(request: HttpRequest, id: int) -> HttpResponse:
     ended = job.attempts.filter(number__lte=job.attempts_ended).select_related("worker")
     has_log = Exists(job.log.filter(attempt=OuterRef("number")))
     attempts = list(ended.annotate(has_log=has_log).order_by("-number")[:ATTEMPTS_SHOWN])
-    has_children, has_links = _relatives(job)
-    children, more_children = _children(job, request) if has_children else ([], None)
+    relatives = lookups.relatives(job)
+    children, more_children = _children(job, request) if relatives.has_children else ([], None)
     context = {
         "job": job,
         "answer": answer,
@@ -82,7 +81,7 @@ def job(request: HttpRequest, id: int) -> HttpResponse:
         "timeline": story.timeline(job, attempts[::-1], answer),
         "options": story.options(job),
         "log": _log_tail(job, job.attempts_ended + bool(answer.grant)),
-        "graph": graph.around(job, request.user) if has_links else None,
+        "graph": graph.around(job, request.user) if relatives.has_dependencies else None,
         "children": children,
         "more_children": more_children,
         "may_resubmit": access.types_of(request.user).filter(name=job.type).exists(),
@@ -106,20 +105,6 @@ def result(request: HttpRequest, id: int) -> HttpResponse:
     if job.state != State.SUCCEEDED:
         raise NotFound(f"{job} has no result: its state is {job.state}.")
     return _download(msgspec.json.encode(job.result), "application/json", f"job-{id}.json")
-
-
-def _relatives(job: Job) -> tuple[bool, ...]:
-    """Whether it has children, and dependencies either way. Most have none, and are spared."""
-    return sql.run(
-        """
-        SELECT EXISTS (SELECT FROM shunter_job WHERE parent_id = %(job)s), EXISTS (
-            SELECT FROM shunter_dependency
-            WHERE job_id = %(job)s OR parent_id = %(job)s OR parent_batch_id = %(batch)s
-        )
-        """,
-        job=job.pk,
-        batch=job.batch_id,
-    )[0]
 
 
 def _children(job: Job, request: HttpRequest) -> tuple[list[listing.Row], str | None]:
