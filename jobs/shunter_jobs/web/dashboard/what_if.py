@@ -15,7 +15,7 @@ from shunter_jobs.queries import history
 from shunter_jobs.store import sql
 from shunter_jobs.web.long_requests import free_connection
 from shunter_jobs.web.pages.decorators import staff_page
-from shunter_scheduler.model import Worker
+from shunter_scheduler.model import WorkerSpec
 from shunter_scheduler.policies import POLICIES, Policy
 from shunter_scheduler.simulation import replay
 from shunter_scheduler.simulation.fleets import EXAMPLE, parse_workers
@@ -47,7 +47,7 @@ class WhatIfForm(forms.Form):
         error_messages={"required": "Choose at least one policy."},
     )
 
-    def clean_workers(self) -> list[Worker]:
+    def clean_workers(self) -> list[WorkerSpec]:
         try:
             text = self.cleaned_data["workers"]
             added = parse_workers(text, "added") if text else []
@@ -75,7 +75,7 @@ def what_if(request: HttpRequest) -> HttpResponse:
     return render(request, "shunter/monitoring/what_if.html", context)
 
 
-def _compare(hours: int, workers: list[Worker], policies: list[str]) -> dict[str, Any]:
+def _compare(hours: int, workers: list[WorkerSpec], policies: list[str]) -> dict[str, Any]:
     now, config = sql.now(), Config.current()
     jobs, fleet = history.load(now - timedelta(hours=hours), now, latest=MOST_JOBS)
     if not jobs:
