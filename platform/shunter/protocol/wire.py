@@ -47,6 +47,9 @@ class Hello(Struct, kw_only=True):
 class Status(Struct, kw_only=True, omit_defaults=True):
     listening: bool  # to its group's queue
     draining: bool = False
+    # Its own two queues are made anew with each connection. These number the present ones.
+    offer_queue: int = 0
+    reply_queue: int = 0
     # The part of its capacity that load from outside Shunter takes away just now.
     cpus_taken: float = 0.0
     memory_taken: int = 0
