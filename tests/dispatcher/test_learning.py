@@ -6,25 +6,27 @@ from shunter_jobs.dispatcher.grants import Held
 from shunter_jobs.dispatcher.learning import learn
 from shunter_jobs.dispatcher.outcomes import Completion
 from shunter_scheduler.estimates import Estimator
-from tests.scheduler.yard import Yard, worker
+from tests.scheduler.driver import Driver, worker
 
 
 def runs_needed(outcome, seconds_of, jobs):
     """For jobs of a type that has so far been tiny."""
     estimator = Estimator()
-    yard = Yard(worker("a", slots=2), estimates=estimator)
-    taught = yard.add()
+    driver = Driver(worker("a", slots=2), estimates=estimator)
+    taught = driver.add()
     for _ in range(30):
-        yard.teach(taught, 0.0001)
-    yard.add_many(jobs - 1)
+        driver.teach(taught, 0.0001)
+    driver.add_many(jobs - 1)
     runs = 0
-    while yard.start():
-        for first, run in list(yard.runs.items()):
+    while driver.start():
+        for first, run in list(driver.runs.items()):
             ends = [End(job.id, outcome, 0, seconds_of(job.id)) for job in run.jobs]
-            learn(Completion(Held(run, yard.now, {}), ends), yard.scheduler, estimator, yard.now)
-            yard.finish(first)
+            learn(
+                Completion(Held(run, driver.now, {}), ends), driver.scheduler, estimator, driver.now
+            )
+            driver.finish(first)
             runs += 1
-    assert len(yard.started) == jobs
+    assert len(driver.started) == jobs
     return runs
 
 

@@ -7,93 +7,93 @@ import pytest
 
 from shunter.client.http import HttpBackend
 from shunter.errors import Conflict, Forbidden, InvalidInput
-from tests.dispatcher.yard import Yard, finish
+from tests.dispatcher.tracker import Tracker, finish
 from tests.harness import eventually
 
 
 @pytest.fixture(scope="module")
-def busy_yard(shared_installation, tmp_path_factory):
-    yard = Yard(shared_installation, tmp_path_factory.mktemp("pipelines"))
-    worker = yard.worker(slots=4, cpus=8)
-    yield yard
+def shared_tracker(shared_installation, tmp_path_factory):
+    tracker = Tracker(shared_installation, tmp_path_factory.mktemp("pipelines"))
+    worker = tracker.worker(slots=4, cpus=8)
+    yield tracker
     worker.stop()
 
 
-def test_a_dependant_waits_for_its_parents_and_reads_their_results_in_order(busy_yard):
-    yard = busy_yard
-    slow, quick = yard.occupy("slow"), yard.submit("quick")
-    many = yard.submit_many(["many1", "many2"])
-    last = yard.submit("last", after=[slow, many, quick])
+def test_a_dependant_waits_for_its_parents_and_reads_their_results_in_order(shared_tracker):
+    tracker = shared_tracker
+    slow, quick = tracker.occupy("slow"), tracker.submit("quick")
+    many = tracker.submit_many(["many1", "many2"])
+    last = tracker.submit("last", after=[slow, many, quick])
     finish(quick)
-    assert yard.await_reason(last, f"waits for job {slow.id} to end")["state"] == "new"
-    yard.release("slow")
+    assert tracker.await_reason(last, f"waits for job {slow.id} to end")["state"] == "new"
+    tracker.release("slow")
     assert last.result(60)["parents"] == ["slow", "many1", "many2", "quick"]
 
 
-def test_a_failure_cancels_down_the_line_and_a_retry_revives_it(busy_yard):
-    yard = busy_yard
-    first = yard.submit("flaky", acts="raise")
-    second = yard.submit("second", after=first)
-    third = yard.submit("third", after=second)
-    cleanup = yard.submit("cleanup", after_finished=third)
+def test_a_failure_cancels_down_the_line_and_a_retry_revives_it(shared_tracker):
+    tracker = shared_tracker
+    first = tracker.submit("flaky", acts="raise")
+    second = tracker.submit("second", after=first)
+    third = tracker.submit("third", after=second)
+    cleanup = tracker.submit("cleanup", after_finished=third)
     assert finish(first, second, third) == ["failed", "cancelled", "cancelled"]
-    assert f"job {first.id}" in yard.record(second)["reason"]
+    assert f"job {first.id}" in tracker.record(second)["reason"]
     assert cleanup.result(60)["parents"] == ["cancelled"]
-    yard.installation.cli("retry", first.id)
+    tracker.installation.cli("retry", first.id)
     eventually(lambda: third.state == "succeeded")
-    assert yard.started().count("cleanup") == 1
+    assert tracker.started().count("cleanup") == 1
 
 
-def test_a_dependant_cancelled_by_hand_stays_cancelled(busy_yard):
-    yard = busy_yard
-    parent = yard.submit("parent", acts="raise", start_at="1s")
-    dropped, kept = (yard.submit(name, after=parent) for name in ("dropped", "kept"))
+def test_a_dependant_cancelled_by_hand_stays_cancelled(shared_tracker):
+    tracker = shared_tracker
+    parent = tracker.submit("parent", acts="raise", start_at="1s")
+    dropped, kept = (tracker.submit(name, after=parent) for name in ("dropped", "kept"))
     dropped.cancel()
     assert finish(parent, kept) == ["failed", "cancelled"]
-    yard.installation.cli("retry", parent.id)
+    tracker.installation.cli("retry", parent.id)
     eventually(lambda: kept.state == "succeeded")
     assert dropped.state == "cancelled"
 
 
-def test_a_batch_with_mixed_ends_finishes_and_its_callback_runs_once(busy_yard):
-    yard, folder = busy_yard, str(busy_yard.folder)
+def test_a_batch_with_mixed_ends_finishes_and_its_callback_runs_once(shared_tracker):
+    tracker, folder = shared_tracker, str(shared_tracker.folder)
     rows = [{"name": "fine"}, {"name": "dies", "acts": "die"}, {"name": "stays", "hold": True}]
-    with yard.submitting():
-        batch = yard.type.options(rerun_if_lost=False).submit_many(
+    with tracker.submitting():
+        batch = tracker.type.options(rerun_if_lost=False).submit_many(
             {"folder": folder, **row} for row in rows
         )
-    callback = yard.submit("callback", after_finished=batch)
-    strict = yard.submit("strict", after=batch)
+    callback = tracker.submit("callback", after_finished=batch)
+    strict = tracker.submit("strict", after=batch)
     eventually(lambda: batch.counts["failed"] and batch.counts["succeeded"])
     batch.cancel()
     assert callback.result(60)["parents"] == ["fine", "failed", "cancelled"]
     assert finish(strict) == ["cancelled"]
-    assert yard.started().count("callback") == 1
+    assert tracker.started().count("callback") == 1
 
 
-def test_retrying_a_batch_revives_what_waited_for_it(busy_yard):
-    batch = busy_yard.submit_many(["one", "two"], {"acts": "raise"})
-    summary = busy_yard.submit("summary", after=batch)
+def test_retrying_a_batch_revives_what_waited_for_it(shared_tracker):
+    batch = shared_tracker.submit_many(["one", "two"], {"acts": "raise"})
+    summary = shared_tracker.submit("summary", after=batch)
     assert finish(summary) == ["cancelled"]
     batch.retry_failed()
     eventually(lambda: summary.state == "succeeded")
 
 
-def test_a_retry_does_not_run_without_the_result_of_a_deleted_parent(busy_yard):
-    yard = busy_yard
-    parent = yard.submit("deleted")
-    dependant = yard.submit("bereft", acts="raise", after=parent)
+def test_a_retry_does_not_run_without_the_result_of_a_deleted_parent(shared_tracker):
+    tracker = shared_tracker
+    parent = tracker.submit("deleted")
+    dependant = tracker.submit("bereft", acts="raise", after=parent)
     assert finish(dependant) == ["failed"]
-    yard.installation.sql("DELETE FROM shunter_job WHERE id = %s", [parent.id])
-    yard.installation.cli("retry", dependant.id)
-    assert yard.await_reason(dependant, "deleted")["state"] == "cancelled"
+    tracker.installation.sql("DELETE FROM shunter_job WHERE id = %s", [parent.id])
+    tracker.installation.cli("retry", dependant.id)
+    assert tracker.await_reason(dependant, "deleted")["state"] == "cancelled"
 
 
-def test_children_exist_once_and_only_if_their_parent_succeeds(busy_yard):
-    yard = busy_yard
-    parent = yard.submit("root", acts="spawn-and-raise spawn", retries=1)
+def test_children_exist_once_and_only_if_their_parent_succeeds(shared_tracker):
+    tracker = shared_tracker
+    parent = tracker.submit("root", acts="spawn-and-raise spawn", retries=1)
     finish(parent)
-    client = yard.installation.client
+    client = tracker.installation.client
     last, *others = client.pages("jobs", parent=parent.id)
     assert len(others) == 3
     assert client.wait(last["id"], 60)["result"]["parents"] == ["root.1", "root.2", "root.3"]
@@ -104,58 +104,58 @@ def test_children_exist_once_and_only_if_their_parent_succeeds(busy_yard):
     ]
 
 
-def test_nobody_waits_for_a_job_that_they_may_not_see(busy_yard):
-    site = busy_yard.installation
+def test_nobody_waits_for_a_job_that_they_may_not_see(shared_tracker):
+    site = shared_tracker.installation
     stranger = HttpBackend(site.url, site.token_for("stranger"))
     with pytest.raises(InvalidInput, match="no job"):
-        busy_yard.submit("peek", after=busy_yard.submit("private"), by=stranger)
+        shared_tracker.submit("peek", after=shared_tracker.submit("private"), by=stranger)
     with pytest.raises(Forbidden, match="rate"):
-        busy_yard.submit("greedy", rate="1000/s", by=stranger)
+        shared_tracker.submit("greedy", rate="1000/s", by=stranger)
 
 
-def test_priority_and_deadline_flow_up_to_the_job_that_feeds_a_report(yard):
-    yard.worker()
-    yard.occupy(estimate="2h")
-    others = [yard.submit(f"other{n}", estimate="1m") for n in range(3)]
-    extract = yard.submit("extract", priority=1, estimate="1m")
-    load = yard.submit("load", priority=1, estimate="1m", after=extract)
-    [(soon,)] = yard.installation.sql("SELECT now() + interval '10 minutes'")
-    report = yard.submit("report", priority=10, estimate="1m", deadline=soon, after=load)
-    assert eventually(lambda: (job := yard.record(report))["at_risk"] and job)["state"] == "new"
-    yard.await_intake()
-    yard.release()
+def test_priority_and_deadline_flow_up_to_the_job_that_feeds_a_report(tracker):
+    tracker.worker()
+    tracker.occupy(estimate="2h")
+    others = [tracker.submit(f"other{n}", estimate="1m") for n in range(3)]
+    extract = tracker.submit("extract", priority=1, estimate="1m")
+    load = tracker.submit("load", priority=1, estimate="1m", after=extract)
+    [(soon,)] = tracker.installation.sql("SELECT now() + interval '10 minutes'")
+    report = tracker.submit("report", priority=10, estimate="1m", deadline=soon, after=load)
+    assert eventually(lambda: (job := tracker.record(report))["at_risk"] and job)["state"] == "new"
+    tracker.await_intake()
+    tracker.release()
     finish(report, *others)
-    assert yard.started()[:4] == ["blocker", "extract", "load", "report"]
+    assert tracker.started()[:4] == ["blocker", "extract", "load", "report"]
 
 
-def test_every_job_that_a_late_parent_will_make_late_is_at_risk_and_no_other(yard):
-    yard.worker()
-    parent = yard.occupy(estimate="2h")
-    [(now,)] = yard.installation.sql("SELECT now()")
+def test_every_job_that_a_late_parent_will_make_late_is_at_risk_and_no_other(tracker):
+    tracker.worker()
+    parent = tracker.occupy(estimate="2h")
+    [(now,)] = tracker.installation.sql("SELECT now()")
 
     def dependant(of, minutes):
         deadline = now + timedelta(minutes=minutes)
-        return yard.submit("report", estimate="5m", deadline=deadline, after=of)
+        return tracker.submit("report", estimate="5m", deadline=deadline, after=of)
 
-    step = yard.submit("step", estimate="1h", after=parent)
+    step = tracker.submit("step", estimate="1h", after=parent)
     in_time = [dependant(parent, 150), dependant(step, 210)]
     late = [dependant(parent, 20), dependant(parent, 110), dependant(step, 170)]
-    eventually(lambda: all(yard.record(each)["at_risk"] for each in late))
-    assert not any(yard.record(each)["at_risk"] for each in in_time)
+    eventually(lambda: all(tracker.record(each)["at_risk"] for each in late))
+    assert not any(tracker.record(each)["at_risk"] for each in in_time)
     parent.cancel()
 
 
-def test_a_batch_has_the_priority_of_its_most_pressing_dependant_that_still_waits(yard, group):
-    batch = yard.submit_many(["one", "two"], priority=1, group=group)
+def test_a_batch_has_the_priority_of_its_most_pressing_dependant_that_still_waits(tracker, group):
+    batch = tracker.submit_many(["one", "two"], priority=1, group=group)
 
     def inherited():
-        yard.await_intake()
+        tracker.await_intake()
         query = "SELECT DISTINCT inherited_priority FROM shunter_job WHERE batch_id = %s"
-        return yard.installation.sql(query, [batch.id])
+        return tracker.installation.sql(query, [batch.id])
 
     dependants = []
     for priority, expected in [(4, 4), (2, 4), (9, 9)]:
-        dependants.append(yard.submit("report", priority=priority, after=batch))
+        dependants.append(tracker.submit("report", priority=priority, after=batch))
         assert inherited() == [(expected,)]
     for expected in (4, 4, None):
         dependants.pop().cancel()
@@ -163,17 +163,17 @@ def test_a_batch_has_the_priority_of_its_most_pressing_dependant_that_still_wait
     batch.cancel()
 
 
-def test_a_rate_holds_across_workers_and_blocks_nothing_else(yard):
+def test_a_rate_holds_across_workers_and_blocks_nothing_else(tracker):
     for _ in range(3):
-        yard.worker()
-    limited = yard.submit_many([f"limited{n}" for n in range(60)], rate="4/s", limit_key="shop")
-    yard.await_start("limited0")
-    finish(yard.submit("free"))
-    assert len(yard.started()) < 30
-    yard.await_start("limited11")
+        tracker.worker()
+    limited = tracker.submit_many([f"limited{n}" for n in range(60)], rate="4/s", limit_key="shop")
+    tracker.await_start("limited0")
+    finish(tracker.submit("free"))
+    assert len(tracker.started()) < 30
+    tracker.await_start("limited11")
     limited.cancel()
     limited.wait(60)
-    starts = yard.installation.sql(
+    starts = tracker.installation.sql(
         "SELECT date_part('epoch', started_at) FROM shunter_job "
         "WHERE batch_id = %s AND started_at IS NOT NULL ORDER BY 1",
         [limited.id],
@@ -181,34 +181,36 @@ def test_a_rate_holds_across_workers_and_blocks_nothing_else(yard):
     assert all(late - early > 0.9 for (early,), (late,) in zip(starts, starts[4:], strict=False))
 
 
-def test_a_rate_holds_across_a_takeover(own_yard):
-    yard, site = own_yard, own_yard.installation
+def test_a_rate_holds_across_a_takeover(fresh_tracker):
+    tracker, site = fresh_tracker, fresh_tracker.installation
     first = site.dispatcher()
-    yard.worker()
-    finish(yard.submit("first", rate="1/h"))
+    tracker.worker()
+    finish(tracker.submit("first", rate="1/h"))
     first.stop()
-    second = yard.submit("second", rate="1/h")
+    second = tracker.submit("second", rate="1/h")
     site.dispatcher()
-    finish(yard.submit("free"))
-    assert yard.await_reason(second, "limit")["state"] == "queued"
+    finish(tracker.submit("free"))
+    assert tracker.await_reason(second, "limit")["state"] == "queued"
 
 
-def test_each_argument_has_its_own_limit_and_a_job_not_yet_due_does_not_hold_it(busy_yard):
-    yard = busy_yard
+def test_each_argument_has_its_own_limit_and_a_job_not_yet_due_does_not_hold_it(shared_tracker):
+    tracker = shared_tracker
     limit = {"limit_key": "shop:{name}", "concurrency": 1}
-    yard.await_reason(yard.submit("north", acts="retry", seconds=3600, **limit), "run again")
-    first = yard.submit("north", hold=True, **limit)
-    yard.await_start("north", times=2)
-    second = yard.submit("north", **limit)
-    finish(yard.submit("south", **limit))
-    assert yard.await_reason(second, "shop:north")["state"] == "queued"
-    yard.release("north")
+    tracker.await_reason(tracker.submit("north", acts="retry", seconds=3600, **limit), "run again")
+    first = tracker.submit("north", hold=True, **limit)
+    tracker.await_start("north", times=2)
+    second = tracker.submit("north", **limit)
+    finish(tracker.submit("south", **limit))
+    assert tracker.await_reason(second, "shop:north")["state"] == "queued"
+    tracker.release("north")
     assert finish(first, second) == ["succeeded"] * 2
 
 
-def test_concurrent_submits_with_one_key_give_one_job(busy_yard):
+def test_concurrent_submits_with_one_key_give_one_job(shared_tracker):
     with ThreadPoolExecutor(8) as pool:
-        ids = set(pool.map(lambda _: busy_yard.submit("keyed", idempotency_key="k").id, range(16)))
+        ids = set(
+            pool.map(lambda _: shared_tracker.submit("keyed", idempotency_key="k").id, range(16))
+        )
     assert len(ids) == 1
     with pytest.raises(Conflict, match="other arguments"):
-        busy_yard.submit("different", idempotency_key="k")
+        shared_tracker.submit("different", idempotency_key="k")

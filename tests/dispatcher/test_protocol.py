@@ -81,7 +81,7 @@ class Network:
         self.never = set()
         self.term = self.lead()
         self.submit(3)
-        self.calm(rounds=6)
+        self.run_without_faults(rounds=6)
 
     def lead(self):
         lease = Lease.acquire("leader", 600)
@@ -126,7 +126,7 @@ class Network:
     def end(self, worker, grant, outcome, split=False):
         self.ran.update((work.job, work.attempt) for work in worker.end(grant, outcome, split))
 
-    def calm(self, rounds, seconds=0.0):
+    def run_without_faults(self, rounds, seconds=0.0):
         for _ in range(rounds):
             self.wait(seconds)
             flight, self.flight = self.flight, []
@@ -136,7 +136,7 @@ class Network:
                 for grant in list(worker.work):
                     self.end(worker, grant, Outcome.SUCCEEDED)
 
-    def storm(self, steps):
+    def run_with_faults(self, steps):
         weights = {
             self.carry: 150,
             self.finish: 30,
@@ -204,9 +204,9 @@ class Network:
         with pytest.raises(Deposed):
             deposed.step(News(changed=True))
 
-    def check_once_calm(self):
+    def finish_and_check(self):
         for _ in range(60):
-            self.calm(rounds=4, seconds=0.5)
+            self.run_without_faults(rounds=4, seconds=0.5)
             if not Job.objects.filter(finished_at=None).exists():
                 break
         assert max(self.ran.values()) == 1
@@ -239,15 +239,15 @@ def refuse_illegal_moves():
 def test_lost_late_and_repeated_messages_harm_no_job(seed):
     refuse_illegal_moves()
     network = Network(seed)
-    network.storm(steps=500)
-    network.check_once_calm()
+    network.run_with_faults(steps=500)
+    network.finish_and_check()
 
 
 @pytest.mark.django_db
 @pytest.mark.parametrize("flaw", [{"error": "a\0b"}, {"result": msgspec.Raw(b'"\xff"')}])
 def test_a_report_that_postgres_refuses_fails_only_the_job_at_fault(flaw):
     network = Network(seed=0)
-    network.calm(rounds=6)
+    network.run_without_faults(rounds=6)
     network.submit(40)
     while not any(worker.work for worker in network.workers.values()):
         network.deliver(network.flight.pop(0))
@@ -258,7 +258,7 @@ def test_a_report_that_postgres_refuses_fails_only_the_job_at_fault(flaw):
     outcome = Outcome.FAILED if "error" in flaw else Outcome.SUCCEEDED
     ends[1] = End(ends[1].job, outcome, 0, 1e-3, **flaw)
     worker.conversation.report(Report(grant, ends))
-    network.check_once_calm()
+    network.finish_and_check()
     [failed] = Job.objects.exclude(state=State.SUCCEEDED)
     assert (failed.pk, failed.error[:15]) == (ends[1].job, "Could not store")
 
@@ -267,7 +267,7 @@ def test_a_report_that_postgres_refuses_fails_only_the_job_at_fault(flaw):
 @pytest.mark.parametrize("cancelled", [False, True])
 def test_a_lone_job_is_offered_and_granted_in_one_step(cancelled):
     network = Network(seed=0)
-    network.calm(rounds=6)
+    network.run_without_faults(rounds=6)
     job = submission.submit(
         Submission(type=SPEC.name, arguments=[msgspec.Raw(b"{}")], spec=SPEC), None
     )
@@ -283,26 +283,26 @@ def test_a_lone_job_is_offered_and_granted_in_one_step(cancelled):
     [(_, reply)] = network.flight
     assert (len(reply.grants), len(reply.refusals)) == ((0, 1) if cancelled else (1, 0))
     assert Change.objects.count() == (2 if cancelled else 0)  # the cancel's and the refusal's
-    network.check_once_calm()
+    network.finish_and_check()
 
 
 @pytest.mark.django_db
 def test_tiny_jobs_that_may_not_be_packed_are_offered_in_replies():
     network = Network(seed=0)
-    network.calm(rounds=6)
+    network.run_without_faults(rounds=6)
     network.submit(40, once=True)
-    network.calm(rounds=4)
+    network.run_without_faults(rounds=4)
     offers = [body.offers for _, body in network.flight if isinstance(body, Reply)]
-    network.calm(rounds=1)
+    network.run_without_faults(rounds=1)
     offers += [body.offers for _, body in network.flight if isinstance(body, Reply)]
     assert {offer.jobs for each in offers for offer in each} == {1}
-    network.check_once_calm()
+    network.finish_and_check()
 
 
 @pytest.mark.django_db
 def test_a_grant_that_is_sent_again_says_how_old_it_is():
     network = Network(seed=0)
-    network.calm(rounds=6)
+    network.run_without_faults(rounds=6)
     network.flight.clear()
     network.submit(1)
     network.deliver(network.flight.pop())
@@ -319,7 +319,7 @@ def test_a_grant_that_is_sent_again_says_how_old_it_is():
 @pytest.mark.parametrize("word", ["claims", "declines"])
 def test_another_groups_worker_cannot_touch_an_open_offer(word):
     network = Network(seed=0)
-    network.calm(rounds=6)
+    network.run_without_faults(rounds=6)
     network.flight.clear()
     network.submit(1)
     [(_, offer)] = offers = network.flight[:]

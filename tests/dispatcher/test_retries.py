@@ -3,15 +3,15 @@
 import pytest
 
 from shunter import JobFailed
-from tests.dispatcher.yard import Yard, finish
+from tests.dispatcher.tracker import Tracker, finish
 from tests.harness import eventually
 
 
 @pytest.fixture(scope="module")
-def yard(shared_installation, tmp_path_factory):
-    yard = Yard(shared_installation, tmp_path_factory.mktemp("retries"))
-    worker = yard.worker(slots=4, cpus=8)
-    yield yard
+def tracker(shared_installation, tmp_path_factory):
+    tracker = Tracker(shared_installation, tmp_path_factory.mktemp("retries"))
+    worker = tracker.worker(slots=4, cpus=8)
+    yield tracker
     worker.stop()
 
 
@@ -32,59 +32,59 @@ def yard(shared_installation, tmp_path_factory):
     ],
     ids=lambda value: str(value)[:24],
 )
-def test_every_attempt_is_kept_and_their_number_is_bounded(yard, acts, options, outcomes):
-    handle = yard.submit("job", acts=acts, **options)
+def test_every_attempt_is_kept_and_their_number_is_bounded(tracker, acts, options, outcomes):
+    handle = tracker.submit("job", acts=acts, **options)
     assert finish(handle) == ["succeeded" if outcomes[-1] == "succeeded" else "failed"]
-    assert yard.outcomes(handle) == outcomes
+    assert tracker.outcomes(handle) == outcomes
 
 
-def test_a_failure_keeps_its_traceback_and_can_be_retried_by_hand(yard):
-    handle = yard.submit("by-hand", acts="raise")
+def test_a_failure_keeps_its_traceback_and_can_be_retried_by_hand(tracker):
+    handle = tracker.submit("by-hand", acts="raise")
     with pytest.raises(JobFailed, match="ValueError: by-hand") as failure:
         handle.result(60)
     assert "raise ValueError(name)" in failure.value.traceback
-    assert yard.installation.cli("retry", handle.id).returncode == 0
+    assert tracker.installation.cli("retry", handle.id).returncode == 0
     assert handle.result(60)["attempt"] == 2
 
 
-def test_a_job_that_waits_to_retry_says_so_and_can_be_cancelled(yard):
-    handle = yard.submit("later", acts="retry", seconds=3600)
-    assert yard.await_reason(handle, "asked to run again")["state"] == "new"
+def test_a_job_that_waits_to_retry_says_so_and_can_be_cancelled(tracker):
+    handle = tracker.submit("later", acts="retry", seconds=3600)
+    assert tracker.await_reason(handle, "asked to run again")["state"] == "new"
     handle.cancel()
     assert handle.state == "cancelled"
 
 
-def test_a_job_does_not_start_before_its_time(yard):
-    record = yard.installation.client.wait(yard.submit("timed", start_at="1s").id, 60)
-    [(waited,)] = yard.installation.sql(
+def test_a_job_does_not_start_before_its_time(tracker):
+    record = tracker.installation.client.wait(tracker.submit("timed", start_at="1s").id, 60)
+    [(waited,)] = tracker.installation.sql(
         "SELECT started_at - created_at FROM shunter_job WHERE id = %s", [record["id"]]
     )
     assert waited.total_seconds() >= 1
 
 
-def test_a_job_that_cannot_start_in_time_expires(yard, group):
-    handle = yard.submit("expiring", expires="0.3s", group=group)
+def test_a_job_that_cannot_start_in_time_expires(tracker, group):
+    handle = tracker.submit("expiring", expires="0.3s", group=group)
     assert finish(handle) == ["cancelled"]
-    assert "expired" in yard.record(handle)["reason"]
+    assert "expired" in tracker.record(handle)["reason"]
 
 
-def test_a_cancel_stops_a_running_job_and_spends_no_retry(yard):
-    handle = yard.occupy("cancelled", retries=3)
+def test_a_cancel_stops_a_running_job_and_spends_no_retry(tracker):
+    handle = tracker.occupy("cancelled", retries=3)
     handle.cancel()
     assert finish(handle) == ["cancelled"]
-    assert yard.outcomes(handle) == ["cancelled"]
-    assert "cancelled by operator" in yard.record(handle)["reason"]
+    assert tracker.outcomes(handle) == ["cancelled"]
+    assert "cancelled by operator" in tracker.record(handle)["reason"]
 
 
-def test_a_batch_cancelled_in_full_flow_runs_nothing_that_it_calls_unstarted(yard):
+def test_a_batch_cancelled_in_full_flow_runs_nothing_that_it_calls_unstarted(tracker):
     names = [f"tiny{n}" for n in range(20_000)]
-    batch = yard.submit_many(names)
+    batch = tracker.submit_many(names)
     eventually(lambda: batch.counts["succeeded"] > 1_000)
     batch.cancel()
     batch.wait(60)
-    never_started = yard.installation.sql(
+    never_started = tracker.installation.sql(
         "SELECT args::json ->> 'name' FROM shunter_job WHERE batch_id = %s AND attempts_ended = 0",
         [batch.id],
     )
-    started = [name for name in yard.started() if name.startswith("tiny")]
+    started = [name for name in tracker.started() if name.startswith("tiny")]
     assert sorted(started + [name for (name,) in never_started]) == sorted(names)

@@ -12,7 +12,7 @@ from shunter_scheduler.estimates import Estimator
 from shunter_scheduler.forecast.snapshot import explain
 from shunter_scheduler.model import Limit, Offer, Preempt, Readmit, Reject
 from shunter_scheduler.policies import POLICIES, Policy
-from tests.scheduler.yard import GIB, MIB, Yard, worker
+from tests.scheduler.driver import GIB, MIB, Driver, worker
 
 LIMITS = [Limit("two", concurrency=2), Limit("rate", rate=Rate(3, 1.0)), *[None] * 6]
 SECONDS = {"tiny": 0.001, "short": 0.2, "long": 5.0}
@@ -21,8 +21,8 @@ SECONDS = {"tiny": 0.001, "short": 0.2, "long": 5.0}
 class Chaos:
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.yard = Yard(policy=POLICIES[seed % len(POLICIES)], estimates=Estimator())
-        self.scheduler = self.yard.scheduler
+        self.driver = Driver(policy=POLICIES[seed % len(POLICIES)], estimates=Estimator())
+        self.scheduler = self.driver.scheduler
         self.workers, self.offers, self.runs = {}, [], {}
         self.waiting, self.rejected, self.done = set(), set(), set()
         self.starts = defaultdict(list)
@@ -32,7 +32,7 @@ class Chaos:
         events = [self.join, self.leave, self.withdraw, self.change, self.load, self.steer]
         events += [self.submit] * 5 + [self.answer] * 12 + [self.end] * 8 + [self.look]
         for _ in range(300):
-            self.yard.now += self.random.choice([0, 0, 0.01, 0.1, 1])
+            self.driver.now += self.random.choice([0, 0, 0.01, 0.1, 1])
             self.random.choice(events)()
             self.decide()
         self.settle()
@@ -45,12 +45,12 @@ class Chaos:
 
     def add_worker(self, new):
         self.workers[new.id] = new
-        self.scheduler.join(new, self.yard.now)
+        self.scheduler.join(new, self.driver.now)
 
     def leave(self):
         if self.workers and self.random.random() < 0.5:
             gone = self.workers.pop(self.random.choice(list(self.workers)))
-            self.scheduler.leave(gone.id, self.yard.now)
+            self.scheduler.leave(gone.id, self.driver.now)
             for run, _ in list(self.runs.values()):
                 if run.worker is gone:
                     self.requeue(run)
@@ -70,11 +70,11 @@ class Chaos:
             "preemptible": pick([False, True]),
         }
         jobs = [
-            self.yard.make(size=pick([1, 9, 500]), due_in=pick([None, 1, 30]), **fields)
+            self.driver.make(size=pick([1, 9, 500]), due_in=pick([None, 1, 30]), **fields)
             for _ in range(pick([1, 1, 3, 12]))
         ]
         self.waiting |= {job.id for job in jobs}
-        self.scheduler.submit(jobs, self.yard.now)
+        self.scheduler.submit(jobs, self.driver.now)
 
     def some_waiting(self):
         return self.random.sample(sorted(self.waiting), min(3, len(self.waiting)))
@@ -83,29 +83,29 @@ class Chaos:
         ids = self.some_waiting()
         self.waiting -= set(ids)
         self.rejected -= set(ids)
-        self.scheduler.withdraw(ids, self.yard.now)
+        self.scheduler.withdraw(ids, self.driver.now)
 
     def change(self):
         for id in self.some_waiting():
-            job = self.yard.jobs[id]
+            job = self.driver.jobs[id]
             job = structs.replace(job, profile=structs.replace(job.profile, priority=7))
-            self.scheduler.submit([job], self.yard.now, rejected=id in self.rejected)
+            self.scheduler.submit([job], self.driver.now, rejected=id in self.rejected)
 
     def load(self):
         for id in self.workers:
             taken = self.random.choice([0, 0, 1])
             status = Status(listening=not taken, cpus_taken=taken, memory_taken=taken * 500 * MIB)
-            self.scheduler.update(id, status, self.yard.now)
+            self.scheduler.update(id, status, self.driver.now)
 
     def steer(self):
         pick = self.random.choice
-        self.scheduler.set_policy(Policy(pick(POLICIES)), self.yard.now)
-        self.scheduler.set_paused(pick([set(), {"short"}]), pick([set(), {"g"}]), self.yard.now)
+        self.scheduler.set_policy(Policy(pick(POLICIES)), self.driver.now)
+        self.scheduler.set_paused(pick([set(), {"short"}]), pick([set(), {"g"}]), self.driver.now)
 
     def look(self):
-        forecast = self.yard.forecast()
+        forecast = self.driver.forecast()
         for id in self.some_waiting():
-            assert explain(forecast, self.yard.jobs[id], self.yard.now).reason
+            assert explain(forecast, self.driver.jobs[id], self.driver.now).reason
 
     def answer(self):
         offers, self.offers = self.offers, []
@@ -114,7 +114,7 @@ class Chaos:
             if self.workers and self.random.random() < 0.3:
                 by = self.random.choice(list(self.workers))
             if (dice := self.random.random()) < 0.1:
-                self.scheduler.decline(offer.run.id, by, self.yard.now)
+                self.scheduler.decline(offer.run.id, by, self.driver.now)
             elif dice < 0.95:
                 self.claim(offer, by)
 
@@ -122,8 +122,8 @@ class Chaos:
         # A worker's gate holds a look-ahead offer until runs have ended.
         if by in self.workers and not self.has_room(self.workers[by], offer):
             assert by != offer.run.worker.id or not offer.shared or self.may_have_moved(offer)
-            self.scheduler.decline(offer.run.id, by, self.yard.now)
-        elif run := self.scheduler.claim(offer.run.id, by, self.yard.now):
+            self.scheduler.decline(offer.run.id, by, self.driver.now)
+        elif run := self.scheduler.claim(offer.run.id, by, self.driver.now):
             self.grant(run, self.workers[by])
 
     def may_have_moved(self, offer):
@@ -138,7 +138,7 @@ class Chaos:
         )
 
     def grant(self, run, on):
-        ids, profile, now = {job.id for job in run.jobs}, run.jobs[0].profile, self.yard.now
+        ids, profile, now = {job.id for job in run.jobs}, run.jobs[0].profile, self.driver.now
         assert run.worker is on
         assert ids <= self.waiting - self.rejected
         assert {job.profile for job in run.jobs} == {profile}
@@ -155,19 +155,19 @@ class Chaos:
     def end(self):
         for run, start in list(self.runs.values()):
             seconds = SECONDS[run.jobs[0].profile.type]
-            if start + seconds <= self.yard.now:
-                self.yard.teach(run.jobs[0].id, seconds * (1 + run.jobs[0].size / 200))
-                self.scheduler.finish(self.runs.pop(run.id)[0].id, self.yard.now)
+            if start + seconds <= self.driver.now:
+                self.driver.teach(run.jobs[0].id, seconds * (1 + run.jobs[0].size / 200))
+                self.scheduler.finish(self.runs.pop(run.id)[0].id, self.driver.now)
                 self.done |= {job.id for job in run.jobs}
 
     def requeue(self, run):
         del self.runs[run.id]
-        self.scheduler.finish(run.id, self.yard.now)
+        self.scheduler.finish(run.id, self.driver.now)
         self.waiting |= {job.id for job in run.jobs}
-        self.scheduler.submit(run.jobs, self.yard.now)
+        self.scheduler.submit(run.jobs, self.driver.now)
 
     def decide(self):
-        actions = self.scheduler.decide(self.yard.now)
+        actions = self.scheduler.decide(self.driver.now)
         self.log += map(repr, actions)
         for action in actions:
             match action:
@@ -186,7 +186,7 @@ class Chaos:
 
     def settle(self):
         """With the faults over, every job that fits must run."""
-        self.scheduler.set_paused(set(), set(), self.yard.now)
+        self.scheduler.set_paused(set(), set(), self.driver.now)
         self.add_worker(worker("last", 8, 8, 8 * GIB, "g", gpu=2))
         for _ in range(5000):
             self.decide()
@@ -195,12 +195,12 @@ class Chaos:
                 self.claim(offer, offer.run.worker.id)
             if self.waiting == self.rejected and not self.runs:
                 break
-            self.yard.now += 1
+            self.driver.now += 1
             self.end()
         assert self.waiting == self.rejected
-        assert {self.yard.jobs[id].profile.declared.memory for id in self.rejected} <= {99 * GIB}
+        assert {self.driver.jobs[id].profile.declared.memory for id in self.rejected} <= {99 * GIB}
         assert self.done
-        assert self.yard.forecast().queues == []
+        assert self.driver.forecast().queues == []
 
 
 @pytest.mark.parametrize("seed", range(21))
@@ -211,12 +211,14 @@ def test_through_faults_rules_hold_and_every_job_that_fits_runs(seed):
 @pytest.mark.parametrize("seed", range(14))
 def test_no_offer_exceeds_capacity_or_jumps_a_channel(seed):
     chaos = Chaos(seed)
-    chaos.yard = yard = Yard(policy=POLICIES[seed % 7], estimates=Estimator(), look_ahead=False)
-    chaos.scheduler = yard.scheduler
+    chaos.driver = driver = Driver(
+        policy=POLICIES[seed % 7], estimates=Estimator(), look_ahead=False
+    )
+    chaos.scheduler = driver.scheduler
     for _ in range(4):
         chaos.join()
     for _ in range(200):
-        yard.now += 0.3
+        driver.now += 0.3
         chaos.end()
         chaos.submit()
         chaos.decide()

@@ -51,7 +51,7 @@ def worker(name, slots=1, cpus=None, memory=GIB, group="default", types=None, **
     return WorkerSpec(id=name, name=name, group=group, slots=slots, capacity=capacity, types=types)
 
 
-class Yard:
+class Driver:
     def __init__(self, *workers, policy="smart", estimates=None, **options):
         self.now = 1000.0
         self.estimates = estimates or Told()

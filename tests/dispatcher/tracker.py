@@ -6,7 +6,7 @@ from tests.harness import eventually
 from tests.workloads import marks
 
 
-class Yard:
+class Tracker:
     """Submits marking jobs to an installation, and reads their marks."""
 
     def __init__(self, installation, folder):
