@@ -52,7 +52,13 @@ _ATTEMPTS = """
         seconds, expected_seconds, cpus, memory, error, traceback)
     SELECT id, generate_series(1, attempts_ended), (SELECT min(id) FROM shunter_worker), state,
         started_at, finished_at, 1, 1, 1, 1, error, error
-    FROM shunter_job
+    FROM shunter_job;
+
+    INSERT INTO shunter_ledgerentry (withdraws, job_id, type, state, error, priority,
+        attempts_ended, ready_at, started_at, finished_at)
+    SELECT false, id, type, state, error, priority, attempts_ended, ready_at, started_at,
+        finished_at
+    FROM shunter_job WHERE state = 'failed'
 """
 # Every table that grows with the jobs, at so many jobs to a row.
 _THE_REST = """
@@ -83,7 +89,7 @@ _THE_REST = """
 """
 _ROLL_UP = """
 from shunter_site.startup import setup_django; setup_django()
-from shunter_jobs.monitoring import rollup; rollup.roll_up()
+from shunter_jobs.store import arrivals, rollup; rollup.roll_up(); arrivals.count_submitted()
 """
 
 

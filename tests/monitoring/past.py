@@ -23,9 +23,9 @@ def ended(at=None, wait=1.0, seconds=2.0, state="succeeded", count=1, **fields):
     at = at or ago(seconds=1)
     started = at - timedelta(seconds=seconds)
     ready = started - timedelta(seconds=wait)
-    times = {"created_at": ready, "ready_at": ready, "started_at": started, "finished_at": at}
+    times = {"created_at": ready, "ready_at": ready, "started_at": started}
     fields = {"type": "report", "args": {}, "attempts_ended": 1, **times, **fields}
-    jobs = Job.objects.bulk_create(Job(state=state, **fields) for _ in range(count))
+    jobs = Job.objects.bulk_create(Job(state="running", **fields) for _ in range(count))
     Attempt.objects.bulk_create(
         Attempt(
             job=job,
@@ -42,7 +42,8 @@ def ended(at=None, wait=1.0, seconds=2.0, state="succeeded", count=1, **fields):
         )
         for job in jobs
     )
-    return jobs[-1]
+    Job.objects.filter(pk__in=[job.pk for job in jobs]).update(state=state, finished_at=at)
+    return Job.objects.get(pk=jobs[-1].pk)
 
 
 def waiting(state="queued", count=1, **fields):

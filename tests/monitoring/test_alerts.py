@@ -44,7 +44,7 @@ def test_a_thousand_like_failures_are_one_message(hook, mailoutbox, admin_user):
     [message], [mail] = hook.received, mailoutbox
     assert "1,001 like this" in message["message"]
     assert (mail.to, mail.body) == ([admin_user.email], message["message"])
-    assert [failure.count for failure in periods.lifetime().failures.values()] == [1_000, 1]
+    assert [failure.count for failure in periods.lifetime()[0].failures.values()] == [1_000, 1]
 
 
 def test_a_dead_destination_is_tried_again_and_the_others_are_not_told_twice(hook, mailoutbox):

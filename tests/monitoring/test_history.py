@@ -73,13 +73,13 @@ def test_totals_agree_with_the_jobs_once_those_are_gone(seed):
 
 
 def test_each_job_counts_once_however_late_it_is_reported(monkeypatch):
-    monkeypatch.setattr(rollup, "ATTEMPTS_AT_ONCE", 2)
+    monkeypatch.setattr(rollup, "ROWS_AT_ONCE", 2)
     past.ended(count=5)
     rollup.roll_up()
     past.ended(ago(hours=3))  # its worker was cut off, and reports only now
     rollup.roll_up()
     rollup.roll_up()
-    assert periods.lifetime().jobs == 6
+    assert periods.lifetime()[0].jobs == 6
     assert history.report(ago(hours=4), ago(hours=2)).measures.jobs == 1
     assert report(hours=1).measures.jobs == 5
 

@@ -4,7 +4,7 @@ from shunter_jobs.maintenance import retention
 from shunter_jobs.maintenance.tasks import TASKS
 from shunter_jobs.models import Config, Token
 from shunter_jobs.queries import filters
-from shunter_jobs.store import rollup, sql
+from shunter_jobs.store import arrivals, rollup, sql
 from tests.harness.reading import rows_read, start_afresh
 from tests.monitoring import past
 
@@ -45,6 +45,7 @@ def test_no_page_and_no_idle_chore_reads_through_history(admin_client, admin_use
     )
     sql.run("ANALYZE shunter_job, shunter_attempt")
     rollup.roll_up()
+    arrivals.count_submitted()
     Config(pk=1, retention_days=30).save()
     monkeypatch.setattr(retention, "ROWS_AT_ONCE", 500)
     headers = {"Authorization": f"Bearer {Token.issue(admin_user, 'test')}"}

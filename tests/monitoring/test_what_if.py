@@ -1,5 +1,6 @@
 import pytest
 
+from shunter_jobs.models import Attempt
 from tests.monitoring import past
 
 pytestmark = pytest.mark.django_db
@@ -13,6 +14,10 @@ def test_what_if_compares_policies_and_fleets(admin_client):
     assert "nothing to replay" in ask().text
     past.worker(cpus=1)
     past.ended(seconds=60, count=3, other_options={"cpus": 1.0})
-    assert ask(workers="count=2,cpus=1").context["rows"]["Mean wait"] == ["1m", "0s"]
+    Attempt.objects.update(cpu_seconds=6)
+    page = ask(workers="count=2,cpus=1").context
+    assert page["names"] == ["What happened", "fifo", "fifo with more workers"]
+    assert page["rows"]["Mean wait"] == ["1s", "1m", "0s"]
+    assert page["rows"]["CPU utilisation"] == ["30%", "10%", "10%"]
     assert "does not describe workers" in ask(workers="two big ones").text
     assert "at most 100 workers" in ask(workers="count=5000,cpus=1").text

@@ -27,7 +27,7 @@ def sample_load() -> None:
             totals.depth[channel] = totals.depth.get(channel, 0) + queue.depth
             totals.oldest_wait[channel] = max(totals.oldest_wait.get(channel, 0), waited)
     with periods.writing() as ledger:
-        periods.add(ledger, {sql.now().timestamp(): totals})
+        periods.add(ledger, [(sql.now().timestamp(), totals)])
 
 
 def add_up_files() -> None:

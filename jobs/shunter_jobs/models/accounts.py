@@ -4,8 +4,11 @@ from typing import Any
 
 from django.conf import settings
 from django.contrib.auth import get_user_model
+from django.contrib.postgres.indexes import GistIndex
 from django.db import connection, models
 from django.db.models.functions import Now
+
+from shunter_jobs.models.fields import IdRanges
 
 
 class Account(models.Model):
@@ -16,11 +19,21 @@ class Account(models.Model):
     )
     time_zone = models.CharField(max_length=64, blank=True, help_text="Empty: the site's.")
     waiting_quota = models.PositiveIntegerField(
-        null=True, blank=True, help_text="Empty: the quota in the configuration."
+        null=True, blank=True, help_text="Empty: that of their groups, else the configuration's."
     )
 
     def __str__(self) -> str:
         return str(self.user)
+
+
+class GroupQuota(models.Model):
+    group = models.OneToOneField("auth.Group", models.CASCADE, primary_key=True, related_name="+")
+    waiting_quota = models.PositiveIntegerField(
+        help_text="How many jobs each member may have waiting. Of several groups the largest holds."
+    )
+
+    def __str__(self) -> str:
+        return str(self.group)
 
 
 def _digest(secret: str) -> str:
@@ -64,6 +77,10 @@ class AuditRecord(models.Model):
     at = models.DateTimeField(db_default=Now())
     who = models.TextField()
     what = models.TextField()
+    jobs = IdRanges(null=True, blank=True, help_text="Those that it changed.")
+
+    class Meta:
+        indexes = [GistIndex(fields=["jobs"], name="shunter_audit_jobs")]
 
     def __str__(self) -> str:
         return f"{self.who} {self.what}"

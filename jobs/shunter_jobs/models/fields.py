@@ -1,6 +1,8 @@
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
+from django.contrib.postgres.lookups import DataContains
 from django.db import models
 
 # A foreign key on a table that is written once for each job. Checking the constraint would cost
@@ -19,3 +21,29 @@ class JsonText(models.Field):
 
     def get_prep_value(self, value: Any) -> str | None:
         return None if value is None else msgspec.json.encode(value).decode()
+
+
+class IdRanges(models.Field):
+    """A set of ids as a list of `range`s, so that a million consecutive ones take a few bytes."""
+
+    def db_type(self, connection: Any) -> str:
+        return "int8multirange"
+
+    def from_db_value(self, value: Any, *_: Any) -> list[range] | None:
+        return None if value is None else [range(each.lower, each.upper) for each in value]
+
+    def get_prep_value(self, value: list[range] | None) -> str | None:
+        if value is None:
+            return None
+        return "{" + ",".join(f"[{each.start},{each.stop})" for each in value) + "}"
+
+    @staticmethod
+    def of(ids: Iterable[int]) -> list[range]:
+        ranges: list[range] = []
+        for id in sorted(ids):
+            start = ranges.pop().start if ranges and ranges[-1].stop >= id else id
+            ranges.append(range(start, id + 1))
+        return ranges
+
+
+IdRanges.register_lookup(DataContains)

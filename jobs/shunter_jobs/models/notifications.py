@@ -20,9 +20,12 @@ class _AboutWork(models.Model):
 
 
 class Watch(_AboutWork):
-    """A promise to tell the owner how it ends. It is deleted once kept."""
+    """A request to be notified when it and its descendants have ended. It is then deleted."""
 
     warned = models.BooleanField(db_default=False, help_text="Of a deadline at risk.")
+    awaited = models.BigIntegerField(
+        null=True, blank=True, help_text="A descendant that was unfinished at the last look."
+    )
 
     class Meta:
         constraints = [

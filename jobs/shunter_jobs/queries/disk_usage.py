@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
+from django.db.models import Count, Sum
+
 from shunter.parsing.units import format_bytes
-from shunter_jobs.models import Config, Job, Ledger
+from shunter_jobs.models import Config, Job, Ledger, StoredFile
 from shunter_jobs.store import lookups, sql
 
 MODEST_BYTES = 20 * 2**30
+FILES_ADDED_UP = 2_000
 _PERIODS = (365, 90, 30, 7, 3, 1)  # days
 
 
@@ -41,11 +44,22 @@ class Storage:
 
 def measure() -> Storage:
     tables, now = lookups.table_bytes(), sql.now()
-    files = Ledger.objects.values_list("file_bytes", flat=True).first() or 0
+    files = _file_bytes()
     size = tables + files
     oldest = Job.objects.order_by("id").values_list("created_at", flat=True).first()
     growth = size / max((now - oldest).total_seconds() / 86_400, 1) if oldest else 0
     return Storage(size, growth, Config.current().retention_days, files)
+
+
+def _file_bytes() -> int:
+    """Exact for a few files. Many are added up every few minutes."""
+    some = StoredFile.objects.values("size")[:FILES_ADDED_UP]
+    found = some.aggregate(count=Count("*"), bytes=Sum("size", default=0))
+    if found["count"] < FILES_ADDED_UP:
+        return int(found["bytes"])
+    return max(
+        int(found["bytes"]), Ledger.objects.values_list("file_bytes", flat=True).first() or 0
+    )
 
 
 def _days(count: float) -> str:

@@ -1,7 +1,6 @@
 """What really happened in a period: its measures, and its jobs as a trace to replay."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import accumulate
@@ -12,21 +11,23 @@ from msgspec import Struct, structs
 
 from shunter.errors import InvalidInput
 from shunter.protocol.spec import Options
+from shunter.protocol.states import State
 from shunter_jobs import models
 from shunter_jobs.models import Period
-from shunter_jobs.store import periods, rollup, sql
+from shunter_jobs.store import ended, periods, rollup, sql
 from shunter_jobs.store.totals import Totals, total
 from shunter_scheduler.model import WorkerSpec
-from shunter_scheduler.simulation.measures import BURST_SPAN, Measures, Record, measure
+from shunter_scheduler.simulation.measures import BURST_SPAN, ON_TIME, Measures, Record, measure
+from shunter_scheduler.simulation.replay import cpus_used, measure_on
 from shunter_scheduler.simulation.traces import MOST_JOBS, TraceJob
 
 MOST_EXACT_JOBS = 10_000
 _MOST_PERIODS = 1_500
-_STEPS_TO_CATCH_UP = 10  # more than the leader's chore falls behind
+_STEPS_TO_CATCH_UP = 10  # more than the periodic roll-up falls behind
 
 
 class PeriodReport(Struct):
-    """Of the jobs that succeeded or failed from `since` to `until`."""
+    """Of the jobs that ended from `since` to `until`. Cancelled ones count only for deadlines."""
 
     since: datetime
     until: datetime
@@ -37,11 +38,15 @@ class PeriodReport(Struct):
 def report(since: datetime, until: datetime) -> PeriodReport:
     seconds, parts = _periods(since, until)
     whole = total(parts.values())
-    records = _records(whole) if whole.jobs <= MOST_EXACT_JOBS else []
-    exact = len(records) == whole.jobs  # unless some were pruned or retried
+    jobs = ended.times(whole) if whole.jobs <= MOST_EXACT_JOBS else []
+    cancels = _cancel_times(whole, seconds, since, until)
+    exact = (len(jobs), len(cancels)) == (whole.jobs, whole.cancelled)  # unless some were pruned
     if exact:
         first, last = since.timestamp(), until.timestamp()
-        measures = measure([record for record in records if first <= record.end < last])
+        measures = _from_jobs(
+            [job for job in jobs if first <= job.finished < last],
+            sum(since <= time < until for time in cancels),
+        )
     else:
         measures = _from_totals(whole, parts)
         since = periods.start_of(since.timestamp(), seconds)
@@ -60,9 +65,26 @@ def load(
             f"{whole.jobs:,} jobs ended in that period, and a replay takes at most {MOST_JOBS:,}. "
             "Choose a shorter period."
         )
-    jobs = list(_trace(whole, since, until, latest))
+    jobs = list(map(_traced, ended.latest(whole, since, until, latest or MOST_JOBS)))
     jobs.sort(key=lambda job: (job.submit, int(job.id)))
     return jobs, _fleet(jobs, since, until) if jobs else []
+
+
+def as_it_happened(
+    since: datetime, until: datetime, latest: int, fleet: list[WorkerSpec]
+) -> Measures:
+    """What `load` gives for these arguments, measured as a replay of it is."""
+    whole = total(_periods(since, until)[1].values())
+    records = []
+    for job in ended.latest(whole, since, until, latest):
+        traced = _traced(job)
+        # Between its first start and its end, a job may have waited for a retry.
+        share = min(job.seconds / ((job.finished - job.started) or 1), 1)
+        cpus = cpus_used(traced, job.cpus) * share
+        records.append(
+            Record(job.ready, job.started, job.finished, job.priority, job.due, cpus, traced.gpus)
+        )
+    return measure_on(fleet, records)
 
 
 def _periods(since: datetime, until: datetime) -> tuple[int, dict[datetime, Totals]]:
@@ -80,22 +102,33 @@ def _periods(since: datetime, until: datetime) -> tuple[int, dict[datetime, Tota
     return seconds, periods.read(seconds, since, until)
 
 
-def _records(whole: Totals) -> list[Record]:
-    """The jobs behind these totals. A late report can put others among their attempts."""
-    rows = sql.run(
-        f"""
-        SELECT ready, started, finished, priority, date_part('epoch', deadline)
-        FROM ({rollup.ENDED}) ended WHERE finished BETWEEN %(first_end)s AND %(last_end)s
-        """,
-        first=whole.first_attempt,
-        last=whole.last_attempt,
-        first_end=whole.first_end,
-        last_end=whole.last_end,
+def _cancel_times(whole: Totals, seconds: int, since: datetime, until: datetime) -> list[datetime]:
+    """Of the cancelled jobs behind these totals, unless they are too many."""
+    if not 0 < whole.cancelled <= MOST_EXACT_JOBS:
+        return []
+    jobs = models.Job.objects.filter(
+        state=State.CANCELLED,
+        id__range=(whole.first_cancelled, whole.last_cancelled),
+        deadline__isnull=False,
+        finished_at__gte=periods.start_of(since.timestamp(), seconds),
+        finished_at__lt=periods.start_of(until.timestamp() + seconds - 1e-6, seconds),
     )
-    return [Record(*row) for row in rows]
+    return [time for time in jobs.values_list("finished_at", flat=True) if time]
+
+
+def _from_jobs(jobs: list[ended.JobTimes], cancelled: int) -> Measures:
+    measures = measure([Record(j.ready, j.started, j.finished, j.priority, j.due) for j in jobs])
+    met = sum(
+        job.state == State.SUCCEEDED and job.due is not None and job.finished - job.due <= ON_TIME
+        for job in jobs
+    )
+    deadlines = measures.deadlines + cancelled
+    return structs.replace(measures, deadlines=deadlines, deadline_misses=deadlines - met)
 
 
 def _from_totals(whole: Totals, parts: dict[datetime, Totals]) -> Measures:
+    if not whole.jobs:
+        return Measures(deadlines=whole.deadlines, deadline_misses=whole.deadline_misses)
     burst = _busiest([part for part in parts.values() if part.arrivals], whole)
     return Measures(
         jobs=whole.jobs,
@@ -123,42 +156,30 @@ def _busiest(parts: list[Totals], whole: Totals) -> Totals:
     return total(parts[first:end])
 
 
-def _trace(
-    whole: Totals, since: datetime, until: datetime, latest: int | None
-) -> Iterator[TraceJob]:
-    options_of = lru_cache(1_000)(msgspec.json.Decoder(Options).decode)
-    last, wanted = whole.last_attempt, latest or MOST_JOBS
-    while wanted and (
-        rows := sql.run(
-            f"""
-            SELECT attempt, other_options, id::text, ready, seconds, type, owner_id::text, priority,
-                date_part('epoch', deadline), size, "group", urgent, peak_memory, cpu_seconds
-            FROM ({rollup.ENDED}) ended WHERE finished_at >= %(since)s AND finished_at < %(until)s
-            ORDER BY attempt DESC LIMIT %(count)s
-            """,
-            first=whole.first_attempt,
-            last=last,
-            since=since,
-            until=until,
-            count=min(wanted, sql.CHUNK),
-        )
-    ):
-        last, wanted = rows[-1][0] - 1, wanted - len(rows)
-        for _, options_json, *leading, size, group, urgent, peak_memory, cpu_seconds in rows:
-            options = options_of(options_json)
-            yield structs.replace(
-                TraceJob(*leading),
-                estimate=options.estimate,
-                cpus=options.cpus,
-                memory=options.memory,
-                size=size,
-                group=group or None,
-                urgent=urgent,
-                gpus=(options.resources or {}).get("gpu", 0),
-                preemptible=bool(options.preemptible),
-                peak_memory=peak_memory,
-                cpu_seconds=cpu_seconds,
-            )
+_options_of = lru_cache(1_000)(msgspec.json.Decoder(Options).decode)
+
+
+def _traced(job: ended.EndedJob) -> TraceJob:
+    options = _options_of(job.other_options)
+    return TraceJob(
+        id=str(job.id),
+        submit=job.ready,
+        runtime=job.seconds,
+        type=job.type,
+        user=job.owner,
+        priority=job.priority,
+        deadline=job.due,
+        estimate=options.estimate,
+        cpus=options.cpus,
+        memory=options.memory,
+        size=job.size,
+        group=job.group or None,
+        urgent=job.urgent,
+        gpus=(options.resources or {}).get("gpu", 0),
+        preemptible=bool(options.preemptible),
+        peak_memory=job.peak_memory,
+        cpu_seconds=job.cpu_seconds,
+    )
 
 
 def _fleet(jobs: list[TraceJob], since: datetime, until: datetime) -> list[WorkerSpec]:

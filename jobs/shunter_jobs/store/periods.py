@@ -1,7 +1,7 @@
 """Totals by time, kept at several resolutions so that any stretch is a few rows."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
@@ -14,6 +14,8 @@ from shunter_jobs.store.totals import Totals, decode, encode, total
 
 MINUTE, QUARTER, HOUR, SIX_HOURS = RESOLUTIONS = (60, 900, 3_600, 21_600)
 MINUTES_KEPT = timedelta(days=7)  # at least, however short the retention is
+
+Dated = tuple[float, Totals]  # with a time in the period that they belong to
 
 
 def start_of(moment: float, seconds: int) -> datetime:
@@ -31,9 +33,12 @@ def read(seconds: int, since: datetime, until: datetime) -> dict[datetime, Total
     }
 
 
-def lifetime() -> Totals:
-    ledger = Ledger.objects.first()
-    return decode(ledger.totals) if ledger else Totals()
+def lifetime() -> tuple[Totals, Totals]:
+    """The totals as they stand, and all that was ever added to them, which never falls."""
+    ledger = Ledger.objects.first() or Ledger(withdrawn=b"{}")
+    standing = decode(ledger.totals)
+    standing.withdraw(decode(ledger.withdrawn))
+    return standing, decode(ledger.totals)
 
 
 @contextmanager
@@ -43,26 +48,35 @@ def writing() -> Iterator[Ledger]:
         yield Ledger.objects.select_for_update().get_or_create(pk=THE_ROW)[0]
 
 
-def add(ledger: Ledger, by_time: dict[float, Totals]) -> None:
+def add(ledger: Ledger, by_time: Sequence[Dated]) -> None:
     """Add to the periods that hold these times, however long ago they were."""
-    changed: dict[tuple[int, datetime], Totals] = defaultdict(Totals)
-    for moment, totals in by_time.items():
-        for seconds in RESOLUTIONS:
-            changed[seconds, start_of(moment, seconds)].add(totals)
-    stored = Q()
+    _update(by_time, Totals.add)
+    ledger.totals = encode(total([decode(ledger.totals), *(part for _, part in by_time)]))
+    ledger.save()
+
+
+def withdraw(ledger: Ledger, by_time: Sequence[Dated]) -> None:
+    _update(by_time, Totals.withdraw)
+    ledger.withdrawn = encode(total([decode(ledger.withdrawn), *(part for _, part in by_time)]))
+    ledger.save()
+
+
+def _update(by_time: Sequence[Dated], change: Callable[[Totals, Totals], None]) -> None:
+    periods: dict[tuple[int, datetime], Totals] = defaultdict(Totals)
+    affected = Q()
     for seconds in RESOLUTIONS:
-        stored |= Q(seconds=seconds, start__in=[at for length, at in changed if length == seconds])
-    for period in Period.objects.filter(stored):
-        key = period.seconds, period.start
-        changed[key] = total([decode(period.totals), changed[key]])
+        affected |= Q(seconds=seconds, start__in={start_of(at, seconds) for at, _ in by_time})
+    for period in Period.objects.filter(affected):
+        periods[period.seconds, period.start] = decode(period.totals)
+    for moment, part in by_time:
+        for seconds in RESOLUTIONS:
+            change(periods[seconds, start_of(moment, seconds)], part)
     Period.objects.bulk_create(
         [
             Period(seconds=seconds, start=start, totals=encode(totals))
-            for (seconds, start), totals in changed.items()
+            for (seconds, start), totals in periods.items()
         ],
         update_conflicts=True,
         unique_fields=["seconds", "start"],
         update_fields=["totals"],
     )
-    ledger.totals = encode(total([decode(ledger.totals), *by_time.values()]))
-    ledger.save()

@@ -1,53 +1,101 @@
 """Adds ended jobs to the totals, each exactly once.
 
-It follows the ids of attempts. Unlike times and the ids of jobs, these commit in order: only the
-leading dispatcher writes attempts, one transaction after another.
+A success is final, so it is found by following the ids of attempts. Unlike times and the ids of
+jobs, these commit in order: only the leading dispatcher writes attempts, one transaction after
+another. A failure or a cancel can be undone by a retry, so both come as ledger entries.
 """
 
-from collections import defaultdict
+from msgspec import Struct
 
+from shunter.protocol.states import State
 from shunter_jobs.models import Ledger
 from shunter_jobs.store import alerts, periods, sql
-from shunter_jobs.store.totals import BINS_PER_FOLD, SHORTEST_WAIT, Failure, Totals
+from shunter_jobs.store.ended import ENDED
+from shunter_jobs.store.periods import Dated
+from shunter_jobs.store.totals import BINS_PER_FOLD, SHORTEST_WAIT, Failure, Totals, decode
 from shunter_scheduler.simulation.measures import ON_TIME, SLOWDOWN_FLOOR
 
-ATTEMPTS_AT_ONCE = 10_000
-
-# The jobs that were brought to an end by the attempts with ids from `first` to `last`.
-ENDED = """
-    SELECT job.*, attempt.id AS attempt, seconds, cpu_seconds, peak_memory,
-        date_part('epoch', coalesce(ready_at, created_at)) AS ready,
-        date_part('epoch', job.started_at) AS started,
-        date_part('epoch', job.finished_at) AS finished
-    FROM shunter_attempt attempt, LATERAL (
-        SELECT * FROM shunter_job
-        WHERE id = attempt.job_id AND attempts_ended = attempt.number
-            AND state || '' IN ('succeeded', 'failed')
-        OFFSET 0  -- a probe by id for each attempt, never a scan of history
-    ) job
-    WHERE attempt.id BETWEEN %(first)s AND %(last)s
-"""
+ROWS_AT_ONCE = 10_000
 
 # What varies between like errors: quoted text, addresses, paths, and words with a digit.
 _DETAILS = r"""'[^']*'|"[^"]*"|\S*[0-9/@]\S*"""
 
 _SUMS = f"""
-    SELECT floor(finished / 60) * 60, floor(ready / 60) * 60,
-        floor(ln(greatest(wait / {SHORTEST_WAIT}, 1)) * {BINS_PER_FOLD})::int,
-        CASE WHEN state = 'failed' THEN type END,
-        CASE WHEN state = 'failed' THEN regexp_replace(left(error, 200), %(details)s, '*', 'g') END,
-        max(CASE WHEN state = 'failed' THEN ARRAY[lpad(id::text, 19), left(error, 300)] END),
-        count(*), sum(wait), sum(wait * priority), sum(priority), max(wait),
-        sum(greatest(1, (finished - ready) / greatest(finished - started, {SLOWDOWN_FLOOR}))),
-        count(late), count(*) FILTER (WHERE late > {ON_TIME}), sum(greatest(late, 0) * priority),
-        min(finished), max(finished), min(attempt), max(attempt), min(ready), max(started)
-    FROM (
-        SELECT *, greatest(started - ready, 0) AS wait,
-            finished - date_part('epoch', deadline) AS late
-        FROM ({ENDED} OFFSET 0) ended
-    ) measured
-    GROUP BY 1, 2, 3, 4, 5
+    WITH entry AS (
+        DELETE FROM shunter_ledgerentry
+        WHERE id = ANY(ARRAY(SELECT id FROM shunter_ledgerentry ORDER BY id LIMIT %(most)s))
+        RETURNING *
+    ), ending AS (
+        SELECT false AS withdraws, id, '' AS type, state, '' AS error, priority, attempt,
+            ready, started, finished, due
+        FROM ({ENDED} OFFSET 0) ended WHERE state = 'succeeded'
+        UNION ALL
+        SELECT withdraws, job_id, type, state, error, priority,
+            (SELECT id FROM shunter_attempt
+             WHERE job_id = entry.job_id AND number = attempts_ended),
+            date_part('epoch', ready_at), date_part('epoch', started_at),
+            date_part('epoch', finished_at), date_part('epoch', deadline)
+        FROM entry
+    )
+    SELECT withdraws, state, type,
+        floor(finished / 60) * 60 AS ended_in, floor(ready / 60) * 60 AS arrived_in,
+        floor(ln(greatest(wait / {SHORTEST_WAIT}, 1)) * {BINS_PER_FOLD})::int AS wait_bin,
+        CASE WHEN state = 'failed' THEN regexp_replace(left(error, 200), %(details)s, '*', 'g') END
+            AS pattern,
+        count(*) AS jobs, min(id) AS first_job, max(id) AS last_job,
+        substr(max(lpad(id::text, 19) || error COLLATE "C") FILTER (WHERE state = 'failed'), 20)
+            AS last_error,
+        json_strip_nulls(json_build_object(
+            'jobs', count(*), 'wait', sum(wait), 'weighted_wait', sum(wait * priority),
+            'priorities', sum(priority), 'longest_wait', max(wait),
+            'slowdown', sum(
+                greatest(1, (finished - ready) / greatest(finished - started, {SLOWDOWN_FLOOR}))
+            ),
+            'deadlines', count(due),
+            'deadline_misses',
+                count(due) FILTER (WHERE state = 'failed' OR finished - due > {ON_TIME}),
+            'tardiness', sum(greatest(finished - due, 0) * priority),
+            'first_end', min(finished), 'last_end', max(finished),
+            'first_attempt', min(attempt), 'last_attempt', max(attempt)
+        ))::text AS ended,
+        json_strip_nulls(json_build_object(
+            'arrivals', count(*), 'arrivals_weighted_wait', sum(wait * priority),
+            'arrivals_priorities', sum(priority),
+            'first_arrival', min(ready), 'last_start', max(started)
+        ))::text AS arrived
+    FROM (SELECT *, greatest(started - ready, 0) AS wait FROM ending) measured
+    GROUP BY withdraws, state, type, ended_in, arrived_in, wait_bin, pattern
 """
+
+
+class _Sums(Struct):
+    """Of jobs that ended alike."""
+
+    withdraws: bool
+    state: str
+    type: str
+    ended_in: float
+    arrived_in: float
+    wait_bin: int
+    pattern: str | None  # of their errors
+    jobs: int
+    first_job: int
+    last_job: int
+    last_error: str | None
+    ended: str  # `Totals` as JSON, for the minute in which they ended
+    arrived: str  # and for that in which they arrived
+
+    def dated(self) -> list[Dated]:
+        if self.state == State.CANCELLED:
+            missed = Totals(deadlines=self.jobs, deadline_misses=self.jobs, cancelled=self.jobs)
+            missed.first_cancelled, missed.last_cancelled = self.first_job, self.last_job
+            return [(self.ended_in, missed)]
+        ended = decode(self.ended)
+        ended.waits = {self.wait_bin: self.jobs}
+        if self.state == State.FAILED:
+            failure = Failure(self.type, self.jobs, self.last_job, self.last_error or "")
+            ended.failed, ended.failures = self.jobs, {f"{self.type} {self.pattern}": failure}
+        return [(self.ended_in, ended), (self.arrived_in, decode(self.arrived))]
 
 
 def roll_up(most_steps: int | None = None) -> None:
@@ -56,7 +104,7 @@ def roll_up(most_steps: int | None = None) -> None:
     while steps != most_steps and _behind():
         steps += 1
         with periods.writing() as ledger:
-            if _add_next(ledger) < ATTEMPTS_AT_ONCE:
+            if _add_next(ledger) < ROWS_AT_ONCE:
                 return
 
 
@@ -64,61 +112,30 @@ def _behind() -> bool:
     [(behind,)] = sql.run(
         """
         SELECT (SELECT max(id) FROM shunter_attempt)
-            > coalesce((SELECT last_attempt FROM shunter_ledger), 0)
+                > coalesce((SELECT last_attempt FROM shunter_ledger), 0)
+            OR EXISTS (SELECT FROM shunter_ledgerentry)
         """
     )
     return bool(behind)
 
 
 def _add_next(ledger: Ledger) -> int:
+    """Returns how many attempts or entries it read, whichever is more."""
     first = ledger.last_attempt + 1
-    [(count, last, _)] = sql.run(
+    [(attempts, last, _)] = sql.run(
         """
         SELECT count(*), max(id), set_config('jit', 'off', true)
         FROM (SELECT id FROM shunter_attempt WHERE id >= %(first)s ORDER BY id LIMIT %(most)s) next
         """,
         first=first,
-        most=ATTEMPTS_AT_ONCE,
+        most=ROWS_AT_ONCE,
     )
-    if not count:
-        return 0
-    by_time: dict[float, Totals] = defaultdict(Totals)
-    failures = []
-    for row in sql.run(_SUMS, first=first, last=last, details=_DETAILS):
-        ended_in, arrived_in, wait_bin, failed_type, pattern, example, *sums = row
-        jobs, wait, weighted_wait, priorities, longest, slowdown, deadlines, *sums = sums
-        misses, tardiness, first_end, last_end, *sums = sums
-        first_attempt, last_attempt, first_arrival, last_start = sums
-        ended = Totals(
-            jobs=jobs,
-            wait=wait,
-            weighted_wait=weighted_wait,
-            priorities=priorities,
-            longest_wait=longest,
-            waits={wait_bin: jobs},
-            slowdown=slowdown,
-            deadlines=deadlines,
-            deadline_misses=misses,
-            tardiness=tardiness,
-            first_end=first_end,
-            last_end=last_end,
-            first_attempt=first_attempt,
-            last_attempt=last_attempt,
-        )
-        if failed_type is not None:
-            failures.append(Failure(failed_type, jobs, int(example[0]), example[1]))
-            ended.failed, ended.failures = jobs, {f"{failed_type} {pattern}": failures[-1]}
-        by_time[ended_in].add(ended)
-        by_time[arrived_in].add(
-            Totals(
-                arrivals=jobs,
-                arrivals_weighted_wait=weighted_wait,
-                arrivals_priorities=priorities,
-                first_arrival=first_arrival,
-                last_start=last_start,
-            )
-        )
-    ledger.last_attempt = last
-    periods.add(ledger, by_time)
-    alerts.note_failures(failures)
-    return int(count)
+    ledger.last_attempt = last or ledger.last_attempt
+    sums = sql.fetch(
+        _Sums, _SUMS, first=first, last=ledger.last_attempt, most=ROWS_AT_ONCE, details=_DETAILS
+    )
+    added = [part for each in sums if not each.withdraws for part in each.dated()]
+    periods.add(ledger, added)
+    periods.withdraw(ledger, [part for each in sums if each.withdraws for part in each.dated()])
+    alerts.note_failures([failure for _, part in added for failure in part.failures.values()])
+    return max(int(attempts), sum(each.jobs for each in sums if each.state != State.SUCCEEDED))

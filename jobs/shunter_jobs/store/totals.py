@@ -1,6 +1,7 @@
 """What is kept of a stretch of time. Totals add up, so a long period is the sum of short ones."""
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable
 from math import exp
 from typing import Any
@@ -32,14 +33,20 @@ class Totals(Struct, omit_defaults=True):
     longest_wait: float = 0
     waits: dict[int, int] = {}  # jobs in each bin
     slowdown: float = 0
-    deadlines: int = 0
-    deadline_misses: int = 0
     tardiness: float = 0
     failures: dict[str, Failure] = {}
     first_end: float = 0
     last_end: float = 0
     first_attempt: int = 0  # their last attempts lie between these ids
     last_attempt: int = 0
+    # Of the jobs that ended in any way. Only a success in time meets a deadline.
+    deadlines: int = 0
+    deadline_misses: int = 0
+    cancelled: int = 0  # of those with a deadline
+    first_cancelled: int = 0  # their ids lie between these
+    last_cancelled: int = 0
+    # Of the jobs that were submitted in the period.
+    submitted: int = 0
     # Of the jobs that became ready in the period, and have ended since.
     arrivals: int = 0
     arrivals_weighted_wait: float = 0
@@ -64,6 +71,19 @@ class Totals(Struct, omit_defaults=True):
                 setattr(
                     self, name, _MERGE.get(name, operator.add)(ours, theirs) if ours else theirs
                 )
+
+    def withdraw(self, other: "Totals") -> None:
+        """Undo `add`, except that extremes and bounds stay as wide as they were."""
+        for name in self.__struct_fields__:
+            if name not in _MERGE:
+                setattr(self, name, max(getattr(self, name) - getattr(other, name), 0))
+        self.waits = dict(Counter(self.waits) - Counter(other.waits))
+        gone = {key: failure.count for key, failure in other.failures.items()}
+        self.failures = {
+            key: msgspec.structs.replace(failure, count=left)
+            for key, failure in self.failures.items()
+            if (left := failure.count - gone.get(key, 0)) > 0
+        }
 
     @property
     def mean_wait(self) -> float | None:
@@ -127,6 +147,8 @@ _MERGE: dict[str, Callable[[Any, Any], Any]] = {
     "last_end": max,
     "first_attempt": min,
     "last_attempt": max,
+    "first_cancelled": min,
+    "last_cancelled": max,
     "first_arrival": min,
     "last_start": max,
     "depth": _by_key(max),

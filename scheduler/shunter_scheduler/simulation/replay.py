@@ -57,16 +57,25 @@ def replay(
     simulation = _Simulation(trace, fleet, policy, estimates)
     simulation.run(progress)
     placed = simulation.placed
-    records = [
-        Record(p.job.submit, p.start, p.end, p.job.priority, p.job.deadline, p.cpus, p.job.gpus)
-        for p in placed
-    ]
+    records = []
+    for each in placed:
+        job, cpus = each.job, cpus_used(each.job, each.cpus)
+        records.append(
+            Record(job.submit, each.start, each.end, job.priority, job.deadline, cpus, job.gpus)
+        )
+    ran = {id(each.job) for each in placed}
+    return Outcome(placed, [job for job in trace if id(job) not in ran], measure_on(fleet, records))
+
+
+def cpus_used(job: TraceJob, reserved: float) -> float:
+    """As measured. In a trace without measurements, a job uses what it reserves."""
+    return reserved if job.cpu_seconds is None else job.cpu_seconds / (job.runtime or 1)
+
+
+def measure_on(fleet: Sequence[WorkerSpec], records: Sequence[Record]) -> Measures:
     cpus = sum(worker.capacity.cpus for worker in fleet)
     gpus = sum(worker.capacity.named.get("gpu", 0) for worker in fleet)
-    ran = {id(p.job) for p in placed}
-    return Outcome(
-        placed, [job for job in trace if id(job) not in ran], measure(records, cpus, gpus)
-    )
+    return measure(records, cpus, gpus)
 
 
 class _Simulation:

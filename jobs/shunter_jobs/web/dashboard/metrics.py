@@ -72,13 +72,16 @@ def _fleet(groups: list[str]) -> Iterator[Metric]:
 
 
 def _jobs() -> Iterator[Metric]:
-    ever = periods.lifetime()
-    ended = CounterMetricFamily("shunter_jobs", "Jobs that ran to an end.", labels=["state"])
-    ended.add_metric(["succeeded"], ever.jobs - ever.failed)
-    ended.add_metric(["failed"], ever.failed)
-    yield ended
-    yield CounterMetricFamily("shunter_deadlines", "Ended jobs that had one.", ever.deadlines)
-    yield CounterMetricFamily("shunter_deadline_misses", "Jobs ended late.", ever.deadline_misses)
+    standing, ever = periods.lifetime()
+    # A retry takes a job out of these three until it ends again, and a counter may never fall.
+    ended = {"succeeded": standing.jobs - standing.failed, "failed": standing.failed}
+    yield _gauges("jobs_total", "Jobs that ran to an end.", "state", ended)
+    yield _gauge("deadlines_total", "Ended jobs that had one.", standing.deadlines)
+    yield _gauge("deadline_misses_total", "Those not met by a success.", standing.deadline_misses)
+    yield CounterMetricFamily("shunter_failures", "Failures, retried or not.", ever.failed)
+    yield CounterMetricFamily(
+        "shunter_missed_deadlines", "Missed deadlines, retried or not.", ever.deadline_misses
+    )
     yield SummaryMetricFamily(
         "shunter_wait_seconds", "Until the first start.", ever.jobs, ever.wait
     )

@@ -108,7 +108,7 @@ def _over_time(times: list[datetime], parts: list[Totals]) -> list[tuple[str, Ch
     )
     bursts = chart(
         charts.JOBS,
-        ("Arrived", "chart-2", counted(lambda part: part.arrivals)),
+        ("Arrived", "chart-2", counted(lambda part: part.submitted)),
         ("Ended", "chart-1", counted(lambda part: part.jobs)),
         ("Failed", "bad", counted(lambda part: part.failed)),
     )
@@ -117,7 +117,7 @@ def _over_time(times: list[datetime], parts: list[Totals]) -> list[tuple[str, Ch
         ("Wait before starting", waits, "No job has ended in this time."),
         (f"Deadlines, {per}", deadlines, "No job with a deadline has ended in this time."),
         ("Utilisation", utilisation, "No worker has run in this time."),
-        (f"Bursts of jobs, {per}", bursts, "No job has ended in this time."),
+        (f"Bursts of jobs, {per}", bursts, "No job has arrived or ended in this time."),
         ("Jobs waiting", chart(charts.JOBS, *by_channel("depth")), "No queue has formed."),
         ("Oldest wait", chart(charts.SECONDS, *by_channel("oldest_wait")), "No queue has formed."),
     ]

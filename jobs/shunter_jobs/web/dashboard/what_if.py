@@ -77,9 +77,11 @@ def what_if(request: HttpRequest) -> HttpResponse:
 
 def _compare(hours: int, workers: list[WorkerSpec], policies: list[str]) -> dict[str, Any]:
     now, config = sql.now(), Config.current()
-    jobs, fleet = history.load(now - timedelta(hours=hours), now, latest=MOST_JOBS)
+    since = now - timedelta(hours=hours)
+    jobs, fleet = history.load(since, now, latest=MOST_JOBS)
     if not jobs:
         raise InvalidInput("No job has ended in that time, so there is nothing to replay.")
+    actual = history.as_it_happened(since, now, MOST_JOBS, fleet)
     free_connection()
     give_up_at = time.monotonic() + MOST_SECONDS
 
@@ -95,12 +97,13 @@ def _compare(hours: int, workers: list[WorkerSpec], policies: list[str]) -> dict
         for name in dict.fromkeys(policies)
         for suffix, machines in fleets.items()
     }
-    columns = [outcome.measures.readable() for outcome in outcomes.values()]
-    waits = {name: outcome.measures.weighted_wait for name, outcome in outcomes.items()}
+    measured = {"What happened": actual} | {name: each.measures for name, each in outcomes.items()}
+    columns = [measures.readable() for measures in measured.values()]
+    waits = {name: measures.weighted_wait for name, measures in measured.items()}
     return {
         "jobs": len(jobs),
         "fleet": len(fleet),
-        "names": list(outcomes),
+        "names": list(measured),
         "rows": {label: [column[label] for column in columns] for label in columns[0]},
         "bars": [(name, wait, wait / (max(waits.values()) or 1)) for name, wait in waits.items()],
         "never_ran": max(len(outcome.never_ran) for outcome in outcomes.values()),

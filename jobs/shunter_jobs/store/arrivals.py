@@ -1,0 +1,46 @@
+"""Counts submitted jobs, each once, and notes which types each user has jobs of.
+
+Job ids commit out of order, so the ledger keeps every range of ids that has not been seen yet.
+"""
+
+from shunter_jobs.store import periods, sql
+from shunter_jobs.store.totals import Totals
+
+ROWS_AT_ONCE = 10_000
+MOST_GAPS = 500  # A rollback leaves a gap that never fills, so the oldest are given up.
+
+_COUNT = """
+    WITH found AS (
+        SELECT job.* FROM unnest(%(uncounted)s::int8multirange) gap, LATERAL (
+            SELECT id, owner_id, type, created_at FROM shunter_job
+            WHERE id >= lower(gap) AND id < coalesce(upper(gap), 9223372036854775807)
+            ORDER BY id LIMIT %(most)s
+        ) job LIMIT %(most)s
+    ), owned AS (
+        INSERT INTO shunter_ownedtype (owner_id, type)
+        SELECT DISTINCT owner_id, type FROM found WHERE owner_id IS NOT NULL ON CONFLICT DO NOTHING
+    ), gaps AS (
+        SELECT unnest(%(uncounted)s::int8multirange - range_agg(int8range(id, id + 1))) AS gap
+        FROM found ORDER BY gap DESC LIMIT %(gaps)s
+    ), minutes AS (
+        SELECT floor(date_part('epoch', created_at) / 60) * 60 AS minute, count(*) AS jobs
+        FROM found GROUP BY minute
+    )
+    SELECT (SELECT range_agg(gap)::text FROM gaps),
+        (SELECT json_object_agg(minute, jobs) FROM minutes)
+"""
+
+
+def count_submitted() -> None:
+    while True:
+        with periods.writing() as ledger:
+            sql.run("SET LOCAL jit = off")
+            [(uncounted, by_minute)] = sql.run(
+                _COUNT, uncounted=ledger.uncounted_jobs, most=ROWS_AT_ONCE, gaps=MOST_GAPS
+            )
+            if by_minute is None:
+                return
+            ledger.uncounted_jobs = uncounted
+            periods.add(ledger, [(float(at), Totals(submitted=n)) for at, n in by_minute.items()])
+        if sum(by_minute.values()) < ROWS_AT_ONCE:
+            return
