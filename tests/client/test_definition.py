@@ -1,4 +1,6 @@
 import asyncio
+import functools
+import gc
 import json
 import pickle
 import socket
@@ -8,7 +10,7 @@ import sys
 import pytest
 
 import shunter
-from shunter import InvalidInput, job
+from shunter import InvalidInput, job, testing
 from shunter.protocol.spec import Options, Ref
 from shunter.protocol.wire import Work
 from shunter.sdk import context
@@ -92,6 +94,7 @@ def opaque(connection: socket.socket):
         (lambda: job(size="txt")(lambda text: 0), "Did you mean 'text'"),
         (lambda: job(retry_on=OSError())(lambda: 0), "not an exception class"),
         (lambda: job(idempotency_key="k")(lambda: 0), "belongs to one job"),
+        (lambda: job(functools.partial(add, 1)), "has no name"),
         (lambda: job("reports"), "options by name"),
         (lambda: job(lambda *rows: 0), "passable by name"),
         (lambda: job(lambda: (yield)), "generator"),
@@ -178,3 +181,65 @@ def test_a_scripts_jobs_have_the_names_that_a_worker_gives_them(tmp_path):
 
 def test_every_exported_name_exists():
     assert all(getattr(shunter, name) for name in shunter.__all__)
+
+
+HIDDEN = """
+import functools
+from shunter import job
+from factories import make, TABLE, imported
+
+def doubled(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return 2 * function(*args, **kwargs)
+    return wrapper
+
+@doubled
+@functools.cache
+@job
+def above(n: int): return n
+
+@job
+@doubled
+def below(n: int): return n
+
+class Reports:
+    @staticmethod
+    @job(name="in_class")
+    def monthly(n: int): return n
+
+NESTED = {"times": [make(3)]}
+make(4)
+"""
+FACTORIES = """
+import functools
+from shunter import job
+
+def make(factor):
+    return job(name=f"times{factor}")(lambda n: n * factor)
+
+TABLE = {2: make(2)}
+imported = functools.cache(make(5))
+not_imported = make(6)
+"""
+
+
+def test_wrapped_and_factory_made_types_are_found_and_run_as_when_called(modules):
+    modules(hidden=HIDDEN, factories=FACTORIES)
+    load_modules(["hidden"])
+    gc.collect()
+    types = load_modules(["hidden"])
+    assert {name: each.function(n=10) for name, each in types.items()} == {
+        "hidden.above": 20,
+        "hidden.below": 20,
+        "in_class": 10,
+        **{f"times{factor}": 10 * factor for factor in (2, 3, 4, 5)},
+    }
+    with testing.sandbox():
+        assert sys.modules["hidden"].above.submit(4).result() == 8
+
+
+def test_a_factorys_types_need_names_of_their_own(modules):
+    modules(nightly="from shunter import job\nALL = [job(lambda: 0) for _ in 'ab']")
+    with pytest.raises(InvalidInput, match=r"@job\(name="):
+        load_modules(["nightly"])

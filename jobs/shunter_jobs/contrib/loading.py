@@ -1,10 +1,9 @@
 """What a worker loads in a Django project. Importing it starts Django and finds every job.
 
-A worker takes the job types that a module holds, so they end up in this module's namespace.
+A worker takes the job types that a module holds, so this one holds them all.
 """
 
 import os
-import sys
 from importlib import import_module
 from typing import Any
 
@@ -39,4 +38,4 @@ def _load() -> list[definition.JobType[..., Any]]:
     return list(definition.defined.values())
 
 
-vars(sys.modules[__name__]).update({f"type_{n}": found for n, found in enumerate(_load())})
+JOB_TYPES = _load()

@@ -6,10 +6,10 @@ import os
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, update_wrapper
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
 from weakref import WeakValueDictionary
 
 from msgspec import Raw, json, structs
@@ -31,9 +31,13 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _OF_THE_TYPE = ("name", "public", "aliases")
+_SUBMITTING = ("options", "submit", "submit_many", "schedule")
 
 # Every job type in this process.
 defined: "WeakValueDictionary[int, JobType[..., Any]]" = WeakValueDictionary()
+
+# A module's global that lists the types made while it was imported, wherever it keeps them.
+_MADE_ON_IMPORT = "__shunter_jobs__"
 
 
 class Submitter(Generic[P]):
@@ -110,7 +114,9 @@ class Submitter(Generic[P]):
 class JobType(Submitter[P], Generic[P, R]):
     """What `@job` makes of a function. Calling it still calls the function."""
 
+    __name__: str
     __qualname__: str
+    __wrapped__: Callable[P, R]
 
     def __init__(
         self,
@@ -127,8 +133,11 @@ class JobType(Submitter[P], Generic[P, R]):
         if inspect.iscoroutinefunction(function) and sys.version_info >= (3, 12):
             inspect.markcoroutinefunction(self)
         super().__init__(self, Options())
-        self.function = function
+        if name is None and not hasattr(function, "__name__"):
+            raise InvalidInput(f"{quote(function)} has no name. Give it one: job(name=...)(...).")
         self.name = check_name(_default_name(function) if name is None else name)
+        # As attributes, so that `functools.wraps` copies them to a decorator above `@job`.
+        vars(self).update({each: getattr(self, each) for each in _SUBMITTING})
         self._public = public
         self._aliases = tuple(map(check_name, [aliases] if isinstance(aliases, str) else aliases))
         try:
@@ -138,9 +147,10 @@ class JobType(Submitter[P], Generic[P, R]):
         except InvalidInput as error:
             raise InvalidInput(f"Job type {self.name}: {error}") from None
         defined[id(self)] = self
+        _importing_module().setdefault(_MADE_ON_IMPORT, []).append(self)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.function(*args, **kwargs)
+        return self.__wrapped__(*args, **kwargs)
 
     def __reduce__(self) -> str:
         """Pickled by name, like a function, so that process pools can take it."""
@@ -149,19 +159,26 @@ class JobType(Submitter[P], Generic[P, R]):
     def __repr__(self) -> str:
         return f"<job type {self.name}>"
 
+    @property
+    def function(self) -> Callable[P, R]:
+        """What an attempt calls: the function, inside any decorators that stand above `@job`."""
+        scope = getattr(sys.modules.get(self.__module__), "__dict__", {})
+        outer: Any = scope.get(getattr(self, "__name__", None), self)
+        return outer if outer is not self and _job_type_in(outer) is self else self.__wrapped__
+
     @cached_property
     def signature(self) -> "Signature":
         # Built on first use, when annotations can name classes from further down the module.
         from shunter.sdk.signature import Signature
 
-        return Signature(self.name, self.function)
+        return Signature(self.name, self.__wrapped__)
 
     @cached_property
     def spec(self) -> TypeSpec:
         return TypeSpec(
             name=self.name,
             schema=self.signature.schema,
-            doc=inspect.getdoc(self.function) or "",
+            doc=inspect.getdoc(self.__wrapped__) or "",
             defaults=self._defaults,
             size_argument=self._size_argument,
             public=self._public,
@@ -190,6 +207,26 @@ def job(function: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
     return JobType(function, **settings)
 
 
+def _job_type_in(value: object) -> JobType[..., Any] | None:
+    """The job type that this value is, or that it wraps by `functools.wraps`."""
+    for _ in range(limits.NESTING_DEPTH):
+        # Neither `isinstance` nor `getattr`, which would wake lazy objects.
+        if issubclass(type(value), JobType):
+            return cast(JobType[..., Any], value)
+        if not callable(value):
+            break
+        value = inspect.getattr_static(value, "__wrapped__", None)
+    return None
+
+
+def _importing_module() -> dict[str, Any]:
+    """The globals of the module whose import is under way, if any."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "<module>" and "__spec__" in frame.f_globals:
+            return {} if frame.f_globals["__name__"] == "__main__" else frame.f_globals
+    return {}
+
+
 def _check_distinct(schedules: Iterable[ScheduleSpec]) -> None:
     for name, count in Counter(each.name for each in schedules).items():
         if count > 1:
@@ -203,7 +240,7 @@ def _default_name(function: Callable[..., object]) -> str:
         script = sys.modules[module]
         file = getattr(script, "__file__", module)
         module = script.__spec__.name if script.__spec__ else Path(file).stem
-    return f"{module}.{function.__name__}"
+    return f"{module}.{getattr(function, '__name__', type(function).__name__)}"
 
 
 def _parameters(function: Callable[..., object]) -> list[str]:
@@ -244,8 +281,9 @@ def load_modules(names: Iterable[str]) -> dict[str, JobType[..., Any]]:
                 other = types.setdefault(known_as, job_type)
                 if other is not job_type:
                     raise InvalidInput(
-                        f"Both {_default_name(other.function)} and "
-                        f"{_default_name(job_type.function)} are named {known_as!r}. Rename one."
+                        f"Both {_default_name(other)} and "
+                        f"{_default_name(job_type)} are named {known_as!r}. "
+                        "Give one another, with @job(name=...)."
                     )
     _check_distinct(each for job_type in set(types.values()) for each in job_type.spec.schedules)
     return types
@@ -275,16 +313,24 @@ def _load(name: str) -> list[JobType[..., Any]]:
         fix = f". Install it for {sys.executable}." if absent else ""
         raise InvalidInput(f"Cannot import {name}: {_describe(error)}{fix}") from error
     found = [
-        value
+        job_type
         for module_name, module in list(sys.modules.items())
         if f"{module_name}.".startswith(f"{name}.")
-        for value in getattr(module, "__dict__", {}).values()
-        if issubclass(type(value), JobType)  # isinstance would wake lazy objects.
+        for value in _held_by(getattr(module, "__dict__", {}))
+        if (job_type := _job_type_in(value))
     ]
     if not found:
         place = getattr(sys.modules[name], "__file__", None) or "a folder"
         raise InvalidInput(f"Module {name} ({place}) defines no job. Mark a function with @job.")
     return found
+
+
+def _held_by(scope: dict[str, Any]) -> Iterator[object]:
+    """A module's globals, and the members of those that are collections."""
+    for value in list(scope.values()):
+        yield value
+        if type(value) in (dict, list, tuple, set):
+            yield from value.values() if type(value) is dict else value
 
 
 def _describe(error: BaseException) -> str:
