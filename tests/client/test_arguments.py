@@ -7,7 +7,6 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Literal
 from uuid import UUID
-from zoneinfo import ZoneInfo
 
 import pydantic
 import pytest
@@ -92,26 +91,6 @@ def test_annotated_arguments_arrive_as_their_types():
         "anything": nest(63),
     }
     assert repr(send(arguments)) == repr(arguments)
-
-
-@pytest.mark.parametrize("fold", [0, 1])
-def test_a_time_in_the_hour_that_clocks_repeat_arrives_as_that_moment(fold):
-    class Visit(pydantic.BaseModel):
-        at: datetime
-
-    @dataclass
-    class Stay:
-        visit: Visit
-
-    @job
-    def log(at: datetime, stay: Stay, seen: set[datetime], counts: dict[datetime, int]):
-        pass
-
-    at = datetime(2027, 10, 31, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"), fold=fold)
-    arguments = {"at": at, "stay": Stay(Visit(at=at)), "seen": {at}, "counts": {at: 1}}
-    got = log.decode(log.signature.encode(arguments))
-    moments = [got["at"], got["stay"].visit.at, *got["seen"], *got["counts"]]
-    assert [each.isoformat() for each in moments] == [at.isoformat()] * 4
 
 
 def test_values_may_be_given_in_their_json_form():

@@ -16,3 +16,8 @@ def test_a_token_is_shown_once_and_works_until_revoked(owner):
 def test_an_unknown_zone_is_refused(owner):
     assert "valid choice" in owner.post("/account/", {"time_zone": "Mars/Olympus"}).text
     assert not Account.objects.exists()
+
+
+def test_a_zone_that_this_host_lacks_gives_way_to_the_sites(owner):
+    Account.objects.create(user=owner.user, time_zone="Mars/Olympus")
+    assert owner.get("/account/").status_code == 200

@@ -1,5 +1,6 @@
 """What a user may see and do. `None` is the project's own code, which may do anything."""
 
+from contextlib import suppress
 from datetime import datetime, tzinfo
 from typing import Any, TypeAlias
 from zoneinfo import ZoneInfo
@@ -108,7 +109,8 @@ def check_quota(user: User, adding: int = 0) -> None:
 def zone_of(user: User) -> tzinfo:
     account = getattr(user, "shunter_account", None)
     if account and account.time_zone:
-        return ZoneInfo(account.time_zone)
+        with suppress(LookupError, OSError, ValueError):  # Another host may have had the zone.
+            return ZoneInfo(account.time_zone)
     return timezone.get_default_timezone()
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from shunter.errors import InvalidInput
-from shunter.parsing import values
+from shunter.parsing import values, zoned_times
 from shunter.parsing.wording import quote, shorten
 
 Schema = dict[str, Any]
@@ -165,6 +165,13 @@ def _date(text: str) -> str:
     return moment.date().isoformat()
 
 
+def _date_time(text: str) -> str:
+    if not zoned_times.has_suffix(text.strip()):
+        return values.parse_datetime(text).isoformat()
+    moment = zoned_times.parse(text.strip())
+    return moment.isoformat() + zoned_times.suffix(moment)
+
+
 def _time(text: str) -> str:
     try:
         return values.parse_datetime(f"2000-01-01 {text}").timetz().isoformat()
@@ -186,7 +193,7 @@ _BY_TYPE: dict[str, Reader] = {
 }
 _BY_FORMAT: dict[str, Reader] = {
     "date": _date,
-    "date-time": lambda text: values.parse_datetime(text).isoformat(),
+    "date-time": _date_time,
     "decimal": _decimal_text,
     "duration": _duration,
     "time": _time,

@@ -10,7 +10,6 @@ import pytimeparse2
 
 from shunter.errors import InvalidInput
 from shunter.parsing.wording import quote
-from shunter.protocol.spec import When
 
 LONGEST_DURATION = 10 * 365 * 86_400
 LARGEST_SIZE = 2**60
@@ -72,7 +71,7 @@ def parse_bytes(value: object) -> int:
     return round(count)
 
 
-def parse_when(value: object) -> When:
+def parse_when(value: object) -> datetime | float:
     """A time, or a duration in seconds. A date alone is the start of that day."""
     if isinstance(value, time) or (
         isinstance(value, str) and re.fullmatch(r"[\d:.]*:[\d:.]*|20\d{6}", _tidy(value))

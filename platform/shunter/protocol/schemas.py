@@ -9,7 +9,7 @@ import jsonschema_rs
 import msgspec
 
 from shunter.errors import InvalidInput
-from shunter.parsing import typed_text
+from shunter.parsing import typed_text, zoned_times
 from shunter.parsing.wording import nearest, quote, shorten
 from shunter.protocol.spec import Options, TypeSpec
 
@@ -144,8 +144,11 @@ def _compile(schema: bytes) -> jsonschema_rs.Validator:
 def _format(kind: type) -> Callable[[str], bool]:
     def matches(text: str) -> bool:
         try:
-            msgspec.convert(text, kind)
-        except (msgspec.ValidationError, UnicodeError):
+            if kind is datetime and zoned_times.has_suffix(text):
+                zoned_times.parse(text)
+            else:
+                msgspec.convert(text, kind)
+        except (msgspec.ValidationError, UnicodeError, InvalidInput):
             return False
         return True
 

@@ -1,27 +1,32 @@
 """A job function's parameters: their schema, and their values to and from JSON."""
 
-import dataclasses
 import inspect
+import re
 import typing
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from datetime import datetime, timezone
+from datetime import datetime
+from functools import cache, cached_property, partial
 from typing import Any, NotRequired
 
 import msgspec
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import core_schema
+from pydantic_core import SchemaValidator, core_schema
 from typing_extensions import TypedDict
 
 from shunter import limits
 from shunter.errors import InvalidInput
+from shunter.parsing import zoned_times
 from shunter.parsing.wording import shorten
 from shunter.protocol import schemas
 from shunter.protocol.references import MARK
 from shunter.protocol.schemas import InvalidArguments
 from shunter.protocol.spec import TypeSpec
 from shunter.sdk import arguments
+from shunter.sdk.json_form import attributes
+
+_ZONED_TIME = re.compile(rb'\[(?<=[\dZ]\[)[\w/+=-]+\]"')
 
 
 class Signature:
@@ -42,12 +47,12 @@ class Signature:
                 "str, int, date, list, dict or a pydantic model, imported at run time."
             ) from None
         self._validator = adapter.validator
+        self._core_schema = adapter.core_schema
         self.schema.pop("title", None)
         for each in named.values():
             if each.default is not each.empty:
                 with suppress(InvalidInput):  # The default applies even if it cannot be shown.
                     data = arguments.encode(each.default)
-                    arguments.check_value(each.default)
                     if MARK not in data and len(data) <= limits.ARGUMENTS_BYTES:
                         described = self.schema.get("properties", {}).get(each.name, {})
                         described["default"] = msgspec.json.decode(data)
@@ -63,38 +68,45 @@ class Signature:
 
     def encode(self, given: Mapping[str, object]) -> bytes:
         """JSON from which the job gets what was given, or else an error."""
-        try:
-            data = arguments.encode(given)
-        except InvalidInput as error:
-            self._check_each(given)
-            raise InvalidArguments(self._name, {"": str(error)}) from None
-        try:
-            arguments.check_size(data, limits.ARGUMENTS_BYTES)
-            if arguments.may_be_deep(data):
-                arguments.check_value(given)
-        except InvalidInput as error:
-            raise InvalidArguments(self._name, {"": str(error)}) from None
-        try:
-            arriving = self.decode(data)
-        except InvalidArguments:
-            self._check_each(given)
-            raise
-        if not _equal(arriving, given):
-            self._check_conversions(given, data, arriving)
-        return data
+        data, is_plain = self._encode(given)
+        arriving = self.decode(data)
+        if is_plain and _equal(arriving, given):
+            return data
+        self._check_conversions(given, data, arriving)
+        if is_plain:
+            return data
+        exact, _ = self._encode(given, for_job=True)
+        if exact != data:
+            self.decode(exact)
+        return exact
 
     def decode(self, data: bytes | msgspec.Raw) -> dict[str, Any]:
+        text = bytes(data)
+        validator = self._zone_validator if _ZONED_TIME.search(text) else self._validator
         try:
-            decoded: dict[str, Any] = self._validator.validate_json(bytes(data))
+            decoded: dict[str, Any] = validator.validate_json(text)
         except pydantic.ValidationError as error:
             raise self._invalid(error) from None
         return decoded
 
+    @cached_property
+    def _zone_validator(self) -> SchemaValidator:
+        # A model's own, prebuilt validator would not know of zones.
+        return SchemaValidator(_with_zones(self._core_schema), _use_prebuilt=False)
+
+    def _encode(self, given: Mapping[str, object], *, for_job: bool = False) -> tuple[bytes, bool]:
+        try:
+            data, is_plain = arguments.encode_and_compare(given, for_job=for_job)
+            arguments.check_size(data, limits.ARGUMENTS_BYTES)
+        except InvalidInput as error:
+            self._check_each(given)
+            raise InvalidArguments(self._name, {"": str(error)}) from None
+        return data, is_plain
+
     def _check_each(self, given: Mapping[str, object]) -> None:
         for name, value in given.items():
             try:
-                arguments.encode(value)
-                arguments.check_value(value)
+                arguments.encode(value, for_job=True)
             except InvalidInput as error:
                 raise InvalidArguments(self._name, {str(name): str(error)}) from None
 
@@ -102,20 +114,31 @@ class Signature:
         self, given: Mapping[str, object], data: bytes, arriving: dict[str, Any]
     ) -> None:
         """Allow only the changes that the annotations ask for, as from text to a date."""
-        self._check_each(given)
+        changed = [name for name, value in given.items() if not _alike(value, arriving[name])]
+        if not changed:
+            return
         sent = msgspec.json.decode(data)
         schemas.check_arguments(TypeSpec(name=self._name, schema=self.schema), sent)
-        try:
-            meant = self._validator.validate_python(given)
-        except pydantic.ValidationError as error:
-            raise self._invalid(error) from None
-        for name, value in given.items():
-            if not (_alike(value, sent[name]) or _alike(meant[name], arriving[name])):
+        meant = cache(partial(self._meant, given))
+        for name in changed:
+            value = given[name]
+            if _is_rounded(value, arriving[name]) or not (
+                _alike(value, sent[name]) or _alike(meant()[name], arriving[name])
+            ):
                 problem = (
                     f"this {type(value).__name__} would reach the job changed, as JSON cannot "
                     "hold it. Annotate the argument with its full type, or convert it first."
                 )
                 raise InvalidArguments(self._name, {name: problem})
+
+    def _meant(self, given: Mapping[str, object]) -> Any:
+        """What the annotations make of the values themselves, without JSON in between."""
+        try:
+            return self._zone_validator.validate_python(given)
+        except pydantic.ValidationError as error:
+            raise self._invalid(error) from None
+        except (TypeError, ValueError):  # A value that only claims its type, as pandas' NaT does.
+            return dict(given)
 
     def _invalid(self, error: pydantic.ValidationError) -> InvalidArguments:
         problems: dict[str, str] = {}
@@ -165,6 +188,25 @@ def _adapter(
     return pydantic.TypeAdapter(pydantic.with_config(config)(shape))
 
 
+def _with_zones(schema: Any) -> Any:
+    """A copy of pydantic's schema in which every time may name its zone."""
+    if type(schema) in (list, tuple):
+        return type(schema)(map(_with_zones, schema))
+    if type(schema) is not dict:
+        return schema
+    if schema.get("type") == "datetime":
+        inner: Any = {**schema, "strict": False}
+        ref = inner.pop("ref", None)
+        return core_schema.no_info_before_validator_function(_read_zone, inner, ref=ref)
+    kept = ("default",) if schema.get("type") == "default" else ()
+    return {key: each if key in kept else _with_zones(each) for key, each in schema.items()}
+
+
+def _read_zone(value: object) -> object:
+    is_zoned = isinstance(value, str) and zoned_times.has_suffix(value)
+    return zoned_times.parse(str(value)) if is_zoned else value
+
+
 def _equal(one: object, other: object) -> bool:
     try:
         return bool(one == other)
@@ -172,35 +214,36 @@ def _equal(one: object, other: object) -> bool:
         return False
 
 
-def _alike(given: object, arriving: object) -> bool:
-    """Equal, but for tuples and arrays that became lists."""
-    if hasattr(given, "tolist"):
-        given = given.tolist()
+def _alike(given: Any, arriving: Any) -> bool:
+    """Equal, but for plain tuples that became lists."""
     if isinstance(given, list | tuple) and isinstance(arriving, list | tuple):
+        if hasattr(given, "_fields") and type(given) is not type(arriving):
+            return False
         return len(given) == len(arriving) and all(map(_alike, given, arriving))
     if isinstance(given, dict) and isinstance(arriving, dict):
-        keyed = {_by_offset(key): value for key, value in given.items()}
-        return keyed.keys() == arriving.keys() and all(
-            _alike(value, arriving[key]) for key, value in keyed.items()
+        return _alike(list(given.items()), list(arriving.items()))
+    if isinstance(given, set | frozenset) and isinstance(arriving, set | frozenset):
+        return given == arriving or _alike(
+            sorted(given, key=arguments.encode), sorted(arriving, key=arguments.encode)
         )
-    if _equal(given, arriving) or _equal(_by_offset(given), arriving):
-        return True
-    parts = _parts(given) if type(given) is type(arriving) else None
-    return parts is not None and _alike(parts, _parts(arriving))
+    if getattr(given, "ndim", 0) and type(given) is not type(arriving):  # An array became a list.
+        return False
+    if type(given) is type(arriving) and (fields := attributes(given)) is not None:
+        private = [getattr(each, "__pydantic_private__", None) for each in (given, arriving)]
+        return _equal(given, arriving) or (
+            _alike(fields, attributes(arriving)) and _equal(*private)
+        )
+    if isinstance(given, datetime) and isinstance(arriving, datetime):
+        # In an hour that its zone repeats or skips, a time equals none of any other zone.
+        return given.isoformat() == arriving.isoformat()
+    return _equal(given, arriving)
 
 
-def _by_offset(value: object) -> object:
-    """In an hour that its zone repeats or skips, a time equals none of any other zone."""
-    if isinstance(value, datetime) and (offset := value.utcoffset()) is not None:
-        return value.replace(tzinfo=timezone(offset))
-    if isinstance(value, set | frozenset):
-        return set(map(_by_offset, value))
-    return value
-
-
-def _parts(value: object) -> list[object] | None:
-    if isinstance(value, pydantic.BaseModel):
-        return [vars(value), value.model_extra, value.__pydantic_private__]
-    if dataclasses.is_dataclass(value):
-        return [getattr(value, each.name, None) for each in dataclasses.fields(value)]
-    return None
+def _is_rounded(given: Any, arriving: Any) -> bool:
+    """Whether a whole number became a float that is too short for it."""
+    if isinstance(given, dict):
+        fields = arriving if isinstance(arriving, dict) else attributes(arriving) or {}
+        return any(_is_rounded(each, fields.get(key)) for key, each in given.items())
+    if isinstance(given, list | tuple) and isinstance(arriving, list | tuple):
+        return any(map(_is_rounded, given, arriving))
+    return isinstance(given, int) and type(arriving) is float and given != arriving == float(given)

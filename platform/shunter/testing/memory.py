@@ -14,6 +14,7 @@ from msgspec import Raw, json, structs
 from shunter.client.backend import Record
 from shunter.errors import Conflict, InvalidInput, NotFound
 from shunter.limits import RETRIES_ASKED
+from shunter.protocol.equality import equal_arguments
 from shunter.protocol.references import Reference
 from shunter.protocol.spec import DEFAULT_PRIORITY, Child, Options, Ref, Submission
 from shunter.protocol.states import FINAL, Outcome, State
@@ -59,7 +60,7 @@ class MemoryBackend:
         self.jobs: list[Submitted] = []
         self._plans: dict[int, _Plan] = {}
         self._batches: list[list[Submitted]] = []
-        self._keys: dict[_Key, tuple[object, int]] = {}
+        self._keys: dict[_Key, tuple[Submission, int]] = {}
         self._dependants: defaultdict[int, list[Submitted]] = defaultdict(list)
         self._ready: list[tuple[int, int]] = []  # a heap, by priority and then arrival
         self._files: dict[str, bytes] = {}
@@ -159,26 +160,24 @@ class MemoryBackend:
                 self._attempt(job)
         raise AssertionError(f"Jobs are still being submitted after {MOST_ATTEMPTS:,} attempts.")
 
-    def _check(self, child: Child, keys: Mapping[_Key, tuple[object, int]]) -> tuple[_Key, object]:
-        """Refuse it as the site would, or give its key and what that key stands for."""
+    def _check(self, child: Child, keys: Mapping[_Key, tuple[Submission, int]]) -> _Key:
+        """Refuse it as the site would, or return its key."""
         submission, options = child.submission, child.submission.options
         counts = {"job": len(self.jobs), "batch": len(self._batches)}
         for ref in (*(options.after or ()), *(options.after_finished or ())):
             if ref.kind != "sibling" and ref.id > counts[ref.kind]:
                 raise InvalidInput(f"There is no {ref.kind} {ref.id} to wait for. Check the id.")
         key = (child.batch, options.idempotency_key or "")
-        content = (submission.type, [json.decode(each) for each in submission.arguments])
-        if options.idempotency_key and key in keys and keys[key][0] != content:
+        if options.idempotency_key and key in keys and not _is_same(submission, keys[key][0]):
             raise Conflict(f"The idempotency key {key[1]!r} has other arguments. Use a new key.")
-        return key, content
+        return key
 
     def _check_children(self, end: End) -> None:
         """One that is refused fails the attempt, and then none is stored."""
         keys = ChainMap({}, self._keys)
         try:
             for child in end.children:
-                key, content = self._check(child, keys)
-                keys[key] = content, 0
+                keys[self._check(child, keys)] = child.submission, 0
         except (Conflict, InvalidInput) as error:
             end.outcome = Outcome.ABORTED
             end.error = f"Could not store the jobs that it submitted: {error}"
@@ -187,7 +186,7 @@ class MemoryBackend:
         submission = child.submission
         job_type = _type_of(submission)
         options = submission.options.over(job_type.spec.defaults)
-        key, content = self._check(child, self._keys)
+        key = self._check(child, self._keys)
         if key in self._keys:
             return self._keys[key][1]
         parents = dict.fromkeys(self._ids(options.after), True)
@@ -206,7 +205,7 @@ class MemoryBackend:
             self._batches.append(jobs)
         number = len(self._batches) if child.batch else jobs[0].id
         if options.idempotency_key:
-            self._keys[key] = content, number
+            self._keys[key] = submission, number
         return number
 
     def _enter(self, job: Submitted) -> None:
@@ -283,6 +282,14 @@ class MemoryBackend:
         if not 0 < batch_id <= len(self._batches):
             raise NotFound(f"There is no batch {batch_id} in this sandbox.")
         return self._batches[batch_id - 1]
+
+
+def _is_same(one: Submission, other: Submission) -> bool:
+    schema = _type_of(one).spec.schema
+    return (one.type, len(one.arguments)) == (other.type, len(other.arguments)) and all(
+        equal_arguments(schema, json.decode(ours), json.decode(theirs))
+        for ours, theirs in zip(one.arguments, other.arguments, strict=True)
+    )
 
 
 def _type_of(submission: Submission) -> JobType[..., Any]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from shunter import limits
 from shunter.errors import Conflict, InvalidInput
+from shunter.protocol.equality import equal_arguments
 from shunter.protocol.references import Reference
 from shunter.protocol.spec import Submission
 from shunter_jobs.models import Batch, Job, Watch
@@ -84,18 +85,25 @@ def submit_batch(
     """
     intake = _Intake(batch.owner, parent)
     jobs = (job for submission in submissions for job in intake.preparation.rows(submission))
-    fingerprint = hashlib.sha256()
+    fingerprint, total, is_repeat = hashlib.sha256(), 0, True
     with transaction.atomic():
         earlier = _save_unless_repeated(batch)
-        for count, chunk in enumerate(sql.chunks(jobs)):
-            if count * sql.CHUNK + len(chunk) > limits.BATCH_JOBS:
+        for chunk in sql.chunks(jobs):
+            total += len(chunk)
+            if total > limits.BATCH_JOBS:
                 raise InvalidInput(f"A batch holds at most {limits.BATCH_JOBS:,} jobs. Split it.")
             fingerprint.update("".join([job.type + job.args for job in chunk]).encode())
             if earlier is None:
                 intake.store(chunk, batch.pk)
+            else:
+                is_repeat = is_repeat and intake.repeats(chunk, earlier)
         batch.total, batch.fingerprint = intake.stored, fingerprint.hexdigest()
         if earlier is not None:
-            if earlier.fingerprint != batch.fingerprint:
+            # The fingerprint still tells once retention has deleted some of the jobs.
+            if (
+                not (is_repeat and total == earlier.total)
+                and earlier.fingerprint != batch.fingerprint
+            ):
                 raise _key_in_use(batch.idempotency_key, earlier)
             return earlier
         if batch.total == 0:
@@ -115,6 +123,7 @@ class _Intake:
         self.repeated: set[int] = set()  # jobs that held a key already
         self._owner = owner
         self._parent = parent
+        self._compared_to = 0
 
     def store(self, jobs: list[NewJob], batch: int | None) -> list[int]:
         """Gives an id for each job: its own, or that of the job that holds its key."""
@@ -138,6 +147,19 @@ class _Intake:
         if self.has_quota and self.stored:
             access.check_quota(self._owner)
 
+    def repeats(self, jobs: list[NewJob], batch: Batch) -> bool:
+        """Whether these jobs equal the next ones of that batch, however they are spelled."""
+        following = batch.jobs.filter(id__gt=self._compared_to).only("type", "args", "batch")
+        stored = list(following.order_by("id")[: len(jobs)])
+        if len(stored) < len(jobs):
+            return False
+        self._compared_to = stored[-1].pk
+        return all(map(self._is_same, jobs, stored))
+
+    def _is_same(self, job: NewJob, stored: Job) -> bool:
+        schema, arguments = self.preparation.schemas[job.type], msgspec.json.decode(job.args)
+        return stored.type == job.type and equal_arguments(schema, arguments, stored.args)
+
     def _checked_files(self, jobs: list[NewJob]) -> dict[str, list[Reference]]:
         """The files that each job's arguments name."""
         files = {job.args: uses.named_in(job.args) for job in jobs}
@@ -155,7 +177,7 @@ class _Intake:
         }
         for job in jobs:
             holder = holders.get(job.key)
-            if holder and (holder.type, holder.args) != (job.type, msgspec.json.decode(job.args)):
+            if holder and not self._is_same(job, holder):
                 raise _key_in_use(job.key, holder)
         held = {holder.pk for holder in holders.values()}
         unkeyed = (id for id in new_ids if id not in held)

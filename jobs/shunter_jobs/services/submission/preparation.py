@@ -33,10 +33,12 @@ class Preparation:
         self._from_code = from_code
         self.parents = Parents(owner)
         self.has_files = False
+        self.schemas: dict[str, dict[str, Any]] = {}  # of the types that have been prepared
         self._specs: dict[str, TypeSpec] = {}
 
     def rows(self, submission: Submission) -> Iterator[NewJob]:
         spec = self._spec(submission)
+        self.schemas[submission.type] = spec.schema
         if not self._from_code:
             access.check_options(self.owner, submission.options, spec.defaults)
         options = submission.options.over(spec.defaults)
