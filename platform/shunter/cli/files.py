@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -15,6 +14,7 @@ from shunter.client.backend import failure, parse_id
 from shunter.client.http import HttpBackend
 from shunter.errors import InvalidInput
 from shunter.parsing import typed_text
+from shunter.parsing.formatted_values import with_files
 from shunter.parsing.typed_text import Schema
 from shunter.protocol import references
 from shunter.protocol.states import FINAL, State
@@ -76,8 +76,8 @@ def split_off_files(
         if len(texts) == 1 and texts[0].startswith(("[", "{")):
             with suppress(ValueError, RecursionError):
                 value = json.loads(texts[0])
-                if (with_files := _with_files(value, schema, root)) != value:
-                    values[name] = with_files
+                if (named := with_files(value, schema, root, _file)) != value:
+                    values[name] = named
                 continue
         if typed_text.takes_files(schema, root):
             values[name] = [_file(path) for text in texts for path in _paths(text)]
@@ -86,22 +86,6 @@ def split_off_files(
     for name in values:
         del given[name]
     return dict(json.loads(Sender(site).send(arguments.encode(values))))
-
-
-def _with_files(value: Any, schema: object, root: Schema) -> Any:
-    """JSON in which text stands for a path wherever the schema wants a file."""
-    if isinstance(value, str) and typed_text.takes_file(schema, root):
-        return _file(value)
-    for form in typed_text.alternatives(schema, root):
-        if isinstance(value, list) and form.get("type") == "array":
-            fixed, rest = dict(enumerate(form.get("prefixItems", ()))), form.get("items")
-            return [_with_files(each, fixed.get(n, rest), root) for n, each in enumerate(value)]
-        if isinstance(value, dict) and form.get("type") == "object":
-            known, rest = form.get("properties", {}), form.get("additionalProperties")
-            return {
-                key: _with_files(each, known.get(key, rest), root) for key, each in value.items()
-            }
-    return value
 
 
 def _file(text: str) -> File:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
 from shunter.errors import InvalidInput
+from shunter.parsing.formatted_values import with_zone
 from shunter.protocol import schemas
 from shunter.protocol.options import check_name, parse_options
 from shunter.protocol.spec import Submission, TypeSpec
@@ -41,7 +42,9 @@ class NewJob(Body):
         raw = self.args or Raw(b"{}")
         if self.text:
             spec = _described(self.spec, user) or catalog.find(self.type, user)
-            raw = Raw(arguments.encode(_as_object(raw) | schemas.from_text(spec, self.text)))
+            typed = schemas.from_text(spec, self.text)
+            typed = with_zone(typed, spec.schema, spec.schema, access.zone_of(user))
+            raw = Raw(arguments.encode(_as_object(raw) | typed))
         return _submission(self, [raw], user)
 
 

@@ -14,9 +14,11 @@ from django.utils.text import capfirst
 
 from shunter.errors import ShunterError
 from shunter.parsing import typed_text
+from shunter.parsing.formatted_values import with_zone
 from shunter.protocol import schemas
 from shunter.protocol.schemas import InvalidArguments
 from shunter.protocol.spec import TypeSpec
+from shunter_jobs.queries import access
 from shunter_jobs.web.pages import file_fields as file_forms
 
 Schema = dict[str, Any]
@@ -88,7 +90,8 @@ class ArgumentForm(forms.Form):
             return {}
         if parameter.nullable and not text:
             return {name: None}
-        return schemas.from_text(self._spec, {name: text})
+        typed, root = schemas.from_text(self._spec, {name: text}), self._spec.schema
+        return dict(with_zone(typed, root, root, access.zone_of(self._user)))
 
     def _add_problems(self, error: InvalidArguments) -> None:
         for name, problem in error.problems.items():
