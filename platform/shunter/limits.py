@@ -20,5 +20,7 @@ ERROR_LENGTH = 2_000
 TRACEBACK_LENGTH = 20_000
 LOG_BYTES = 1 * MIB  # of one attempt
 UPLOAD_BYTES = 100 * MIB  # a file of jobs
+DOCUMENTS = 50_000  # the files of one upload or ZIP
+DOCUMENTS_BYTES = 10 * GIB  # all of those, unpacked
 FILE_BYTES = 10 * GIB  # one `File`
 UNUSED_FILE_BYTES = 50 * GIB  # all that one user has stored, and no job names yet

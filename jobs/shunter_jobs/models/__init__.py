@@ -10,7 +10,7 @@ from shunter_jobs.models.jobs import Batch, Job, RetryCounters
 from shunter_jobs.models.logins import Throttle
 from shunter_jobs.models.notifications import Notice, Watch
 from shunter_jobs.models.pipelines import Dependency, Schedule
-from shunter_jobs.models.uploads import RowChunk, Upload
+from shunter_jobs.models.uploads import RowChunk, RowFingerprint, Upload
 
 __all__ = [
     "Account",
@@ -35,6 +35,7 @@ __all__ = [
     "RejectedJob",
     "RetryCounters",
     "RowChunk",
+    "RowFingerprint",
     "Schedule",
     "Snapshot",
     "StoredFile",

@@ -43,6 +43,12 @@ class Batch(models.Model):
     )
     name = models.TextField(blank=True)
     total = models.PositiveIntegerField(default=0)
+    skipped = models.PositiveIntegerField(
+        default=0, db_default=0, help_text="Bad rows of its file."
+    )
+    left_out = models.PositiveIntegerField(
+        default=0, db_default=0, help_text="Rows of its file that had run already."
+    )
     idempotency_key = models.TextField(blank=True)
     fingerprint = models.TextField(blank=True, help_text="Of its jobs' types and arguments.")
     notify = models.BooleanField(default=False)

@@ -5,8 +5,8 @@ from django.conf import settings
 from django.db import models
 from django.db.models.functions import Now
 
-from shunter_jobs.models.fields import JsonText
-from shunter_jobs.models.jobs import Batch
+from shunter_jobs.models.fields import UNCHECKED, JsonText
+from shunter_jobs.models.jobs import Batch, Job
 
 
 def stored_name(upload: "Upload", _given: Any) -> str:
@@ -14,7 +14,7 @@ def stored_name(upload: "Upload", _given: Any) -> str:
 
 
 class Upload(models.Model):
-    """A file of jobs, kept between its preview and its acceptance."""
+    """A file of jobs or a ZIP of documents, kept between its preview and its acceptance."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     owner = models.ForeignKey(
@@ -38,3 +38,14 @@ class RowChunk(models.Model):
 
     def __str__(self) -> str:
         return f"Rows of batch {self.batch_id}"
+
+
+class RowFingerprint(models.Model):
+    """A job of a file that was submitted in part, so that the mended file does not run it again."""
+
+    batch = models.ForeignKey(Batch, models.CASCADE, related_name="+")
+    job = models.ForeignKey(Job, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    value = models.BigIntegerField(db_index=True)
+
+    def __str__(self) -> str:
+        return f"Fingerprint of job {self.job_id}"

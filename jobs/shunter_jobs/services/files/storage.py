@@ -22,7 +22,7 @@ from shunter import limits
 from shunter.errors import Forbidden, InvalidInput, NotFound, Unavailable
 from shunter.parsing.units import format_bytes
 from shunter.parsing.wording import quote
-from shunter.protocol.references import CHUNK, check_size, is_id, safe_name
+from shunter.protocol.references import CHUNK, Reference, check_size, is_id, safe_name
 from shunter_jobs.models import StoredFile
 from shunter_jobs.queries import access
 from shunter_jobs.store import sql
@@ -49,7 +49,7 @@ def store(source: Any, size: int, name: str, owner_id: Any) -> StoredFile:
     """Keep what `source.read` gives, which has to be `size` bytes."""
     name = safe_name(name)
     check_size(name, size)
-    digest = hashlib.sha256(f"{owner_id}/{name}/".encode())
+    digest = _digest(name, owner_id)
     try:
         # Storages may rewind what they are given, and must never see half a file.
         with tempfile.TemporaryFile(dir=settings.FILE_UPLOAD_TEMP_DIR) as whole:
@@ -66,6 +66,16 @@ def store(source: Any, size: int, name: str, owner_id: Any) -> StoredFile:
             f"The site cannot store files ({error.strerror}). Tell an operator."
         ) from None
     return file
+
+
+def reference_for(source: IO[bytes], name: str, owner_id: Any) -> Reference:
+    """The reference that `store` would give for these bytes. Nothing is stored."""
+    name, size = safe_name(name), 0
+    digest = _digest(name, owner_id)
+    while chunk := source.read(CHUNK):
+        digest.update(chunk)
+        size += len(chunk)
+    return {"$file": digest.hexdigest()[:32], "name": name, "size": size}
 
 
 def find(id: str, user: access.User) -> StoredFile:
@@ -97,6 +107,10 @@ def settle(marker: str) -> None:
     if not StoredFile.objects.filter(location=location).exists():
         default_storage.delete(location)
     default_storage.delete(marker)
+
+
+def _digest(name: str, owner_id: Any) -> "hashlib._Hash":
+    return hashlib.sha256(f"{owner_id}/{name}/".encode())
 
 
 def _keep(file: StoredFile, whole: IO[bytes]) -> None:

@@ -9,7 +9,7 @@ from shunter.errors import InvalidInput
 from shunter.parsing.wording import quote
 from shunter.protocol import references
 from shunter.protocol.references import Reference
-from shunter_jobs.models import Dependency, FileUse, StoredFile
+from shunter_jobs.models import Batch, Dependency, FileUse, StoredFile
 from shunter_jobs.queries import access
 from shunter_jobs.store import sql
 
@@ -57,6 +57,10 @@ def within_reach(job: int, ids: Collection[str]) -> set[str]:
         )
         found.update(uses.filter(of_parent, file__in=others, role=FileUse.Role.RESULT))
     return found
+
+
+def has_result_files(batch: Batch) -> bool:
+    return FileUse.objects.filter(job__batch=batch, role=FileUse.Role.RESULT).exists()
 
 
 def add(role: FileUse.Role, named: Iterable[tuple[int, list[Reference]]]) -> None:
