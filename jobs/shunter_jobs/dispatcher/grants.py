@@ -146,4 +146,12 @@ def _message(run: Run, rows: list[running.WorkRow]) -> wire.Grant:
         for each in work:
             if each.job in sizes:
                 each.parents = Raw(parents.get(each.job, "null"))
-    return wire.Grant(run.id, work, run.jobs[0].profile.timeout, signatures.sign(run.id))
+    profile = run.jobs[0].profile
+    return wire.Grant(
+        run.id,
+        work,
+        profile.timeout,
+        signatures.sign(run.id),
+        owner=profile.user,
+        declared_cpus=profile.declared.cpus,
+    )

@@ -49,6 +49,8 @@ def learn(closing: Completion, scheduler: Scheduler, estimator: Estimator, now: 
             complete=complete,
             cpu_wait=fmean([end.cpu_wait for end in ends]),
             count=len(ends),
+            warm_memory=ends[-1].warm_memory,
+            loaded_memory=ends[-1].loaded_memory,
         )
         scheduler.observe(first, sample, now)
 

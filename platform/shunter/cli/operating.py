@@ -160,7 +160,11 @@ def _estimate_row(summary: Record) -> list[object]:
         return [summary["type"], 0, *[None] * 6, "nothing learned yet"]
     estimate, error = summary["estimate"], summary["median_error"]
     declared, used = summary["memory_declared"], summary["memory_used"]
-    wasteful = declared and used and declared > 2 * used
+    notes = []
+    if declared and used and declared > 2 * used:
+        notes.append(f"declares {format_bytes(declared)}, uses {format_bytes(used)}")
+    if summary["warm_memory"]:
+        notes.append(f"keeps {format_bytes(summary['warm_memory'])} warm")
     return [
         summary["type"],
         f"{summary['samples']:,}",
@@ -170,5 +174,5 @@ def _estimate_row(summary: Record) -> list[object]:
         None if error is None else f"{error:.0%}",
         format_bytes(estimate["memory_upper"]),
         f"{estimate['cpus']:.2f}",
-        f"declares {format_bytes(declared)}, uses {format_bytes(used)}" if wasteful else None,
+        "; ".join(notes) or None,
     ]

@@ -81,6 +81,8 @@ class Grant(Struct, omit_defaults=True):
     timeout: float | None = None  # for each job
     signature: str = ""  # opens its jobs' files at the site, for as long as it is held
     age: float = 0.0  # seconds since it was made, in the answer to a repeated claim
+    owner: str | int | None = None  # of all its jobs
+    declared_cpus: float | None = None
 
 
 class End(Struct, array_like=True, omit_defaults=True):
@@ -99,6 +101,8 @@ class End(Struct, array_like=True, omit_defaults=True):
     retry_after: float | None = None
     children: list[Child] = []
     raised: tuple[str, ...] = ()  # the exception's class and its bases, for `retry_on`
+    warm_memory: int = 0  # what its process held afterwards, such as a cached model
+    loaded_memory: int = 0  # the part of that which this attempt added
 
 
 class Report(Struct, omit_defaults=True):

@@ -52,7 +52,7 @@ class Estimator:
         memory: float
         memory_upper: float
         if learned.memory.upper:
-            memory, memory_upper = learned.memory.predict(size)
+            memory, memory_upper = learned.warm.add_to(learned.memory, size)
         elif declared.memory is not None:
             memory = memory_upper = declared.memory
         elif learned.samples:  # Its jobs end too soon to be measured.
@@ -120,5 +120,12 @@ def _cleaned(sample: Sample) -> Sample:
         # The wait is summed over threads, which wait side by side.
         threads = max(1.0, (wait + (cpu or 0.0)) / seconds)
         seconds = max(seconds - wait / threads, seconds / 100)
-    size, memory = _bounded(sample.size), int(_bounded(sample.memory or 0)) or None
-    return Sample(size, seconds, memory, cpu, sample.declared, sample.complete, count=sample.count)
+    return msgspec.structs.replace(
+        sample,
+        size=_bounded(sample.size),
+        seconds=seconds,
+        memory=int(_bounded(sample.memory or 0)) or None,
+        cpu_seconds=cpu,
+        warm_memory=int(_bounded(sample.warm_memory)),
+        loaded_memory=int(_bounded(sample.loaded_memory)),
+    )

@@ -7,7 +7,7 @@ import msgspec
 from shunter_scheduler.estimates.curves import describe
 from shunter_scheduler.estimates.outgrown import Outgrown
 from shunter_scheduler.estimates.timing import RunTime
-from shunter_scheduler.estimates.usage import Cpu, Memory
+from shunter_scheduler.estimates.usage import Cpu, Memory, WarmMemory
 from shunter_scheduler.estimates.values import KNOWN_AFTER, Declared, Estimate, Sample, Summary
 
 PREDICTIONS = 50
@@ -20,6 +20,7 @@ class Learned(msgspec.Struct):
     declared_time: RunTime = msgspec.field(default_factory=RunTime)
     undeclared_time: RunTime = msgspec.field(default_factory=RunTime)
     memory: Memory = msgspec.field(default_factory=Memory)
+    warm: WarmMemory = msgspec.field(default_factory=WarmMemory)
     cpu: Cpu = msgspec.field(default_factory=Cpu)
     limits: Outgrown = msgspec.field(default_factory=Outgrown)
     predictions: list[tuple[float, float, float]] = []
@@ -41,13 +42,17 @@ class Learned(msgspec.Struct):
 
     def add(self, sample: Sample, expected: Estimate) -> bool:
         """Learns from an attempt, and says whether the estimates moved enough to matter."""
-        size, seconds, peak = sample.size, sample.seconds, sample.memory
+        size, seconds = sample.size, sample.seconds
+        # An attempt that was cut short in a new process could not tell how much it had loaded.
+        unreported = 0 if sample.complete else max(0, self.warm.most - sample.warm_memory)
+        peak = sample.memory and max(sample.memory - sample.loaded_memory - unreported, 1)
+        total = (peak or 0) + sample.warm_memory + unreported
         declared = sample.declared.seconds
         self.declared = sample.declared
         moved = False
         if sample.complete:
             # Becoming known is news, even if the figures stay as they were.
-            moved = self.limits.add_success(size, peak or 0) or self.samples < KNOWN_AFTER
+            moved = self.limits.add_success(size, total) or self.samples < KNOWN_AFTER
             self.samples += sample.count
             self.predictions.append((expected.seconds, expected.seconds_upper, seconds))
             del self.predictions[:-PREDICTIONS]
@@ -56,8 +61,9 @@ class Learned(msgspec.Struct):
         # An attempt that was cut short is news only where it used more than was expected.
         if sample.complete or seconds > expected.seconds:
             moved |= self.timing(declared).add(size, seconds, declared)
-        if peak and (sample.complete or peak > expected.memory):
+        if peak and (sample.complete or total > expected.memory):
             moved |= self.memory.add(size, peak)
+            moved |= self.warm.add(size, peak, sample.warm_memory, sample.loaded_memory)
         return moved
 
     def typical_size(self) -> float:
@@ -78,6 +84,7 @@ class Learned(msgspec.Struct):
             median_error=median(errors) if errors else None,
             within_upper=sum(within) / len(within) if within else None,
             memory_declared=self.declared.memory,
-            memory_used=int(max(peaks)) if peaks else None,
+            memory_used=int(max(peaks)) + self.warm.most if peaks else None,
             recent=[(typical, actual) for typical, _, actual in self.predictions],
+            warm_memory=self.warm.most,
         )

@@ -15,10 +15,11 @@ SLACK, LEAST_SLACK = 16 * 2**20, 2 * 2**20
 SLACK_RUNS = 8  # after which it shrinks
 # A peak over twice any other is an outlier once this many runs have not come near it.
 OUTLIER_AFTER = 25
+LEAST_LOADED = 4 * 2**20  # Less than this is the interpreter's own drift, not a cache.
 
 
 class Memory(msgspec.Struct):
-    """Peak bytes. The upper value is the highest recent peak and a margin for the next."""
+    """Peak bytes of one job. The upper value is the highest recent peak and a margin for the next."""
 
     growth: Growth = msgspec.field(default_factory=Growth)
     recent: Recent = msgspec.field(default_factory=Recent)
@@ -53,6 +54,35 @@ class Memory(msgspec.Struct):
         scale = self.growth.at(size)
         slack = max(SLACK * SLACK_RUNS / max(len(self.recent.values), SLACK_RUNS), LEAST_SLACK)
         return scale * self.typical, scale * self.upper * self.growth.doubt(size) + slack
+
+
+class WarmMemory(msgspec.Struct):
+    """What a type's process holds between jobs, and what it takes to load that."""
+
+    recent: list[int] = []
+    most: int = 0
+    loading: tuple[float, float] | None = None
+    """The size and passing peak of the last run that loaded much. Warm runs cannot refute it."""
+
+    def add(self, size: float, peak: float, warm: int, loaded: int) -> bool:
+        """Records a run, and says whether the estimates moved enough to matter."""
+        self.recent.append(warm if warm > LEAST_LOADED else 0)
+        del self.recent[:-PEAKS]
+        before, self.most = self.most, max(self.recent)
+        if loaded > max(SLACK, self.most / 10):
+            self.loading = size, peak
+            return True
+        if not self.most:
+            self.loading = None
+        return self.most // LEAST_LOADED != before // LEAST_LOADED
+
+    def add_to(self, jobs: Memory, size: float) -> tuple[float, float]:
+        """Typical and upper bytes of a process in a job, whether it is new or warm."""
+        typical, upper = jobs.predict(size)
+        if self.loading:
+            loaded_size, peak = self.loading
+            upper = max(upper, typical + peak - jobs.predict(loaded_size)[0])
+        return self.most + typical, self.most + upper
 
 
 class Cpu(msgspec.Struct):

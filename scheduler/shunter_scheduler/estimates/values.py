@@ -19,7 +19,7 @@ class Sample(msgspec.Struct):
     size: float
     seconds: float
     memory: int | None
-    """Peak bytes of the job's own process tree, or None if it was not measured."""
+    """Peak bytes that the attempt added to its process tree, or None if it was not measured."""
     cpu_seconds: float | None
     declared: Declared
     complete: bool
@@ -28,6 +28,10 @@ class Sample(msgspec.Struct):
     """Seconds spent runnable but waiting for a crowded CPU."""
     count: int = 1
     """The sample is the mean of this many packed jobs."""
+    warm_memory: int = 0
+    """Bytes that the process held afterwards, such as a cached model."""
+    loaded_memory: int = 0
+    """The part of the warm memory that this attempt added."""
 
 
 class Estimate(msgspec.Struct, frozen=True):
@@ -57,6 +61,8 @@ class Summary(msgspec.Struct, frozen=True):
     """The share of recent jobs that ended within their upper time."""
     memory_declared: int | None
     memory_used: int | None
-    """The highest recent peak."""
+    """The highest recent peak, with the warm memory."""
     recent: list[tuple[float, float]]
     """Predicted and actual seconds, oldest first."""
+    warm_memory: int = 0
+    """What a process holds between jobs. The estimate includes it."""

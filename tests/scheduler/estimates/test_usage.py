@@ -74,3 +74,28 @@ def test_the_spare_memory_of_a_small_steady_job_shrinks_with_its_runs(learner):
     for _ in range(63):
         learner.ran(memory=20 * MIB)
     assert 22 * MIB < learner.ask().memory_upper < 23 * MIB
+
+
+@pytest.mark.parametrize("while_loading", [210, 400])
+def test_a_cached_model_is_reserved_for_however_long_it_has_been_warm(learner, while_loading):
+    model = {"warm_memory": 200 * MIB}
+    learner.ran(memory=while_loading * MIB, loaded_memory=200 * MIB, **model)
+    for _ in range(300):
+        learner.ran(memory=10 * MIB, **model)
+        assert while_loading * MIB <= learner.ask().memory_upper
+    assert learner.ask().memory_upper < (while_loading + 5) * MIB
+    assert learner.ask().memory == 210 * MIB
+    assert learner.summary("t").warm_memory == 200 * MIB
+
+
+def test_a_model_is_not_counted_twice_when_its_loading_is_stopped(learner):
+    learner.ran(memory=210 * MIB, loaded_memory=200 * MIB, warm_memory=200 * MIB)
+    learner.ran(memory=215 * MIB, complete=False)
+    assert learner.ask().memory_upper < 260 * MIB
+
+
+def test_warm_memory_is_forgotten_once_the_type_stops_caching(learner):
+    learner.ran(memory=400 * MIB, loaded_memory=200 * MIB, warm_memory=200 * MIB)
+    for _ in range(110):
+        learner.ran(memory=10 * MIB)
+    assert learner.ask().memory_upper < 20 * MIB
