@@ -2,15 +2,13 @@
 
 import logging
 
-from django.core.handlers.wsgi import WSGIHandler
-
 from shunter import instance
 from shunter_site import settings
 from shunter_site.startup import setup_django
 
 instance.require("SHUNTER_SECRET_KEY")
 
-# Hundreds of threads may be in long polls, so they share a few connections.
+# Thousands of threads may be in long polls, so they share a few connections.
 settings.DATABASES["default"]["ENGINE"] = "shunter_site.pooled_postgres"
 settings.DATABASES["default"]["OPTIONS"]["pool"] = {
     "min_size": 2,
@@ -23,8 +21,10 @@ settings.DATABASES["default"]["OPTIONS"]["pool"] = {
 setup_django()
 # A refused request is the caller's business, and the caller has been told.
 logging.getLogger("django.request").setLevel(logging.ERROR)
-application = WSGIHandler()
 
-from shunter_jobs.monitoring import watchdog  # noqa: E402 (it needs Django set up)
+# These need Django set up.
+from shunter_jobs.monitoring import watchdog  # noqa: E402
+from shunter_site.handler import Handler  # noqa: E402
 
+application = Handler()
 watchdog.start()

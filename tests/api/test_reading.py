@@ -5,11 +5,13 @@ from urllib.parse import quote
 import pytest
 from django.db import connection
 from django.db.models.functions import Now
+from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
 from shunter_jobs.models import Batch, Config, Job, LogPiece
 from shunter_jobs.queries import records
 from shunter_jobs.store import waiting
+from shunter_jobs.web import long_requests
 from shunter_scheduler.forecast.snapshot import Alike, kind
 from shunter_scheduler.policies import Candidate
 from tests.pages import rows
@@ -163,3 +165,10 @@ def test_records_say_until_when_they_are_kept(user):
     assert kept() == [None, None, own]
     Batch.objects.update(finished_at=alone.finished_at + timedelta(1))
     assert kept() == [of_batch, of_batch, own]
+
+
+def test_a_wait_past_the_limit_is_told_to_come_back(user, monkeypatch):
+    monkeypatch.setattr(long_requests, "MOST_POLLS", 0)
+    headers = {"Authorization": f"Bearer {user.token}"}
+    response = Client().get(f"/api/v1/jobs/{user.submit()}/wait", headers=headers)
+    assert (response.status_code, response["Retry-After"]) == (200, "1")

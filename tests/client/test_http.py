@@ -1,15 +1,12 @@
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import urllib3
 
-import shunter
 from shunter import Forbidden, InvalidInput, Unavailable
 from shunter.client.backend import using
 from shunter.client.http import HttpBackend
-from shunter_jobs.web.long_requests import MOST_POLLS
 from tests.harness import Proxy
 from tests.workloads.everyday import add
 
@@ -61,16 +58,3 @@ def test_a_wrong_address_or_token_is_named(everyday):
         HttpBackend(everyday.url, "wrong").job(1)
     with pytest.raises(Unavailable, match="not Shunter's API"):
         HttpBackend(f"{everyday.url}/elsewhere", everyday.token).job(1)
-
-
-def test_a_crowd_of_long_polls_leaves_the_site_answering(everyday, group, eventually):
-    with using(everyday.client):
-        handle = add.options(group=group).submit(1)
-    path, beyond = f"jobs/{handle.id}/wait", 10
-    with ThreadPoolExecutor(MOST_POLLS + beyond) as pool:
-        polls = [pool.submit(everyday.client.send, "GET", path) for _ in range(MOST_POLLS + beyond)]
-        eventually(lambda: sum(poll.done() for poll in polls) >= beyond)
-        assert all(poll.result().headers["Retry-After"] for poll in polls if poll.done())
-        with using(everyday.client):
-            assert shunter.get(handle.id).cancel()
-    assert sum(poll.result().json()["state"] == "cancelled" for poll in polls) > MOST_POLLS / 2

@@ -1,9 +1,17 @@
 """`shunter web` and its database connections."""
 
+import json
+import select
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from http.client import HTTPResponse
+from urllib.parse import urlsplit
 
+import pytest
 import urllib3
 
+from shunter import File, job
 from tests.harness import Proxy
 
 CONNECTIONS = "SELECT count(*) - 1 FROM pg_stat_activity WHERE datname = current_database()"
@@ -35,3 +43,71 @@ def test_many_clients_share_few_connections_and_a_cut_costs_no_request(fresh_ins
         proxy.cut()
         proxy.restore()
         assert get() == 200
+
+
+@job(start_at="1d")
+def later(text: str = "") -> None:
+    pass
+
+
+@pytest.fixture
+def begin(installation):
+    """Sends the start of a request, and returns its connection with the answer unread."""
+    address = urlsplit(installation.url)
+    with ExitStack() as stack:
+
+        def send(method, path, length=0):
+            line = stack.enter_context(socket.create_connection((address.hostname, address.port)))
+            line.settimeout(60)
+            line.sendall(
+                f"{method} /api/v1/{path} HTTP/1.1\r\nHost: {address.netloc}\r\n"
+                f"Authorization: Bearer {installation.token}\r\n"
+                f"Content-Length: {length}\r\n\r\n{'{' if length else ''}".encode()
+            )
+            return line
+
+        yield send
+
+
+def answer(line):
+    response = HTTPResponse(line)
+    response.begin()
+    return response
+
+
+@pytest.mark.parametrize("length", [100, 1_000_000])
+def test_clients_that_stall_in_a_body_hold_up_nobody(begin, length):
+    stalled = [begin("POST", "jobs", length) for _ in range(300)]
+    assert answer(begin("GET", "workers")).status == 200
+    assert later.submit().cancel()
+    stalled[0].sendall(b" " * (length - 1))
+    assert answer(stalled[0]).status == 400
+
+
+def test_clients_that_stop_reading_hold_up_nobody(begin):
+    file = File.new("large", bytes(24 * 2**20)).store().reference()["$file"]
+    batch = later.submit_many({"text": f"{n}" * 1_000_000} for n in range(10))
+    batch.cancel()
+    for path in (f"files/{file}", f"batches/{batch.id}/export"):
+        assert {answer(begin("GET", path)).status for _ in range(21)} == {200}
+    assert later.submit().cancel()
+
+
+def test_a_crowd_of_long_polls_is_held_and_each_hears_of_its_own_end(begin):
+    ending, staying, batch = later.submit(), later.submit(), later.submit_many([{}])
+    paths = [
+        f"jobs/{ending.id}/wait",
+        f"jobs/{ending.id}/logs?timeout=25",
+        f"batches/{batch.id}/wait",
+    ]
+    others = [begin("GET", f"jobs/{staying.id}/wait") for _ in range(200)]
+    waits = [begin("GET", path) for path in paths]
+    assert later.submit().cancel()
+    assert select.select(others + waits, [], [], 0.3)[0] == []
+    ending.cancel()
+    batch.cancel()
+    ended, log, counted = (json.load(answer(line)) for line in waits)
+    assert (ended["state"], log["finished"], counted["finished"]) == ("cancelled", True, True)
+    assert select.select(others, [], [], 0)[0] == []
+    staying.cancel()
+    assert {json.load(answer(line))["state"] for line in others} == {"cancelled"}

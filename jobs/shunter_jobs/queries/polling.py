@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable
 
 from django.db import connection
-from django.db.models import BooleanField, QuerySet
+from django.db.models import BooleanField, Exists, Max, OuterRef, QuerySet
 from django.db.models.expressions import RawSQL
 
 from shunter.errors import InvalidInput
 from shunter.protocol.states import UNFINISHED
-from shunter_jobs.models import Job
+from shunter_jobs.models import Batch, Job, LogPiece
 
 _SHORTEST_PAUSE = 0.004
 _LONGEST_PAUSE = 0.25
@@ -39,6 +39,23 @@ def until(
 
 def have_ended(jobs: QuerySet[Job]) -> bool:
     return not jobs.filter(state__in=UNFINISHED).exists()
+
+
+def unfinished_jobs(ids: set[int]) -> set[int]:
+    return set(Job.objects.filter(id__in=ids, state__in=UNFINISHED).values_list("id", flat=True))
+
+
+def unfinished_batches(ids: set[int]) -> set[int]:
+    unfinished = Job.objects.filter(batch=OuterRef("id"), state__in=UNFINISHED)
+    return set(Batch.objects.filter(Exists(unfinished), id__in=ids).values_list("id", flat=True))
+
+
+def quiet_logs(cursors: set[tuple[int, int]]) -> set[tuple[int, int]]:
+    """Of these pairs of a job and a piece of its log, those after which more is yet to come."""
+    jobs = unfinished_jobs({job for job, _ in cursors})
+    pieces = LogPiece.objects.filter(job__in=jobs, id__gt=min(piece for _, piece in cursors))
+    newest = dict(pieces.values_list("job").annotate(Max("id")))
+    return {(job, piece) for job, piece in cursors if job in jobs and newest.get(job, 0) <= piece}
 
 
 def refuse_endless_wait(jobs: QuerySet[Job]) -> None:

@@ -2,15 +2,89 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container, Hashable
+from functools import wraps
+from typing import Any, Generic, TypeVar
 
 from django.db import connection
 
 from shunter_jobs.queries import polling
 
-MOST_POLLS = 128  # in one process, well below its threads
+K = TypeVar("K", bound=Hashable)
 
-_polls = threading.BoundedSemaphore(MOST_POLLS)
+MOST_POLLS = 1_000  # of one kind in one process, well below its threads
+_REST_FOR_EACH = 0.0002  # seconds between two queries, for each request that shares them
+
+_turns = threading.Semaphore(2)
+_thread = threading.local()
+
+
+class LongPoll(Generic[K]):
+    """Requests that wait for one kind of event. Whichever looks next, looks for them all."""
+
+    def __init__(self, still_pending: Callable[[set[K]], Container[K]]) -> None:
+        self._still_pending = still_pending
+        self._waiting: dict[threading.Event, K] = {}
+        self._looking = threading.Lock()
+        self._next_look = 0.0
+
+    def wait(self, key: K, timeout: float) -> dict[str, str]:
+        """Returns the reply's headers. When too many wait, it returns at once."""
+        if len(self._waiting) >= MOST_POLLS:
+            return {"Retry-After": "1"}
+        over = threading.Event()
+
+        def is_over() -> bool:
+            self._look()
+            return over.is_set()
+
+        def pause(seconds: float) -> None:
+            # Without a pool, connecting anew costs more than a short pause.
+            if seconds > 0.05 or connection.settings_dict["OPTIONS"].get("pool"):
+                free_connection()
+            over.wait(seconds)
+
+        self._waiting[over] = key
+        had_turn = _end_turn()
+        try:
+            polling.until(is_over, timeout, pause)
+        finally:
+            del self._waiting[over]
+        if had_turn:
+            _take_turn()
+        return {}
+
+    def _look(self) -> None:
+        if time.monotonic() < self._next_look or not self._looking.acquire(blocking=False):
+            return
+        try:
+            waiting = self._waiting.copy()
+            pending = self._still_pending(set(waiting.values()))
+            for over, key in waiting.items():
+                if key not in pending:
+                    over.set()
+            self._next_look = time.monotonic() + _REST_FOR_EACH * len(waiting)
+        finally:
+            self._looking.release()
+
+
+job_end = LongPoll(polling.unfinished_jobs)
+batch_end = LongPoll(polling.unfinished_batches)
+log_output = LongPoll(polling.quiet_logs)
+
+
+def in_turns(view: Callable[..., Any]) -> Callable[..., Any]:
+    """Long polls come and go in crowds. Only a few run at a time, so that other requests pass."""
+
+    @wraps(view)
+    def take_turns(*args: Any, **kwargs: Any) -> Any:
+        _take_turn()
+        try:
+            return view(*args, **kwargs)
+        finally:
+            _end_turn()
+
+    return take_turns
 
 
 def free_connection() -> None:
@@ -18,19 +92,15 @@ def free_connection() -> None:
         connection.close()
 
 
-def poll(done: Callable[[], bool], timeout: float) -> dict[str, str]:
-    """Wait for `done`, and give the reply's headers. When too many wait, return at once."""
-    if not _polls.acquire(blocking=False):
-        return {"Retry-After": "1"}
-    try:
-        polling.until(done, timeout, _pause)
-    finally:
-        _polls.release()
-    return {}
-
-
-def _pause(seconds: float) -> None:
-    # Without a pool, connecting anew costs more than a short pause.
-    if seconds > 0.05 or connection.settings_dict["OPTIONS"].get("pool"):
+def _take_turn() -> None:
+    if _turns.acquire(blocking=False):
+        _thread.has_turn = True
+    else:
         free_connection()
-    time.sleep(seconds)
+        _thread.has_turn = _turns.acquire(timeout=5)  # Those ahead may be waiting for Postgres.
+
+
+def _end_turn() -> bool:
+    if had_turn := vars(_thread).pop("has_turn", False):
+        _turns.release()
+    return bool(had_turn)

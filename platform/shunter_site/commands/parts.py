@@ -1,6 +1,8 @@
 """The parts of an installation, one command each. `shunter up` runs these same commands."""
 
 import os
+import resource
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -14,7 +16,8 @@ from shunter_site.startup import in_host_project, setup_django, setup_installati
 
 _FLOWER_EXAMPLE = "http://user:password@127.0.0.1:5555"
 _FLOWER_PREFIX = "SHUNTER_FLOWER_PREFIX"  # carries a project's mount over the restart
-_WEB_THREADS = 256  # A long poll holds one for as long as it waits. They start on demand.
+# Each request has a thread, started on demand, so no slow client or long poll holds up another.
+_WEB_REQUESTS = 4_096
 
 host_option = click.option(
     "--host", default=LOOPBACK, show_default=True, help="The address to listen on."
@@ -44,13 +47,19 @@ def web(host: str, port: int, processes: int) -> None:
     conf.lost_after()  # Loads the settings. A bad setting is told here, not by each process.
     require_free(port, host)
     logs.configure()
+    files, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # Often 1,024, and each client takes one.
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (max(files, min(most_files, 65_536)), most_files)
+        )
     Granian(
         "shunter_site.wsgi:application",
         address=host,
         port=port,
         interface=Interfaces.WSGI,
         workers=processes,
-        blocking_threads=_WEB_THREADS,
+        backpressure=_WEB_REQUESTS,
+        blocking_threads=_WEB_REQUESTS,
         websockets=False,
         respawn_failed_workers=True,  # Otherwise one process that dies ends the others.
         workers_kill_timeout=3,

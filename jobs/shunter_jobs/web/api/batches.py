@@ -2,16 +2,18 @@
 
 from django.http import HttpResponse
 from ninja import P, QueryEx, Router
+from ninja.decorators import decorate_view
 from typing_extensions import TypedDict
 
 from shunter.client.backend import parse_id
 from shunter.client.http import BATCH_BODY_BYTES, RESULTS_AT_ONCE
 from shunter.protocol.options import check_name
 from shunter.protocol.schemas import InvalidArguments
-from shunter_jobs.queries import access, paging, polling, records
+from shunter_jobs.queries import access, paging, records
 from shunter_jobs.queries.records import BatchRecord, ResultRecord
 from shunter_jobs.services.backend import DjangoBackend
 from shunter_jobs.services.submission import submit_many
+from shunter_jobs.web import long_requests
 from shunter_jobs.web.api.bodies import NewBatch, point_at_bad_item
 from shunter_jobs.web.api.exchange import (
     Count,
@@ -24,7 +26,6 @@ from shunter_jobs.web.api.exchange import (
     read,
     reply,
 )
-from shunter_jobs.web.long_requests import poll
 
 router = Router(tags=["batches"])
 
@@ -67,10 +68,11 @@ def get_batch(request: Request, batch_id: str) -> HttpResponse:
 
 
 @router.get("/batches/{batch_id}/wait", **documented(BatchRecord))
+@decorate_view(long_requests.in_turns)
 def wait_for_batch(request: Request, batch_id: str, timeout: Timeout = 25) -> HttpResponse:
     """The batch, once all its jobs have ended or the time is up."""
     batch = records.one_batch(batch_id, request.auth)
-    headers = poll(lambda: polling.have_ended(batch.jobs.all()), timeout)
+    headers = long_requests.batch_end.wait(batch.pk, timeout)
     return reply(DjangoBackend(request.auth).batch(batch.pk), headers=headers)
 
 

@@ -6,6 +6,7 @@ import msgspec
 from django.db.models import QuerySet
 from django.http import HttpResponse
 from ninja import P, QueryEx, Router
+from ninja.decorators import decorate_view
 from typing_extensions import TypedDict
 
 from shunter.errors import Conflict, InvalidInput
@@ -16,6 +17,7 @@ from shunter_jobs.queries import access, filters, paging, polling, records
 from shunter_jobs.queries.records import JobRecord, WhyRecord
 from shunter_jobs.services import control
 from shunter_jobs.services.backend import DjangoBackend
+from shunter_jobs.web import long_requests
 from shunter_jobs.web.api.bodies import JobChange, NewJob, Selection, SelectionChange
 from shunter_jobs.web.api.exchange import (
     Count,
@@ -28,7 +30,6 @@ from shunter_jobs.web.api.exchange import (
     read,
     reply,
 )
-from shunter_jobs.web.long_requests import poll
 
 router = Router(tags=["jobs"])
 
@@ -141,11 +142,12 @@ def retry_job(request: Request, job_id: str) -> HttpResponse:
 
 
 @router.get("/jobs/{job_id}/wait", **documented(JobRecord))
+@decorate_view(long_requests.in_turns)
 def wait_for_job(request: Request, job_id: str, timeout: Timeout = 25) -> HttpResponse:
     """The job, once it has ended or the time is up. Ask again while it is unfinished."""
     if (record := records.job(job_id, request.auth))["state"] in FINAL:
         return reply(record)
-    headers = poll(lambda: polling.have_ended(Job.objects.filter(id=record["id"])), timeout)
+    headers = long_requests.job_end.wait(record["id"], timeout)
     return reply(records.job(job_id, request.auth), headers=headers)
 
 
@@ -159,6 +161,7 @@ def explain_job(request: Request, job_id: str) -> HttpResponse:
 
 
 @router.get("/jobs/{job_id}/logs", **documented(LogPage))
+@decorate_view(long_requests.in_turns)
 def read_log(
     request: Request, job_id: str, cursor: Cursor = "", timeout: Timeout = 0
 ) -> HttpResponse:
@@ -166,7 +169,9 @@ def read_log(
     jobs = records.one_job(job_id, request.auth)
     # One dispatcher writes the pieces, so their ids commit in order.
     log = paging.beyond(LogPiece.objects.filter(job=int(job_id)), cursor, newest_first=False)
-    headers = poll(lambda: log.exists() or polling.have_ended(jobs), timeout) if timeout else {}
+    headers = (
+        long_requests.log_output.wait((int(job_id), int(cursor or 0)), timeout) if timeout else {}
+    )
     ended = polling.have_ended(jobs)
     pieces, following = paging.page(log, None, _LOG_PIECES, newest_first=False)
     in_order = sorted(pieces, key=lambda piece: (piece.attempt, piece.position))

@@ -13,10 +13,10 @@ from msgspec import structs
 from shunter.errors import Forbidden, InvalidInput, NotFound
 from shunter.parsing.wording import quote
 from shunter.protocol.spec import Options, Submission
-from shunter_jobs.models import Job, JobType, Leader
-from shunter_jobs.queries import access, catalog, polling, records
+from shunter_jobs.models import JobType, Leader
+from shunter_jobs.queries import access, catalog, records
 from shunter_jobs.services import submission
-from shunter_jobs.web.long_requests import poll
+from shunter_jobs.web import long_requests
 from shunter_jobs.web.pages.argument_form import ArgumentForm
 from shunter_jobs.web.pages.decorators import page
 from shunter_jobs.web.pages.option_form import OptionForm
@@ -93,9 +93,8 @@ def _with_key(options: Options, request: HttpRequest, arguments: msgspec.Raw) ->
 
 
 def _await_result(request: HttpRequest, id: int, options: Options) -> HttpResponse:
-    job = Job.objects.filter(id=id)
     if options.start_at is None and Leader.current():
-        poll(lambda: polling.have_ended(job), SAME_VISIT)
+        long_requests.job_end.wait(id, SAME_VISIT)
     return redirect("shunter:job", id)
 
 
