@@ -18,7 +18,7 @@ def count_skipped_rows(apps, _editor):
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("shunter", "0003_forecast"),
+        ("shunter", "0004_totals_audit_and_quotas"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
