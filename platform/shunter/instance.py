@@ -48,6 +48,10 @@ def settings() -> dict[str, str]:
 
 def setting(name: str) -> str | None:
     if value := os.environ.get(name, "").strip():
+        if name == "SHUNTER_BROKER_URL":  # it may name several nodes of a cluster
+            return ";".join(
+                _checked_address(name, each.strip()) for each in value.strip(";").split(";")
+            )
         return _checked_address(name, value) if name in _SCHEMES else value
     if name == "SHUNTER_TOKEN" and not (_means_local_site() and _is_up()):
         # The operator's token goes to no other site, not even one on a stopped instance's port.

@@ -1,13 +1,16 @@
-"""The lines to RabbitMQ, and the parts of py-amqp that they lean on."""
+"""The sender and the receiver, and how they connect."""
 
 import secrets
 import socket
+import ssl
 from contextlib import closing
 
 import pytest
 
-from shunter.broker import topology
+from shunter.broker import link, topology
+from shunter.broker.connection import HEARTBEAT_SECONDS, connect
 from shunter.broker.link import PART_BYTES, Receiver, Sender
+from shunter.errors import InvalidInput
 from tests.harness import Proxy, eventually
 
 
@@ -16,7 +19,7 @@ def inbox(installation):
     """A queue's name, and the bodies that have arrived there."""
     source, bodies = topology.reply_queue("links", secrets.token_hex(4)), []
     with closing(
-        Receiver(installation.broker_url, source, lambda body, _: bodies.append(body))
+        Receiver(installation.broker_url, lambda _: source, lambda body, _: bodies.append(body))
     ) as receiver:
         eventually(lambda: receiver.connected)
         yield source.name, bodies
@@ -42,7 +45,7 @@ def test_messages_of_any_size_arrive_whole_and_in_order(installation, inbox):
 def test_a_header_that_the_broker_adds_does_no_harm(installation, inbox):
     name, bodies = inbox
     with connected(installation.broker_url) as sender:
-        sender.send(b"word", routing_key=name, application_headers={"timestamp_in_ms": 1})
+        sender.send(b"word", routing_key=name, headers={"timestamp_in_ms": 1})
         assert eventually(lambda: bodies) == [b"word"]
 
 
@@ -57,24 +60,24 @@ def test_a_broker_that_reads_nothing_never_holds_up_the_caller(installation, inb
         assert eventually(lambda: bodies, 60) == [b"last"]
 
 
-def test_a_line_outlasts_a_fault_in_connecting(installation, monkeypatch):
-    faults, connect = [AttributeError("as py-amqp raises")], topology.connect
+def test_a_sender_outlasts_a_fault_in_connecting(installation, monkeypatch):
+    faults = [AttributeError("as py-amqp raises")]
 
     def fail_once(url):
         if faults:
             raise faults.pop()
         return connect(url)
 
-    monkeypatch.setattr(topology, "connect", fail_once)
+    monkeypatch.setattr(link, "connect", fail_once)
     with connected(installation.broker_url):
         assert not faults
 
 
 @pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="Only Linux has the option.")
 def test_a_connection_bears_a_pause_of_more_than_a_second(installation):
-    with topology.connect(installation.broker_url) as connection:
+    with connect(installation.broker_url) as connection:
         patience = connection.connection.sock.getsockopt(socket.SOL_TCP, socket.TCP_USER_TIMEOUT)
-    assert patience == 2000 * topology.HEARTBEAT_SECONDS
+    assert patience == 2000 * HEARTBEAT_SECONDS
 
 
 def test_another_projects_celery_settings_are_ignored(monkeypatch):
@@ -84,3 +87,45 @@ def test_another_projects_celery_settings_are_ignored(monkeypatch):
     app = topology.celery_app("amqps://ours.invalid/")
     assert app.connection().hostname == app.connection_for_read().hostname == "ours.invalid"
     assert type(app.backend).__name__ == "DisabledBackend"
+
+
+def test_any_address_that_answers_will_do(installation, inbox):
+    name, bodies = inbox
+    with Proxy(installation.broker_url) as down:
+        down.cut()
+        url = f"{down.url}; {installation.broker_url};{down.url};"
+        for _ in range(10):  # each tries them in another order
+            with connect(url) as connection:
+                connection.open()
+        with connected(url) as sender:
+            sender.send(b"word", routing_key=name)
+            assert eventually(lambda: bodies) == [b"word"]
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_each_address_keeps_its_own_port_and_certificate_name(pooled):
+    connection = connect("amqps://me:pw@a.invalid:1234/v;amqps://me:pw@b.invalid/v")
+    if pooled:  # as Flower's are
+        connection = connection.Pool(1).acquire()
+    tried = set()
+    for _ in range(3):
+        tried.add((connection.host, connection.ssl["server_hostname"], connection.virtual_host))
+        assert connection.ssl["cert_reqs"] == ssl.CERT_REQUIRED
+        connection.maybe_switch_next()
+    assert tried == {("a.invalid:1234", "a.invalid", "v"), ("b.invalid:5671", "b.invalid", "v")}
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        "amqp://me:hunter2@b.invalid/v",
+        "amqps://you:hunter2@b.invalid/v",
+        "amqps://me:hunter2@b.invalid/other",
+        "amqps://me:hunter2@b.invalid/v?ssl=0",
+        "b.invalid",
+    ],
+)
+def test_addresses_may_differ_only_in_host_and_port(second):
+    with pytest.raises(InvalidInput, match="only in host and port") as refusal:
+        connect(f"amqps://me:hunter2@a.invalid/v;{second}")
+    assert "hunter2" not in str(refusal.value)

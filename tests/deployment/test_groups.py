@@ -102,7 +102,9 @@ def test_a_group_cannot_claim_or_finish_anothers_job(composed, partner, say, tmp
     hello = wire.Hello(name="other", host="", release="", slots=1, capacity=NEEDS, types=[])
     replies = queue.SimpleQueue()
     inbox = topology.reply_queue("partner", "f00d")
-    with closing(Receiver(partner, inbox, lambda body, _: replies.put(json.loads(body)))) as line:
+    with closing(
+        Receiver(partner, lambda _: inbox, lambda body, _: replies.put(json.loads(body)))
+    ) as line:
         eventually(lambda: line.connected)
         say(group="default", worker=worker, leaving=True, **forged)
         say(group="partner", worker=worker, leaving=True, **forged)

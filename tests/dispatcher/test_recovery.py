@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 import psycopg
 import pytest
 
-from shunter.broker import topology
+from shunter.broker.connection import HEARTBEAT_SECONDS
 from shunter.worker.liveness import STALE_SECONDS
 from tests.dispatcher.tracker import Tracker, finish
 from tests.harness import Proxy, eventually
@@ -245,7 +245,7 @@ def test_a_worker_cut_off_while_it_rejoins_its_groups_queue_works_on(tracker):
         line.stall()
         tracker.release()
         worker.wait_for(lambda: f'"job": {handle.id}' in worker.log)
-        outlast(site, topology.HEARTBEAT_SECONDS / 2)  # so that Celery's heartbeat check is due
+        outlast(site, HEARTBEAT_SECONDS / 2)  # so that Celery's heartbeat check is due
         line.cut()
         line.restore()
         assert finish(handle) == ["succeeded"]

@@ -1,3 +1,4 @@
+import random
 import socket
 import threading
 from contextlib import suppress
@@ -9,20 +10,22 @@ from shunter_site.local.ports import LOOPBACK
 class Proxy:
     """Stands between a process and a local server, to break the network between them.
 
-    Give the process `proxy.url` in place of the server's own.
+    Give the process `proxy.url` in place of the server's own. Before several addresses, separated
+    by semicolons, it is a load balancer.
     """
 
     def __init__(self, url):
-        target = urlsplit(url)
-        self._target_port = target.port
+        self._target_ports = [urlsplit(each).port for each in url.split(";")]
+        url = url.partition(";")[0]
         self._listener = socket.create_server((LOOPBACK, 0))
         self._sockets = []
+        self._abandoned = set()
         self._refusing = False
         self._flowing = threading.Event()
         self._flowing.set()
         self._lock = threading.Lock()
         self.port = self._listener.getsockname()[1]
-        self.url = url.replace(f"{LOOPBACK}:{target.port}", f"{LOOPBACK}:{self.port}")
+        self.url = url.replace(f"{LOOPBACK}:{self._target_ports[0]}", f"{LOOPBACK}:{self.port}")
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self):
@@ -31,6 +34,13 @@ class Proxy:
             self._refusing = True
             while self._sockets:
                 _hang_up(self._sockets.pop())
+
+    def cut_clients(self):
+        """Drop every connection without telling the server, which takes them to be still open."""
+        with self._lock:
+            self._abandoned.update(self._sockets[1::2])
+            for client in self._sockets[::2]:
+                _hang_up(client)
 
     def stall(self):
         """Keep connections open but pass nothing on, until `restore`."""
@@ -59,10 +69,8 @@ class Proxy:
                     self._connect(client)
 
     def _connect(self, client):
-        server = socket.socket()
-        if self._refusing or server.connect_ex((LOOPBACK, self._target_port)):
+        if self._refusing or not (server := self._dial()):
             client.close()
-            server.close()
             return
         for end in (client, server):  # before any pump, which may close either
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -70,13 +78,20 @@ class Proxy:
             self._sockets.append(source)
             threading.Thread(target=self._pump, args=(source, sink), daemon=True).start()
 
+    def _dial(self):
+        for port in random.sample(self._target_ports, len(self._target_ports)):
+            with suppress(OSError):
+                return socket.create_connection((LOOPBACK, port))
+        return None
+
     def _pump(self, source, sink):
         with suppress(OSError):
             while data := source.recv(65536):
                 self._flowing.wait()
                 sink.sendall(data)
         self._flowing.wait()
-        _hang_up(sink)
+        if sink not in self._abandoned:
+            _hang_up(sink)
 
 
 def _hang_up(connection):

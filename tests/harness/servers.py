@@ -43,7 +43,7 @@ class FaultyRabbitMQ(_Faults, rabbitmq.RabbitMQ):
 
     def evaluate(self, expression):
         """Run Erlang on the node. It takes milliseconds, where rabbitmqctl takes a second."""
-        cookie = (self.folder / ".erlang.cookie").read_text()
+        cookie = Path(self.env["HOME"], ".erlang.cookie").read_text()
         address = f"127.0.0.1:{self.env['RABBITMQ_DIST_PORT']}"
         answer = subprocess.run(
             [self.erlang_programs / "erl_call", "-address", address, "-c", cookie, "-R", "-e"],

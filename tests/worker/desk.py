@@ -4,6 +4,7 @@ import itertools
 
 import msgspec
 import psutil
+from kombu import Queue
 
 from shunter.broker import topology
 from shunter.broker.link import Receiver, Sender
@@ -38,9 +39,8 @@ class Desk:
         self.answering = True
         self._tasks = topology.celery_app(installation.broker_url).amqp
         self._sender = Sender(installation.broker_url)
-        inbox = topology.reply_queue(self.group, "desk")
-        inbox.exchange = topology.UPDATES
-        self._receiver = Receiver(installation.broker_url, inbox, self._receive)
+        inbox = Queue("", topology.UPDATES, durable=False, exclusive=True)
+        self._receiver = Receiver(installation.broker_url, lambda _: inbox, self._receive)
         options = {"group": self.group, "slots": 2, "cpus": 8} | options
         self.worker = installation.worker(JOBS, *arguments, wait=False, **options)
         self.worker.wait_for(lambda: self.updates and self.status.listening)
@@ -75,19 +75,19 @@ class Desk:
             self.reply(offers=[offer, offer])
             return
         task = self._tasks.as_task_v2(f"offer-{next(_ids)}", topology.RUN_TASK, args=[offer])
-        own = topology.worker_queue(self.group, self.updates[0].worker)
+        own = topology.worker_queue(self.group, self.updates[0].worker, self.status.offer_queue)
         self._sender.send(
             msgspec.json.encode(task.body),
             routing_key=(topology.group_queue(self.group) if shared else own).name,
-            application_headers=task.headers,
+            headers=task.headers,
             content_type="application/json",
             content_encoding="utf-8",
         )
 
     def reply(self, **fields):
+        queue = topology.reply_queue(self.group, self.updates[0].worker, self.status.reply_queue)
         self._sender.send(
-            msgspec.json.encode(Reply(epoch=1, heartbeat=0.2, **fields)),
-            routing_key=topology.reply_queue(self.group, self.updates[0].worker).name,
+            msgspec.json.encode(Reply(epoch=1, heartbeat=0.2, **fields)), routing_key=queue.name
         )
 
     def has_ended(self, grant_id):

@@ -4,7 +4,8 @@ import pytest
 
 from shunter.broker import topology
 from shunter.protocol.wire import Offer, Resources
-from tests.harness import eventually
+from tests.harness import Proxy, eventually
+from tests.harness.process import PROJECT
 from tests.worker.desk import JOBS, Desk, pid_in, result
 
 
@@ -83,6 +84,38 @@ def test_a_worker_whose_groups_queue_refuses_it_for_a_time_works_on(undispatched
         channel.basic_cancel(intruder)
         eventually(lambda: desk.status.listening)
         assert desk.run("echo").outcome == "succeeded"
+
+
+@pytest.mark.parametrize("which", ["tasks", "events"])
+def test_it_reconnects_after_a_close_that_celery_passes_over(undispatched, which):
+    env = {"PYTHONPATH": PROJECT / "tests/workloads/closed_connection", "CLOSED_CONNECTION": which}
+    with Desk(undispatched, env=env) as desk:
+        desk.worker.wait_for(lambda: desk.status.offer_queue == 1 and desk.status.listening)
+        assert desk.run("echo").outcome == "succeeded"
+        assert "Traceback" not in desk.worker.log
+
+
+def test_it_makes_its_groups_queue_again_and_keeps_its_connection(desk, undispatched):
+    eventually(lambda: desk.status.listening)
+    before, heard = desk.status.offer_queue, len(desk.updates)
+    with topology.connect(undispatched.broker_url) as connection:
+        connection.channel().queue_delete(topology.group_queue(desk.group).name)
+    eventually(lambda: any(not update.status.listening for update in desk.updates[heard:]))
+    eventually(lambda: desk.status.listening)
+    assert desk.end(desk.offer("echo", {}, shared=True)).outcome == "succeeded"
+    assert desk.status.offer_queue == before
+
+
+def test_it_works_on_while_rabbitmq_still_holds_its_old_queues(undispatched, control):
+    with (
+        Proxy(undispatched.broker_url) as network,
+        Desk(undispatched, env={"SHUNTER_BROKER_URL": network.url}) as desk,
+    ):
+        network.cut_clients()
+        desk.worker.wait_for(lambda: desk.status.offer_queue and desk.status.reply_queue)
+        assert desk.run("echo").outcome == "succeeded"
+        assert ask(control, desk, "ping") == {"ok": "pong"}
+        assert "RESOURCE_LOCKED" not in desk.worker.log
 
 
 def test_a_start_counts_from_when_its_grant_was_made(desk):

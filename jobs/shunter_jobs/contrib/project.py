@@ -44,11 +44,12 @@ def local_folder() -> Path:
 def broker_url() -> str | None:
     """From the environment, else the settings, else the project's running `shunter up`."""
     name = "SHUNTER_BROKER_URL"
-    return (
+    url = (
         os.environ.get(name, "").strip()
         or getattr(settings, name, None)
         or instance.saved_settings(local_folder()).get(name)
     )
+    return ";".join(url) if isinstance(url, list | tuple) else url  # Celery takes either form
 
 
 def require_broker_url() -> str:

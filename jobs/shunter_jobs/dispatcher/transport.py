@@ -1,6 +1,7 @@
-"""The leader's lines to RabbitMQ."""
+"""What the leader sends and receives through RabbitMQ."""
 
 import logging
+from collections import OrderedDict
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -8,12 +9,15 @@ import msgspec
 from kombu import Queue
 
 from shunter.broker import topology
+from shunter.broker.connection import connect
 from shunter.broker.link import Receiver, Sender
 from shunter.protocol import wire
 from shunter_scheduler.model import Offer
 
 log = logging.getLogger(__name__)
 
+_WORKERS_REMEMBERED = 10_000
+_UNHEARD = wire.Status(listening=False)
 _decode_update = msgspec.json.Decoder(wire.Update).decode
 
 
@@ -29,16 +33,24 @@ class BrokerTransport:
     ) -> None:
         """`deliver` gets each worker's update, and the sending time of each returning probe."""
         self._deliver = deliver
-        self._own_user = topology.connect(url).info()["userid"]
+        self._own_user = connect(url).info()["userid"]
         self._own_probe = b"%b%d " % (topology.PROBE, epoch)
+        self._statuses: OrderedDict[tuple[str, str], wire.Status] = OrderedDict()
         self._sender = Sender(url, declare=topology.shared_exchanges(topology.celery_app(url)))
         # The queue goes with the connection, so a deposed leader takes nothing from the next one.
         inbox = Queue("", topology.UPDATES, durable=False, exclusive=True)
-        self._receiver = Receiver(url, inbox, self._receive)
+        self._receiver = Receiver(url, lambda _: inbox, self._receive)
 
     def close(self) -> None:
         self._receiver.close()
         self._sender.close()
+
+    def locate(self, group: str, worker: str, status: wire.Status) -> None:
+        """Send to this worker on the queues that its status names."""
+        self._statuses[group, worker] = status
+        self._statuses.move_to_end((group, worker))
+        if len(self._statuses) > _WORKERS_REMEMBERED:
+            self._statuses.popitem(last=False)
 
     def offer(self, offer: Offer) -> None:
         run = offer.run
@@ -51,18 +63,21 @@ class BrokerTransport:
             "shadow": message.type,
             "argsrepr": f"job {first.id}{more}",
         }
+        group, worker = run.worker.group, run.worker.id
+        number = self._statuses.get((group, worker), _UNHEARD).offer_queue
         self._sender.send(
             msgspec.json.encode([[message], {}, {}]),
-            routing_key=_offer_queue(run.worker.group, None if offer.shared else run.worker.id),
-            application_headers=headers,
+            routing_key=_offer_queue(group, None if offer.shared else worker, number),
+            headers=headers,
             content_type="application/json",
             content_encoding="utf-8",
             priority=message.level,
-            expiration=str(int(1000 * offer.expires_in)),
+            expiration=offer.expires_in,
         )
 
     def reply(self, group: str, worker: str, reply: wire.Reply) -> None:
-        self._sender.send(msgspec.json.encode(reply), routing_key=_reply_queue(group, worker))
+        number = self._statuses.get((group, worker), _UNHEARD).reply_queue
+        self._sender.send(msgspec.json.encode(reply), "", _reply_queue(group, worker, number))
 
     def probe(self, sent_at: float) -> None:
         self._sender.send(self._own_probe + repr(sent_at).encode(), topology.UPDATES.name)
@@ -73,12 +88,14 @@ class BrokerTransport:
                 self._deliver(float(body.removeprefix(self._own_probe)))
             return
         update = _decode_update(body)
-        if len(_reply_queue(update.group, update.worker).encode()) > 255:
+        numbers = (update.status.offer_queue, update.status.reply_queue)
+        if any(len(_reply_queue(update.group, update.worker, n).encode()) > 255 for n in numbers):
             raise ValueError("its worker's name is too long for a queue")
         if user not in (self._own_user, topology.group_user(update.group)):
             _warn_of_stranger(user, update.group)
             return
         update.by_group_login = user != self._own_user
+        self.locate(update.group, update.worker, update.status)
         self._deliver(update)
 
 
@@ -93,10 +110,11 @@ def _warn_of_stranger(user: str | None, group: str) -> None:
 
 
 @lru_cache(maxsize=10_000)
-def _offer_queue(group: str, worker: str | None) -> str:
-    return (topology.worker_queue(group, worker) if worker else topology.group_queue(group)).name
+def _offer_queue(group: str, worker: str | None, number: int) -> str:
+    queue = topology.worker_queue(group, worker, number) if worker else topology.group_queue(group)
+    return queue.name
 
 
 @lru_cache(maxsize=10_000)
-def _reply_queue(group: str, worker: str) -> str:
-    return topology.reply_queue(group, worker).name
+def _reply_queue(group: str, worker: str, number: int) -> str:
+    return topology.reply_queue(group, worker, number).name

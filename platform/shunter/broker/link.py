@@ -1,23 +1,24 @@
-"""One-way lines to RabbitMQ, each on its own thread and connection, that reconnect for ever.
+"""A sender and a receiver, each with its own thread and connection, that reconnect for ever.
 
 They never block their caller and they may drop messages: the protocol repeats what matters.
 """
 
 import logging
+import math
 import queue
-import select
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
-import amqp
-from kombu import Connection, Exchange, Queue
+from amqp import ChannelError
+from kombu import Exchange, Producer, Queue
 
 from shunter import limits
 from shunter.broker import topology
+from shunter.broker.connection import Connection, connect
 
 log = logging.getLogger(__name__)
 
@@ -25,13 +26,36 @@ log = logging.getLogger(__name__)
 PART_BYTES = 512 * limits.KIB
 _TICK_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 2.0
+_RECOVERED_SECONDS = 20  # without a failure, after which the next one begins a new outage
 _BACKLOG_BYTES = 64 * limits.MIB
-_AT_ONCE_BYTES = 1536  # a socket that calls itself writable takes this much without blocking
-
-_Outgoing = tuple[float, bytes, str, str, dict[str, Any]]
 
 
-class _Line:
+class Outage:
+    """A run of failures to use RabbitMQ. It logs each cause once."""
+
+    def __init__(self) -> None:
+        self._causes: set[str] = set()
+        self._failures = 0
+        self._failed_at = -math.inf
+
+    def record(self, error: Exception) -> float:
+        """Returns how long to pause before the next try."""
+        now = time.monotonic()
+        if now - self._failed_at > _RECOVERED_SECONDS:
+            self._causes, self._failures = set(), 0
+        self._failed_at, self._failures = now, self._failures + 1
+        if (cause := type(error).__name__) not in self._causes:
+            self._causes.add(cause)
+            if not isinstance(error, ChannelError):
+                log.warning("No connection to RabbitMQ (%s). Trying until it is back.", error)
+            elif "no exchange" in str(error):
+                log.warning("Waiting for a dispatcher to set RabbitMQ up (%s).", error)
+            else:
+                log.warning("RabbitMQ refuses a request (%s). Trying until it agrees.", error)
+        return min(0.1 * self._failures, _LONGEST_PAUSE_SECONDS)
+
+
+class _Link:
     def __init__(self, url: str, name: str) -> None:
         self.connected = False
         self._url = url
@@ -47,137 +71,96 @@ class _Line:
         raise NotImplementedError
 
     def _keep_connected(self) -> None:
-        failures = 0
+        outage = Outage()
         while not self._closing.is_set():
             connection = None
             try:
-                connection = topology.connect(self._url)
-                connection.ensure_connection(max_retries=0)
+                connection = connect(self._url)
+                connection.open()
                 self._serve(connection)
                 connection.release()
             except Exception as error:  # py-amqp reports some lost connections as AttributeError
-                failures = 1 if self.connected else failures + 1
-                if failures == 1:
-                    log.warning("No connection to RabbitMQ (%s). Trying until it is back.", error)
                 self.connected = False
                 if connection:
                     connection.collect(socket_timeout=1)
-                self._closing.wait(min(0.1 * failures, _LONGEST_PAUSE_SECONDS))
+                self._closing.wait(outage.record(error))
 
 
-class Sender(_Line):
-    """A small message leaves on its caller's thread, unless it would have to wait."""
-
-    def __init__(self, url: str, declare: Iterable[Exchange | Queue] = ()) -> None:
+class Sender(_Link):
+    def __init__(self, url: str, declare: Iterable[Exchange] = ()) -> None:
         self._declare = list(declare)
-        self._outbox: queue.SimpleQueue[_Outgoing] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[tuple[float, bytes, dict[str, Any]]] = queue.SimpleQueue()
         self._bytes_in = self._bytes_out = 0
-        self._outlet: _Outlet | None = None
-        self._turn = threading.Lock()  # to use the outlet
         super().__init__(url, "sender")
 
-    def send(
-        self, body: bytes, exchange: str = "", routing_key: str = "", **properties: Any
-    ) -> None:
-        """Not for two threads at once."""
-        if len(body) <= _AT_ONCE_BYTES and self._turn.acquire(blocking=False):
-            try:
-                if self._bytes_in == self._bytes_out and self._outlet and self._outlet.has_room():
-                    self._outlet.publish(body, exchange, routing_key, properties)
-                    return
-            except (OSError, amqp.AMQPError):
-                pass  # the thread meets the same error, and reconnects
-            finally:
-                self._turn.release()
+    def send(self, body: bytes, exchange: str = "", routing_key: str = "", **options: Any) -> None:
+        """`options` are those of kombu's `publish`. Not for two threads at once."""
         if self._bytes_in - self._bytes_out < _BACKLOG_BYTES:
             self._bytes_in += len(body)
-            self._outbox.put((time.monotonic(), body, exchange, routing_key, properties))
+            options |= {"exchange": exchange, "routing_key": routing_key}
+            self._outbox.put((time.monotonic(), body, options))
 
     def _serve(self, connection: Connection) -> None:
-        self._outlet = outlet = _Outlet(connection, self._declare)
-        self.connected = True
-        try:
-            while not (self._closing.is_set() and self._outbox.empty()):
-                with suppress(queue.Empty):
-                    queued_at, body, exchange, key, more = self._outbox.get(timeout=_TICK_SECONDS)
-                    with self._turn:
-                        self._bytes_out += len(body)
-                        if time.monotonic() - queued_at < topology.MESSAGE_LIFE_SECONDS:
-                            outlet.publish(body, exchange, key, more)
-                with self._turn:
-                    outlet.keep_alive()
-        finally:
-            with self._turn:
-                self._outlet = None
-
-
-class _Outlet:
-    def __init__(self, connection: Connection, declare: list[Exchange | Queue]) -> None:
-        self._connection = connection
-        self._channel = channel = cast(Any, connection.channel())
-        for entity in declare:
-            entity(channel).declare()
-        # RabbitMQ checks this against the login, which tells the receiver who sent a message.
-        self._stamp = {
+        producer = Producer(connection.channel())
+        for exchange in self._declare:
+            producer.maybe_declare(exchange)
+        defaults = {
+            # RabbitMQ checks this against the login, which tells the receiver who sent a message.
             "user_id": connection.info()["userid"],
-            "expiration": str(1000 * topology.MESSAGE_LIFE_SECONDS),
+            "expiration": topology.MESSAGE_LIFE_SECONDS,
+            "delivery_mode": "transient",
+            "content_type": "application/octet-stream",
         }
-        line = channel.connection
-        # With this set, py-amqp reads from the socket before each message that it writes.
-        line.client_properties["capabilities"]["connection.blocked"] = False
-        self._writable = select.poll()
-        self._writable.register(line.sock, select.POLLOUT)
-
-    def has_room(self) -> bool:
-        return any(events == select.POLLOUT for _, events in self._writable.poll(0))
-
-    def publish(self, body: bytes, exchange: str, key: str, properties: dict[str, Any]) -> None:
-        for message in _split(body, self._stamp | properties):
-            self._channel.basic_publish(message, exchange, key)
-
-    def keep_alive(self) -> None:
-        """Raises whatever the broker has complained of."""
-        with suppress(TimeoutError):
-            self._connection.drain_events(timeout=0)
-        self._connection.heartbeat_check()
+        self.connected = True
+        while not (self._closing.is_set() and self._outbox.empty()):
+            try:
+                queued_at, body, options = self._outbox.get(timeout=_TICK_SECONDS)
+            except queue.Empty:
+                with suppress(TimeoutError):  # a publish reads what the broker has said, too
+                    connection.drain_events(timeout=0)
+            else:
+                self._bytes_out += len(body)
+                if time.monotonic() - queued_at < topology.MESSAGE_LIFE_SECONDS:
+                    for part, position in _split(body):
+                        producer.publish(part, **defaults | options | position)
+            connection.heartbeat_check()
 
 
-def _split(body: bytes, properties: dict[str, Any]) -> Iterable[amqp.Message]:
+def _split(body: bytes) -> Iterator[tuple[bytes, dict[str, Any]]]:
     if len(body) <= PART_BYTES:
-        yield amqp.Message(body, **properties)
+        yield body, {}
         return
     whole = uuid.uuid4().hex
     for start in range(0, len(body), PART_BYTES):
         headers = {"whole": whole, "start": start, "length": len(body)}
-        yield amqp.Message(
-            body[start : start + PART_BYTES], application_headers=headers, **properties
-        )
+        yield body[start : start + PART_BYTES], {"headers": headers}
 
 
-class Receiver(_Line):
-    """Calls `on_message(body, broker user who sent it)` on its own thread."""
+class Receiver(_Link):
+    """Calls `on_message(body, broker user who sent it)` on its own thread.
+
+    `source` gives the queue for each connection, by the number of connections before it.
+    """
 
     def __init__(
         self,
         url: str,
-        source: Queue,
+        source: Callable[[int], Queue],
         on_message: Callable[[bytes, str | None], None],
-        on_connect: Callable[[], None] = lambda: None,
     ) -> None:
+        self.number = -1  # of the latest connection
         self._source = source
         self._on_message = on_message
-        self._on_connect = on_connect
         self._partial: dict[tuple[str | None, str], tuple[float, bytearray]] = {}
         super().__init__(url, "receiver")
 
     def _serve(self, connection: Connection) -> None:
-        channel: Any = connection.channel()
-        source = self._source(channel)
+        self.number += 1
+        source: Any = self._source(self.number).bind(connection.channel())
         source.declare()
-        channel.basic_consume(source.name, callback=self._receive, no_ack=True)
-        channel.connection.read_ahead()
+        # Not a kombu `Consumer`, which would decompress whatever a sender marks as compressed.
+        source.consume(callback=self._receive, no_ack=True)
         self.connected = True
-        self._on_connect()
         while not self._closing.is_set():
             with suppress(TimeoutError):
                 connection.drain_events(timeout=_TICK_SECONDS)

@@ -76,12 +76,13 @@ class Admission:
     # From the uplink, which holds the lock.
 
     def status(self) -> Status | None:
-        if not self._consumer.has_connected:
+        if self._consumer.queue_number is None:
             return None  # an offer to a queue that is not there yet would be lost
         readings = self._ledger.readings
         return Status(
             listening=self._consumer.listening and not self._gate.closed,
             draining=self._gate.closed,
+            offer_queue=self._consumer.queue_number,
             cpus_taken=readings.cpus_taken,
             memory_taken=self._ledger.unplanned_memory,
             cpus_used=readings.cpus_used,

@@ -5,11 +5,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import amqp
 import msgspec
 
 from shunter.broker import topology
+from shunter.broker.connection import connect
 from shunter.broker.link import Receiver, Sender
 from shunter.errors import Unavailable
 from shunter.protocol.wire import Reply, Status, Update
@@ -24,9 +26,9 @@ _REPLIES = msgspec.json.Decoder(Reply)
 
 def check_login(url: str) -> None:
     """A broker that is down may come back, but one that says no has been given a wrong address."""
-    connection = topology.connect(url)
+    connection = connect(url)
     try:
-        connection.ensure_connection(max_retries=0, reraise_as_library_errors=False)
+        connection.open()
     except (amqp.AccessRefused, amqp.NotAllowed) as error:
         raise Unavailable(
             f"RabbitMQ refuses this worker ({error.reply_text}). "
@@ -45,7 +47,8 @@ class Uplink:
         self._lock = threading.Lock()
         self._heard_at = time.monotonic()
         self._warned_at: float | None = None
-        self._can_hear = False
+        self._announced: tuple[int, int] | None = None  # the numbers of the worker's queues
+        self._left = False
 
     def start(
         self,
@@ -55,9 +58,11 @@ class Uplink:
         """Both are called under the lock. `status` returns None until the worker is ready."""
         self._status = status
         self._on_events = on_events
-        self._sender = Sender(self._url, declare=[topology.UPDATES])
-        replies = topology.reply_queue(self._protocol.group, self._protocol.worker)
-        self._receiver = Receiver(self._url, replies, self._on_reply, self._on_connect)
+        url, group = self._url, self._protocol.group
+        may_declare = topology.may_declare_exchanges(url, group)
+        self._sender = Sender(url, declare=[topology.UPDATES] if may_declare else [])
+        replies = partial(topology.reply_queue, group, self._protocol.worker)
+        self._receiver = Receiver(url, replies, self._on_reply)
 
     @contextmanager
     def talking(self) -> Iterator[ProtocolState]:
@@ -74,8 +79,14 @@ class Uplink:
     def speak(self) -> None:
         """Send what there is to say so far. Only while `talking`."""
         # Without a connection, repeats would only pile up in the sender.
-        status = self._status() if self._can_hear and self._sender.connected else None
-        if status and (update := self._protocol.next_update(time.monotonic(), status)):
+        connected = self._sender.connected and self._receiver.connected
+        if self._left or not connected or not (status := self._status()):
+            return
+        status.reply_queue = self._receiver.number
+        if self._announced != (status.offer_queue, status.reply_queue):
+            self._announced = (status.offer_queue, status.reply_queue)
+            self._protocol.repeat()
+        if update := self._protocol.next_update(time.monotonic(), status):
             self._send(update)
 
     def is_answered(self, now: float) -> bool:
@@ -95,7 +106,7 @@ class Uplink:
 
     def leave(self) -> None:
         with self._lock:
-            self._can_hear = False
+            self._left = True
             if status := self._status():
                 self._send(self._protocol.farewell(status))
         self._sender.close()
@@ -103,11 +114,6 @@ class Uplink:
 
     def _send(self, update: Update) -> None:
         self._sender.send(msgspec.json.encode(update), exchange=topology.UPDATES.name)
-
-    def _on_connect(self) -> None:
-        with self.talking() as protocol:
-            self._can_hear = True
-            protocol.repeat()
 
     def _on_reply(self, body: bytes, user: str | None) -> None:
         reply = _REPLIES.decode(body)

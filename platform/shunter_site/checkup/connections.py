@@ -10,6 +10,7 @@ import amqp
 import urllib3
 
 from shunter.broker import topology
+from shunter.broker.connection import Connection, connect, split_addresses
 from shunter.errors import InvalidInput
 from shunter.worker import liveness
 from shunter_site.checkup.finding import Finding, failed, ok, skipped, warning
@@ -44,41 +45,42 @@ def _broker(settings: Settings) -> Iterator[Finding]:
         yield skipped("SHUNTER_BROKER_URL is not set.")
         return
     try:
-        connection = topology.connect(url)
+        findings = [_node(connect(address)) for address in split_addresses(url)]
     except InvalidInput as error:
         yield failed(str(error))
         return
-    connection.connect_timeout = _PATIENCE
-    connection.transport_options = {"read_timeout": _PATIENCE, "write_timeout": _PATIENCE}
+    one_answers = any(finding.status == "ok" for finding in findings)
+    for finding in findings:
+        tolerable = one_answers and finding.status == "failed"
+        yield warning(finding.message, finding.fix) if tolerable else finding
+
+
+def _node(connection: Connection) -> Finding:
     where = f"RabbitMQ at {connection.host}"
     try:
         line = connection.transport.establish_connection()
     except (amqp.AccessRefused, amqp.NotAllowed) as error:
-        yield failed(
+        return failed(
             f"{where} refuses this login: {error}",
             "Check the user, password and virtual host in SHUNTER_BROKER_URL.",
         )
-        return
     except ssl.SSLCertVerificationError as error:
-        yield failed(
+        return failed(
             f"{where} has a certificate that is not accepted: {error.verify_message}",
             "Call it by the name in its certificate. For a private authority, add "
             "?cacertfile=PATH to SHUNTER_BROKER_URL.",
         )
-        return
     except (OSError, amqp.AMQPError) as error:
-        yield failed(
+        return failed(
             f"{where} cannot be reached: {error}",
             "Start it, or check SHUNTER_BROKER_URL and the network. Accepted jobs are kept.",
         )
-        return
     if _is_blocked(line):
-        yield failed(
+        return failed(
             f"{where} has a memory or disk alarm, and takes no messages.",
             "Free memory or disk on its machine, or raise its limits. Work then resumes by itself.",
         )
-    else:
-        yield ok(f"{where} answers, version {line.server_properties.get('version')}.")
+    return ok(f"{where} answers, version {line.server_properties.get('version')}.")
 
 
 def _is_blocked(line: amqp.Connection) -> bool:

@@ -9,26 +9,29 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import msgspec
 from amqp import AMQPError, ChannelError, RecoverableConnectionError
 from celery.app.trace import setup_worker_optimizations
+from celery.events.event import event_exchange
 from celery.worker import WorkController, state
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
-from kombu.exceptions import OperationalError
+from kombu import Queue
 
 from shunter.broker import topology
+from shunter.broker.connection import HEARTBEAT_SECONDS
+from shunter.broker.link import Outage
 from shunter.protocol.wire import Hello, Offer
 from shunter.worker.celery.gate import Ticket
+from shunter.worker.celery.group_queue import GroupQueueCheck
+from shunter.worker.celery.remote import Control
 
 log = logging.getLogger(__name__)
 
 _EVENTS_SECONDS = 0.5
-_LONGEST_PAUSE_SECONDS = 2.0
 _EXIT_SECONDS = 2.0
 
 
@@ -48,14 +51,32 @@ class OfferRequest(Request):
         return False  # only the dispatcher withdraws an offer, by refusing the claim
 
 
+class _CancellableQueue(Queue):
+    """py-amqp ends the whole connection when RabbitMQ cancels a consumer that has no callback."""
+
+    on_cancel: Callable[[str], None]
+
+    def consume(self, *arguments: Any, **options: Any) -> Any:
+        options["on_cancel"] = self.on_cancel
+        return super().consume(*arguments, **options)
+
+
 class GatedConsumer(Consumer):
+    """Its methods run on Celery's event loop, except `follow_soon`."""
+
+    app: Any
     event_dispatcher: Any
     hub: Any
     task_consumer: Any
 
     def __init__(self, on_task_request: Callable[[Request], None], **options: Any) -> None:
-        self._intake: OfferConsumer = options["worker_options"]["intake"]
+        self._owner: OfferConsumer = options["worker_options"]["owner"]
         self._to_pool = on_task_request
+        self._group_queue = GroupQueueCheck(self._owner.url, self._owner.group, self.follow_soon)
+        self._outage = Outage()
+        self._pause = 0.0
+        self._queue_number = -1
+        self._connections: list[Any] = []  # py-amqp's own: one for tasks, and one for events
         super().__init__(self._to_gate, **options)
 
     def _to_gate(self, request: Any) -> None:
@@ -67,42 +88,59 @@ class GatedConsumer(Consumer):
             discard()
             return
         start = partial(self._to_pool, request)
-        self._intake.on_ticket(Ticket(offer, time.monotonic(), start, discard))
+        self._owner.on_ticket(Ticket(offer, time.monotonic(), start, discard))
+
+    def connect(self) -> Any:
+        owner = self._owner
+        connection = super().connect()
+        self._queue_number += 1
+        own_queue = topology.worker_queue(owner.group, owner.identity, self._queue_number)
+        self.app.amqp.queues = [own_queue]
+        return connection
 
     def ensure_connected(self, conn: Any) -> Any:
         # Celery's own pauses grow to half a minute, and it logs every try as an error.
-        pause = 0.1
         while True:
+            time.sleep(self._pause)
+            state.maybe_shutdown()
             try:
-                return conn.ensure_connection(max_retries=0)
-            except (AMQPError, OperationalError):
-                time.sleep(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-                state.maybe_shutdown()
+                conn.open()
+            except (AMQPError, OSError) as error:
+                self._pause = self._outage.record(error)
+                conn.maybe_switch_next()
+            else:
+                self._pause = 0.0
+                self._connections.append(conn.connection)
+                return conn
+
+    def on_connection_error_after_connected(self, exc: Exception) -> None:
+        self._owner.set_connected(False)
+        self._pause = self._outage.record(exc)
+        super().on_connection_error_after_connected(exc)
 
     def register_with_event_loop(self, hub: Any) -> None:
         super().register_with_event_loop(hub)
         hub.call_repeatedly(_EVENTS_SECONDS, self.send_events)
-        hub.call_repeatedly(_EVENTS_SECONDS, self._check_connection)
+        hub.call_repeatedly(_EVENTS_SECONDS, self._require_connections)
 
-    def _check_connection(self) -> None:
-        """After an error that was passed over, kombu reconnects unasked, but with no consumers."""
-        line = self.task_consumer.channel.connection
-        if not (line and line.connected):
-            raise RecoverableConnectionError("The consumers' connection is gone")
+    def _require_connections(self) -> None:
+        """Celery passes over some errors: those of its loop's first read, and of sending events.
+
+        If one closed a connection, kombu opens another unasked, but without its channels.
+        """
+        if not all(connection.connected for connection in self._connections):
+            raise RecoverableConnectionError("RabbitMQ closed the connection")
 
     def on_ready(self) -> None:
         super().on_ready()
-        self.task_consumer.channel.connection.read_ahead()
-        self._intake.connected = self._intake.has_connected = True
-        self.follow()
-        # Celery's loop begins by reading one message, which may leave others in the buffer.
-        self.hub.call_later(0, self.follow)
+        self._owner.queue_number = self._queue_number
+        self._owner.set_connected(True)
+        self._group_queue.again()
 
     def on_close(self) -> None:
-        self._intake.connected = False
+        self._owner.set_connected(False)
+        self._connections.clear()
         super().on_close()
-        self._intake.heard(listening=False)
 
     def on_send_event_buffered(self) -> Any:
         """Events wait for `send_events`: one message for many costs the broker far less."""
@@ -114,25 +152,35 @@ class GatedConsumer(Consumer):
                 dispatcher.send(kind, **fields)
             dispatcher.flush()
 
+    def follow_soon(self) -> None:
+        # By a timer, since Celery also runs pending calls as it clears up a dead connection.
+        self.call_soon(self.hub.call_later, 0, self.follow)
+
     def follow(self) -> None:
         """Join or leave the group's queue, as the gate wishes."""
-        intake, tasks = self._intake, self.task_consumer
-        if not intake.connected:
+        owner, tasks = self._owner, self.task_consumer
+        if not owner.connected:
             return
-        wanted, queue = intake.wanted, intake.group_queue
+        self._require_connections()
+        name = topology.group_queue(owner.group).name
+        listening = owner.wanted and self._group_queue.usable
         try:
-            if not wanted:
-                tasks.cancel_by_queue(queue.name)
-            elif not tasks.consuming_from(queue.name):
-                tasks.add_queue(queue)
+            if not listening:
+                tasks.cancel_by_queue(name)
+            elif not tasks.consuming_from(name):
+                queue = tasks.add_queue(_CancellableQueue(name, no_declare=True))
+                queue.on_cancel = self._on_cancel
                 tasks.consume()
-            intake.heard(listening=wanted)
-            with suppress(TimeoutError):  # what came in behind the broker's answer
-                while True:
-                    tasks.channel.connection.drain_events(timeout=0)
         except ChannelError as error:
             # Celery would pass over it, and py-amqp reopens the channel with no consumers.
             raise RecoverableConnectionError(str(error)) from error
+        owner.set_listening(listening)
+
+    def _on_cancel(self, tag: str) -> None:
+        """The group's queue was deleted, or its node went down."""
+        self.task_consumer.cancel_by_queue(topology.group_queue(self._owner.group).name)
+        self._owner.set_listening(False)
+        self._group_queue.again()
 
 
 def _log_fault(run: Future[str]) -> None:
@@ -142,8 +190,10 @@ def _log_fault(run: Future[str]) -> None:
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
-    # Celery calls a lost ack critical. Here the offer only comes again, and is dropped as seen.
-    return not str(record.msg).startswith("Couldn't ack")
+    """A lost ack only means that an offer expires, and `Outage` tells of a lost connection."""
+    return not record.getMessage().startswith(
+        ("Couldn't ack", "consumer: Connection to broker lost")
+    )
 
 
 def _discard(request: Any) -> None:
@@ -156,13 +206,19 @@ class OfferConsumer:
     """Runs Celery on a thread of its own."""
 
     def __init__(self, url: str, group: str, identity: str, hello: Hello) -> None:
-        self.group_queue = topology.group_queue(group)
-        self.wanted = True
-        self.connected = self.has_connected = self.listening = False
-        node, own_queue = f"{hello.name[:40]}@{identity}", topology.worker_queue(group, identity)
-        app: Any = topology.celery_app(url)
+        self.url, self.group, self.identity = url, group, identity
+        self.wanted = True  # whether the gate wants offers from the group's queue
+        # Written only by Celery's event loop.
+        self.connected = self.listening = False
+        self.queue_number: int | None = None  # of the latest queue of its own that it consumed
+        node = f"{hello.name[:40]}@{identity}"
+        app: Any = topology.celery_app(url, control=Control)
+        for exchange in (event_exchange, app.control.mailbox.exchange):
+            exchange.no_declare = not topology.may_declare_exchanges(url, group)
         app.conf.update(
-            task_queues=[own_queue],
+            broker_heartbeat=HEARTBEAT_SECONDS,
+            broker_channel_error_retry=True,
+            broker_connection_retry_on_startup=True,
             worker_enable_prefetch_count_reduction=False,
             worker_detect_quorum_queues=False,
             # Silences a warning at each reconnect. It only concerns tasks acknowledged late.
@@ -177,7 +233,8 @@ class OfferConsumer:
         app.finalize()
         for name in set(app.tasks) - {topology.RUN_TASK}:
             del app.tasks[name]  # Celery's built-in tasks would reach the gate too
-        logging.getLogger(Request.__module__).addFilter(_is_worth_logging)
+        for source in (Consumer, Request):
+            logging.getLogger(source.__module__).addFilter(_is_worth_logging)
         setup_worker_optimizations(app, node)
         self._controller: Any = WorkController(
             app=app,
@@ -190,18 +247,18 @@ class OfferConsumer:
             disable_rate_limits=True,
             without_mingle=True,
             without_gossip=True,
-            intake=self,
+            owner=self,
         )
         self.thread = threading.Thread(target=self._controller.start, name="celery", daemon=True)
 
     def start(
         self,
         on_ticket: Callable[[Ticket], None],
-        on_listening: Callable[[], None],
+        on_change: Callable[[], None],
         work: Callable[[int], str],
     ) -> threading.Thread:
         """`work` is called on a pool thread with each started offer's id."""
-        self.on_ticket, self._on_listening, self._work = on_ticket, on_listening, work
+        self.on_ticket, self._on_change, self._work = on_ticket, on_change, work
         self.thread.start()
         return self.thread
 
@@ -217,13 +274,15 @@ class OfferConsumer:
     def listen(self, wanted: bool) -> None:
         if wanted != self.wanted:
             self.wanted = wanted
-            consumer = self._controller.consumer
-            # By a timer, since Celery also runs pending calls as it clears up a dead connection.
-            consumer.call_soon(consumer.hub.call_later, 0, consumer.follow)
+            self._controller.consumer.follow_soon()
 
-    def heard(self, *, listening: bool) -> None:
+    def set_connected(self, connected: bool) -> None:
+        self.connected = connected
+        self.set_listening(False)
+
+    def set_listening(self, listening: bool) -> None:
         self.listening = listening
-        self._on_listening()
+        self._on_change()
 
     def close(self) -> None:
         """It waits only briefly: a broker that hangs must not keep the worker from exiting."""
