@@ -1,6 +1,7 @@
 import pytest
 
 from tests.harness import Installation
+from tests.harness.process import PROJECT
 from tests.worker.desk import Desk
 
 
@@ -13,7 +14,8 @@ def undispatched(servers):
 
 @pytest.fixture(scope="package")
 def shared_desk(undispatched):
-    with Desk(undispatched, "--resource=gpu=2", env={"CUDA_VISIBLE_DEVICES": "4,7"}) as desk:
+    env = {"CUDA_VISIBLE_DEVICES": "4,7", "PYTHONPATH": PROJECT / "tests/workloads/no_driver"}
+    with Desk(undispatched, "--resource=gpu=2", env=env) as desk:
         yield desk
 
 

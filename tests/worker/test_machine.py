@@ -1,3 +1,4 @@
+import os
 from types import SimpleNamespace
 
 import psutil
@@ -7,6 +8,7 @@ import pytest
 from shunter.errors import InvalidInput
 from shunter.worker import gpus
 from shunter.worker.machine import Memory, cores, usable_cpus
+from tests.worker.desk import Desk, result
 
 MIB = 1024**2
 VERSION_2 = {
@@ -37,19 +39,63 @@ def test_outside_a_container_the_machine_counts(tmp_path):
     assert Memory(tmp_path).total == psutil.virtual_memory().total
 
 
+THREE = ["GPU-a1f0", "GPU-a2f0", "GPU-b3f0"]
+
+
+@pytest.fixture
+def find_gpus(monkeypatch):
+    def find(installed, visible, count):
+        monkeypatch.setattr(gpus, "_installed", lambda: installed)
+        monkeypatch.setattr(os, "environ", {})
+        if visible is not None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = visible
+        return gpus.find(count)
+
+    return find
+
+
 @pytest.mark.parametrize(
-    ("visible", "count", "found"),
-    [("2, 5", None, [2, 5]), ("GPU-a1,3", 1, ["GPU-a1"]), ("", None, []), ("-1", None, [])],
+    ("installed", "visible", "count", "found"),
+    [
+        (THREE, None, None, [0, 1, 2]),
+        (THREE, None, 2, [0, 1]),
+        (THREE, "2, 0", None, [2, 0]),
+        (THREE, "GPU-a1,2", 1, ["GPU-a1"]),
+        (THREE, "", None, []),
+        (THREE, "0,0", None, [0]),
+        (THREE, "0,GPU-a1f0,1", None, [0, 1]),
+        (THREE, "0,-1,1", None, [0]),
+        (THREE, "1,7,2", None, [1]),
+        (THREE, "2,GPU-a,0", None, [2]),
+        (THREE, "NoDevFiles", None, []),
+        ([], "0,1", None, []),
+        (None, "0,1,2,3", None, []),
+        (None, None, None, []),
+        (None, None, 2, [0, 1]),
+        (None, "4,4,7,8", 2, [4, 7]),
+    ],
 )
-def test_a_worker_keeps_to_its_visible_devices(monkeypatch, visible, count, found):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert gpus.find(count) == found
-    with pytest.raises(InvalidInput, match="CUDA_VISIBLE_DEVICES"):
-        gpus.find(3)
+def test_a_worker_takes_each_visible_device_once(find_gpus, installed, visible, count, found):
+    assert find_gpus(installed, visible, count) == found
+
+
+@pytest.mark.parametrize(
+    ("installed", "visible"), [(THREE[:1], None), (THREE, "0,0"), (None, "0,-1,1"), ([], "0,1")]
+)
+def test_a_worker_is_not_given_more_devices_than_there_are(find_gpus, installed, visible):
+    with pytest.raises(InvalidInput, match="gpu=2 is more than the"):
+        find_gpus(installed, visible, 2)
+
+
+@pytest.mark.parametrize("visible", [None, "0,1"])
+def test_the_jobs_of_a_worker_with_no_gpus_see_none(undispatched, visible, tmp_path):
+    (tmp_path / "go").touch()
+    with Desk(undispatched, "--resource=gpu=0", env={"CUDA_VISIBLE_DEVICES": visible}) as desk:
+        assert result(desk.run("hold", folder=str(tmp_path)))["visible"] == ""
 
 
 def test_gpu_load_is_the_mean_of_the_workers_devices(monkeypatch):
-    monkeypatch.setattr(gpus, "_installed", lambda: 3)
+    monkeypatch.setattr(gpus, "_installed", lambda: THREE)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", [90, 20, 40].__getitem__)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetUtilizationRates", lambda n: SimpleNamespace(gpu=n))
     assert gpus.load([1, 2]) == 0.3
