@@ -10,11 +10,13 @@ from django.utils import timezone
 from shunter.parsing.units import format_duration
 from shunter.protocol.states import State
 from shunter_jobs.models import Grant, Job, Leader, Snapshot
+from shunter_jobs.queries import paging
 from shunter_jobs.store import dependencies, sql, waiting
 from shunter_scheduler.forecast.snapshot import Forecast, explain
 
 NO_DISPATCHER = "no dispatcher is running; an operator must start one"
 NO_BROKER = "the dispatcher cannot reach RabbitMQ; it will start when that is back"
+MOST_UNFORECAST = 1_000  # new jobs, and rejected ones, whose deadlines are looked at
 SHORTEST_OVERRUN = 60  # seconds of running, before which it is not worth a remark
 
 
@@ -48,6 +50,25 @@ def answers(jobs: Iterable[Job]) -> dict[int, Answer]:
     return found
 
 
+def jobs_at_risk(forecast: Forecast) -> set[int]:
+    """Those whose deadline is still ahead, and likely to be missed."""
+    now, found = sql.now(), set(forecast.at_risk)
+    for state in (State.NEW, State.REJECTED):  # The scheduler forecasts neither.
+        newest = paging.beyond(paging.along(Job.objects.all(), "state", state.value), None)
+        due = Job.objects.filter(id__in=newest.values("id")[:MOST_UNFORECAST], deadline__gt=now)
+        due = due.only("type", "state", "start_at", "deadline")
+        found.update(job.pk for job in due if _cannot_be_in_time(job, forecast, now))
+    return found
+
+
+def _cannot_be_in_time(job: Job, forecast: Forecast, now: datetime) -> bool:
+    """For a job that has no forecast."""
+    if job.deadline is None:
+        return False
+    time_left = (job.deadline - max(job.start_at or now, now)).total_seconds()
+    return job.state == State.REJECTED or time_left < forecast.seconds.get(job.type, 0)
+
+
 class _Situation:
     def __init__(self, jobs: list[Job]) -> None:
         ids = [job.pk for job in jobs]
@@ -65,7 +86,9 @@ class _Situation:
         grant = self._grants.get(job.pk)
         reason = self._known_reason(job, grant)
         if self._forecast is None or self._leader is None or job.pk not in self._scheduled:
-            at_risk = self._forecast is not None and job.pk in self._forecast.at_risk
+            forecast = self._forecast or Forecast()
+            at_risk = job.pk in forecast.at_risk or _cannot_be_in_time(job, forecast, self._now)
+            at_risk |= bool(job.deadline and self._leader is None and not grant)
             return Answer(reason or "just submitted", at_risk=at_risk, grant=grant)
         expected = explain(
             self._forecast,
@@ -74,9 +97,9 @@ class _Situation:
             grant.granted_at.timestamp() if grant else None,
         )
         return Answer(
-            reason or expected.reason + self._at(_moment(expected.reason_at)),
-            None if grant else _moment(expected.start),
-            _moment(expected.finish),
+            reason or expected.reason + self._at(moment(expected.reason_at)),
+            None if grant else moment(expected.start),
+            moment(expected.finish),
             expected.at_risk,
             expected.weight,
             grant,
@@ -110,15 +133,15 @@ class _Situation:
             return f"{where} for {format_duration(seconds)}, though {expected} was expected"
         return where
 
-    def _at(self, moment: datetime | None) -> str:
-        if moment is None:
+    def _at(self, time: datetime | None) -> str:
+        if time is None:
             return ""
-        local = timezone.localtime(moment)
+        local = timezone.localtime(time)
         today = local.date() == timezone.localtime(self._now).date()
         return f" at {local:%H:%M}" if today else f" on {local:%Y-%m-%d at %H:%M}"
 
 
-def _moment(seconds: float | None) -> datetime | None:
+def moment(seconds: float | None) -> datetime | None:
     # An estimate for an enormous input can lie beyond the calendar.
     if seconds is None or seconds > datetime(9000, 1, 1, tzinfo=UTC).timestamp():
         return None

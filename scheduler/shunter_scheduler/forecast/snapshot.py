@@ -15,6 +15,7 @@ class JobForecast(Struct, omit_defaults=True):
     reason_at: float | None = None  # a time that completes the reason: "... at 14:05"
     start: float | None = None
     finish: float | None = None
+    stuck: bool = False  # it cannot start as things stand
     at_risk: bool = False
     weight: list[tuple[str, str]] = []  # how its weight came about
 
@@ -91,7 +92,8 @@ def explain(
     else:
         expected = _waiting(forecast, job, now)
     if job.deadline is not None:
-        expected.at_risk = (expected.finish or now + (seconds or 0.0)) > job.deadline
+        finish = expected.finish or now + (seconds or 0.0)
+        expected.at_risk = expected.stuck or finish > job.deadline
     return expected
 
 
@@ -128,10 +130,11 @@ def _waiting(forecast: Forecast, job: Job, now: float) -> JobForecast:
     turn = forecast.turns.get(job.id)
     place = turn.alike if turn else forecast.kinds.get(kind(job.profile, job.deadline is not None))
     if place is None:
-        return JobForecast(_guess(forecast, job.profile))
+        return _guess(forecast, job.profile)
     alike = forecast.alikes[place]
     expected = JobForecast(alike.obstacle or _behind(forecast, job.profile))
     start = turn.start if turn else start_of(alike, job)
+    expected.stuck = start is None
     if start is not None:
         expected.start = max(start, now)
         expected.finish = expected.start + alike.head.seconds
@@ -150,17 +153,17 @@ def _waiting(forecast: Forecast, job: Job, now: float) -> JobForecast:
     return expected
 
 
-def _guess(forecast: Forecast, profile: Profile) -> str:
-    """The reason for a job of a kind that the forecast does not list."""
+def _guess(forecast: Forecast, profile: Profile) -> JobForecast:
+    """For a job of a kind that the forecast does not list."""
     if not forecast.at:
-        return "waiting for the dispatcher"
+        return JobForecast("waiting for the dispatcher")
     obstacle = words.unserved(
         profile, forecast.paused_types, forecast.paused_groups, forecast.online
     )
     if obstacle:
-        return obstacle
+        return JobForecast(obstacle, stuck=True)
     limit = f", within {words.limit(profile.limit)}" if profile.limit else ""
-    return _behind(forecast, profile) + limit
+    return JobForecast(_behind(forecast, profile) + limit)
 
 
 def _behind(forecast: Forecast, profile: Profile) -> str:

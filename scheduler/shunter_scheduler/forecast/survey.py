@@ -231,8 +231,8 @@ class _Survey:
             for job in map(lane.at, islice(places, lane.count)):
                 if job.deadline is not None and job.deadline > self.now:
                     turn = self.forecast.turns.get(job.id)
-                    start = turn.start if turn else start_of(sight.alike, job) or self.now
-                    if start + lane.need.seconds > job.deadline:
+                    start = turn.start if turn else start_of(sight.alike, job)
+                    if start is None or start + lane.need.seconds > job.deadline:
                         self.forecast.at_risk.append(job.id)
 
     def _has_no_deadlines(self, lane: Lane) -> bool:
