@@ -1,5 +1,7 @@
 """Choosing jobs, alike for the API, the command line and the pages."""
 
+import json
+import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import reduce
@@ -9,7 +11,7 @@ from typing import Any
 from django.db.models import Count, F, Max, Min, Q, QuerySet, TextField
 from django.db.models.functions import Cast, Now
 from django.db.models.lookups import GreaterThanOrEqual
-from msgspec import Struct, json
+from msgspec import Struct
 
 from shunter.client.backend import parse_id
 from shunter.errors import InvalidInput
@@ -26,6 +28,9 @@ MOST_IDS = 10_000
 # Where no one index serves a filter, a page looks along the best, as far as either of these goes.
 WINDOW_IDS = 50_000
 WINDOW_ENTRIES = 2_000
+
+# `name=value`, perhaps as the first of a nested record or of a list.
+_ARGUMENT = re.compile(r"(?:[^=]+=\[*\{)*([^=]+)=\[*(.*)")
 
 
 class Window(Struct, frozen=True):
@@ -54,7 +59,7 @@ class JobFilter(Struct, frozen=True, kw_only=True):
     parent: int | None = None  # the job that submitted them
     group: str | None = None
     since: When | None = None  # submitted since then, or in that many seconds past
-    search: str | None = None  # an id, or text in the type, arguments or error
+    search: str | None = None  # an id, or words in the type, arguments or error
 
     def jobs(self, user: access.User) -> QuerySet[Job]:
         """Those that match, of the jobs that the user may see."""
@@ -148,12 +153,27 @@ def _floor(newest_first: QuerySet[Job]) -> int:
 
 
 def _search(jobs: QuerySet[Job], text: str) -> QuerySet[Job]:
-    match = Q(type__icontains=text) | Q(args_text__icontains=text) | Q(error__icontains=text)
-    if (as_stored := json.encode(text).decode()[1:-1]) != text:
-        match |= Q(args_text__icontains=as_stored)
+    # The list prints commas and brackets that are not stored.
+    match = reduce(and_, (_has_word(word.strip(",[]{}") or word) for word in text.split()))
     if (digits := text.removeprefix("#")).isdecimal() and len(digits) < 19:
         match |= Q(id=int(digits))
     return jobs.alias(args_text=Cast("args", TextField())).filter(match)
+
+
+def _has_word(word: str) -> Q:
+    match = Q(type__icontains=word) | Q(error__icontains=word)
+    for spelling in {word, *_in_json(word)}:
+        match |= Q(args_text__icontains=spelling)
+    if argument := _ARGUMENT.fullmatch(word):
+        name, value = ("|".join(map(re.escape, _in_json(part))) for part in argument.groups())
+        text = rf'("|\{{[^{{}}]*"name":\s*")({value})'  # or a file's name
+        match |= Q(args_text__iregex=rf'"({name})"\s*:[\s[]*({text}|({value})[]\s,}}])')
+    return match
+
+
+def _in_json(text: str) -> set[str]:
+    """Arguments are stored as they were sent, with or without escapes for what is not ASCII."""
+    return {json.dumps(text, ensure_ascii=each)[1:-1] for each in (False, True)}
 
 
 def _several(value: object) -> list[str]:
