@@ -4,9 +4,10 @@ from django.test.utils import CaptureQueriesContext
 from prometheus_client.parser import text_string_to_metric_families
 
 from shunter_jobs.maintenance import sampling
-from shunter_jobs.models import Token
+from shunter_jobs.models import JobType, Token
 from shunter_jobs.store import rollup
 from shunter_jobs.web.dashboard.overview import WINDOWS
+from shunter_scheduler.estimates import Declared, Estimator, Sample
 from shunter_scheduler.forecast.snapshot import Queue
 from tests.monitoring import past
 from tests.monitoring.past import MARKUP, ago
@@ -69,3 +70,12 @@ def test_metrics_give_staff_the_backlog_of_each_group(client, admin_user, django
     assert backlog == [630, 50, 0]
     assert values["shunter_jobs_total", "failed"] == values["shunter_alerts", "failure"] == 1
     assert (values["shunter_cpus_used", "default"], values[("shunter_up",)]) == (2, 0)
+
+
+def test_a_types_first_run_is_not_held_against_its_estimates(admin_client):
+    past.job_type()
+    estimator = Estimator()
+    for expected in ("Nothing has been learned yet", "off by 0%"):
+        estimator.observe("report", Sample(0, 0.003, None, None, Declared(), True))
+        JobType.objects.update(learned=estimator.changed()["report"])
+        assert expected in admin_client.get("/dashboard/").text

@@ -70,8 +70,11 @@ class Learned(msgspec.Struct):
         return median(self.timing(self.declared.seconds).overall.sizes or [0.0])
 
     def summary(self, type: str, estimate: Estimate) -> Summary:
-        errors = [abs(typical - actual) / actual for typical, _, actual in self.predictions]
-        within = [actual <= upper for _, upper, actual in self.predictions]
+        # Unless a time is declared, the prediction for a type's first run is only a guess.
+        starts_with_guess = len(self.predictions) < PREDICTIONS and self.declared.seconds is None
+        judged = self.predictions[1:] if starts_with_guess else self.predictions
+        errors = [abs(typical - actual) / actual for typical, _, actual in judged]
+        within = [actual <= upper for _, upper, actual in judged]
         peaks = self.memory.recent.values
         time_growth = describe(self.timing(self.declared.seconds).growth.curve)
         return Summary(
@@ -85,6 +88,6 @@ class Learned(msgspec.Struct):
             within_upper=sum(within) / len(within) if within else None,
             memory_declared=self.declared.memory,
             memory_used=int(max(peaks)) + self.warm.most if peaks else None,
-            recent=[(typical, actual) for typical, _, actual in self.predictions],
+            recent=[(typical, actual) for typical, _, actual in judged],
             warm_memory=self.warm.most,
         )
