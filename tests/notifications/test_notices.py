@@ -4,6 +4,7 @@ from django.utils import timezone
 
 from shunter_jobs.models import Job
 from shunter_jobs.models.notifications import Notice, Watch
+from shunter_jobs.services import control
 from shunter_jobs.services.notifications import emails, notices, watch
 from tests.monitoring import past
 from tests.pages import rows
@@ -16,7 +17,7 @@ def watched(client, state="succeeded", **fields):
     return job
 
 
-def run_chores():
+def notify():
     notices.tell_of_endings()
     notices.warn_of_deadlines()
     emails.send_due()
@@ -26,11 +27,11 @@ def test_a_late_result_is_told_once(owner, mailoutbox, settings):
     job = watched(owner, result={"rows": 120})
     watched(owner, "queued")
     rows.job(owner.user, "succeeded")
-    run_chores()
-    run_chores()
+    notify()
+    notify()
     [mail] = mailoutbox
     assert (mail.to, mail.subject) == ([owner.user.email], f"{job} (everyday.add) succeeded")
-    assert f'{{"rows":120}}\n{settings.SHUNTER_URL}/jobs/{job.pk}/' in mail.body
+    assert f"Result: rows=120\n{settings.SHUNTER_URL}/jobs/{job.pk}/" in mail.body
     assert str(owner.get("/status/").context["site_status"]["unread"]) == "1"
     assert "New: " in owner.get("/notifications/").text
     assert "New: " not in owner.get("/notifications/").text
@@ -38,11 +39,11 @@ def test_a_late_result_is_told_once(owner, mailoutbox, settings):
 
 def test_a_result_that_its_owner_has_seen_is_not_told(cast):
     seen, seen_by_staff = (watched(cast.owner, finished_at=timezone.now()) for _ in range(2))
-    run_chores()
+    notify()
     cast.owner.get(f"/jobs/{seen.pk}/")
     cast.staff.get(f"/jobs/{seen_by_staff.pk}/")
     Job.objects.update(finished_at=timezone.now() - notices.GRACE)
-    run_chores()
+    notify()
     assert [notice.job for notice in Notice.objects.all()] == [seen_by_staff]
 
 
@@ -50,11 +51,11 @@ def test_a_batch_is_one_notice_and_another_after_a_retry(owner):
     earlier = timezone.now() - notices.GRACE
     batch = rows.batch(owner.user, "succeeded", "failed", finished_at=earlier, notify=True)
     watch(owner.user, batch_id=batch.pk)
-    run_chores()
+    notify()
     owner.post(f"/jobs/retry/?batch={batch.pk}", {"newest": 10**9})
-    run_chores()
+    notify()
     batch.jobs.update(state="succeeded", finished_at=earlier)
-    run_chores()
+    notify()
     assert list(Notice.objects.order_by("id").values_list("label", "detail")) == [
         ("failed", "1 succeeded, 1 failed"),
         ("succeeded", "2 succeeded"),
@@ -67,8 +68,8 @@ def test_a_deadline_at_risk_is_told_once_for_a_job_and_for_a_batch(owner):
     watch(owner.user, batch_id=batch.pk)
     others = [rows.job(owner.user, deadline=soon, batch=each) for each in (batch, batch, None)]
     rows.lead(at_risk=[each.pk for each in (job, *others, watched(owner, "queued"))])
-    run_chores()
-    run_chores()
+    notify()
+    notify()
     assert sorted(Notice.objects.values_list("title", flat=True)) == [
         f"{batch} may miss its deadline",
         f"{job} (everyday.add) may miss its deadline",
@@ -88,7 +89,7 @@ def test_one_users_flood_delays_no_email_to_another(cast, mailoutbox):
     job = rows.job(cast.owner.user, "failed")
     Notice.objects.bulk_create(Notice(owner=job.owner, job=job, title="A") for _ in range(3_000))
     watched(cast.other)
-    run_chores()
+    notify()
     assert [mail.to for mail in mailoutbox] == [["owner@example.com"], ["other@example.com"]]
     assert mailoutbox[0].subject == "A, and 2,999 more"
 
@@ -107,7 +108,7 @@ def test_many_notices_are_one_email_to_each_user(cast, mailoutbox):
     cast.staff.user.email = ""
     cast.staff.user.save()
     watched(cast.staff)
-    run_chores()
+    notify()
     assert [mail.to for mail in mailoutbox] == [["owner@example.com"], ["other@example.com"]]
     assert mailoutbox[0].subject.endswith("(two lines) succeeded, and 24 more")
     assert not Notice.objects.exclude(email_at=None).exists()
@@ -116,11 +117,11 @@ def test_many_notices_are_one_email_to_each_user(cast, mailoutbox):
 def test_an_email_outlasts_a_dead_mail_server(owner, mailoutbox):
     watched(owner)
     with dead_mail_server():
-        run_chores()
-    run_chores()
+        notify()
+    notify()
     assert (len(mailoutbox), Notice.objects.get().email_at > timezone.now()) == (0, True)
     Notice.objects.update(email_at=timezone.now())
-    run_chores()
+    notify()
     assert len(mailoutbox) == 1
 
 
@@ -131,3 +132,49 @@ def test_old_notices_and_watches_of_deleted_jobs_are_dropped(owner):
         Notice.objects.create(owner=owner.user, job=kept, created_at=timezone.now() - age)
     notices.forget_old()
     assert (Watch.objects.get().job, Notice.objects.count()) == (kept, 1)
+
+
+def test_a_job_is_told_when_all_its_descendants_have_ended_and_again_after_a_retry(owner):
+    def end(job, state):
+        ended = timezone.now() - notices.GRACE
+        Job.objects.filter(pk=job.pk).update(state=state, finished_at=ended, error="No printer")
+        notify()
+
+    parent = watched(owner, other_options={"notify": True})
+    child = rows.job(owner.user, parent=parent)
+    owner.get(f"/jobs/{parent.pk}/")
+    notify()
+    report = rows.job(owner.user, parent=child)
+    end(child, "succeeded")
+    assert not Notice.objects.exists()
+    end(report, "failed")
+    notice = Notice.objects.get()
+    assert (notice.job, notice.label) == (parent, "failed")
+    assert notice.title.endswith("succeeded, with 1 follow-up job failed")
+    assert f"{report} (everyday.add) failed: No printer" in notice.detail
+
+    control.retry(Job.objects.filter(pk=report.pk), owner.user)
+    end(report, "succeeded")
+    assert Notice.objects.latest("pk").label == "succeeded"
+
+
+def test_a_batch_is_told_of_what_its_jobs_submitted(owner):
+    batch = rows.batch(owner.user, "succeeded", finished_at=timezone.now() - notices.GRACE)
+    rows.job(owner.user, parent=rows.job(owner.user, "succeeded"))  # no descendant of it
+    rows.job(owner.user, "failed", parent=rows.job(owner.user, "succeeded", batch=batch))
+    watch(owner.user, batch_id=batch.pk)
+    notify()
+    assert Notice.objects.get().title.endswith("has finished, with 1 follow-up job failed")
+
+
+def test_a_job_that_cannot_start_in_time_is_told_unless_there_is_long_to_go(owner):
+    soon, later = (timezone.now() + timedelta(minutes=each) for each in (30, 600))
+    told = [
+        watched(owner, "new", deadline=soon, start_at=later),
+        watched(owner, "rejected", deadline=later),
+        watched(owner, "queued", deadline=soon),
+    ]
+    watched(owner, "new", deadline=later, start_at=soon)
+    rows.lead(at_risk=[told[-1].pk, watched(owner, "queued", deadline=later).pk])
+    notify()
+    assert {notice.job for notice in Notice.objects.all()} == set(told)

@@ -1,3 +1,6 @@
+import re
+from html import unescape
+
 from django.utils import timezone
 
 from shunter_jobs.models import Job
@@ -25,3 +28,17 @@ def test_the_list_of_batches_counts_within_a_budget(owner, monkeypatch):
     rows.batch(owner.user, "queued", "failed")
     rows.batch(owner.user, "failed", "failed", finished_at=timezone.now())
     assert [bool(counted) for _, counted in owner.get("/batches/").context["rows"]] == [False, True]
+
+
+def test_a_cancelled_batch_can_be_retried(owner):
+    batch = rows.batch(owner.user, "succeeded", "cancelled", "cancelled")
+    page = owner.get(f"/batches/{batch.pk}/").text
+    confirm(owner, unescape(re.search(r'href="([^"]+)">Retry the cancelled', page)[1]))
+    assert Job.objects.filter(state="new").count() == 2
+
+
+def test_a_batch_is_followed_until_what_its_jobs_submitted_has_ended(owner):
+    batch = rows.batch(owner.user, "succeeded")
+    rows.job(owner.user, parent=batch.jobs.get())
+    page = owner.get(f"/batches/{batch.pk}/", headers={"HX-Request": "true"}).text
+    assert ("data-every" in page, "follow-up jobs under way" in page) == (True, True)

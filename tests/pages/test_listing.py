@@ -1,3 +1,4 @@
+import json
 from datetime import timedelta
 
 import msgspec
@@ -7,7 +8,9 @@ from django.utils import timezone
 from shunter.errors import InvalidInput
 from shunter.protocol.spec import Submission
 from shunter_jobs.models import Job
+from shunter_jobs.queries.previews import in_a_line
 from shunter_jobs.services.submission import submit
+from shunter_jobs.store import arrivals, sql
 from shunter_jobs.web.pages import listing
 from tests.pages import rows
 
@@ -71,3 +74,28 @@ def test_two_filters_are_searched_along_the_one_with_fewer_jobs(cast, narrow_win
         rows.job(cast.owner.user)
     assert shown(cast.owner, {"type": "everyday.echo"}) == [[rare_type.pk]]
     assert shown(cast.other, {"type": "everyday.add"}) == [[rare_owner.pk]]
+
+
+@pytest.mark.parametrize("escaped", [False, True])
+def test_a_search_finds_what_the_list_prints(owner, escaped):
+    file = {"$file": "0" * 32, "name": "a (1).txt", "size": 1}
+    args = {"n": 1, "tag": "Zoë Smith", "tags": ["x", "y"], "in": {"on": True}, "doc": file}
+    job = rows.job(owner.user, "failed", args=args, error="OSError: the disk\nis full")
+    rows.job(owner.user, args={"n": 12, "tag": "Bob", "other": "Zoë"})
+    sql.run(
+        "UPDATE shunter_job SET args = %(args)s WHERE id = %(id)s",
+        args=json.dumps(args, ensure_ascii=escaped),
+        id=job.pk,
+    )
+    for search in ("tag=Zoë", "n=1", in_a_line(args), "full disk", "disk is", "oserror"):
+        assert shown(owner, {"search": search}) == [[job.pk]], search
+    for search in ("disk empty", "n=Zoë", "tag=(", "tag=\\"):
+        assert shown(owner, {"search": search}) == [[]], search
+
+
+def test_the_type_filter_has_the_types_of_ones_own_jobs(cast):
+    rows.job(cast.owner.user, type="submitted.by.a.parent")
+    rows.job(cast.other.user, type="of.another.user")
+    arrivals.count_submitted()
+    page = cast.owner.get("/?state=failed").text
+    assert ("submitted.by.a.parent" in page, "of.another.user" in page) == (True, False)

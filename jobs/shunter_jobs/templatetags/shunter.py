@@ -1,6 +1,5 @@
 """`{% load shunter %}`: values written for people, and the parts that pages share."""
 
-import json
 from datetime import datetime
 from typing import Any
 
@@ -10,8 +9,8 @@ from django.utils.html import format_html
 
 from shunter.parsing import units
 from shunter.parsing.wording import shorten
-from shunter.protocol import references
-from shunter_jobs.web.pages import decorators, frame
+from shunter_jobs.queries import previews
+from shunter_jobs.web.pages import decorators, frame, values
 
 register = template.Library()
 
@@ -19,6 +18,11 @@ NOTHING = "\N{EM DASH}"
 
 register.simple_tag(frame.status_of, name="status_of")
 register.simple_tag(decorators.has_own_login, name="has_own_login")
+
+
+@register.simple_tag
+def rendered(value: Any, id: str) -> values.Rendered:
+    return values.Rendered(value, id)
 
 
 @register.filter
@@ -55,11 +59,11 @@ def when(moment: datetime | None) -> str:
 
 @register.filter
 def ago(moment: datetime | None) -> str:
-    """As "5m ago" or "in 2h"."""
+    """As "25m ago" or "in 1h 58m"."""
     if moment is None:
         return NOTHING
     seconds = round((timezone.now() - moment).total_seconds())
-    span = units.format_duration(abs(seconds)).split()[0]
+    span = _roughly(abs(seconds))
     text = "now" if seconds == 0 else f"{span} ago" if seconds > 0 else f"in {span}"
     return _time(timezone.localtime(moment), text)
 
@@ -74,40 +78,7 @@ def badge(state: str) -> str:
     return format_html('<span class="badge {}">{}</span>', state, state.replace("_", " "))
 
 
-@register.filter
-def as_text(value: Any) -> str:
-    """Text as it is, a file by its name, and any other JSON value indented."""
-    if isinstance(value, dict) and "$file" in value:
-        return str(value.get("name", "a file"))
-    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
-
-
-@register.filter
-def in_a_line(arguments: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{name}={' '.join(as_text(each).split())}" for name, each in arguments.items()
-    )
-
-
-@register.filter
-def is_record(value: Any) -> bool:
-    """Whether it reads well as a list of names and values."""
-    return isinstance(value, dict) and 0 < len(value) <= 50 and "$file" not in value
-
-
-@register.filter
-def pairs(record: dict[str, Any]) -> list[tuple[str, Any]]:
-    """In a template, `record.items` would be a user's key of that name."""
-    return list(record.items())
-
-
-@register.filter
-def files(value: Any) -> list[dict[str, Any]]:
-    """The files that arguments or a result name. A template cannot look up `$file`."""
-    named = {each["$file"]: each for each in references.find(value)}
-    return [{**each, "id": id} for id, each in named.items() if references.is_id(id)]
-
-
+register.filter("in_a_line", previews.in_a_line)
 register.filter("shorten", shorten)
 
 
@@ -118,6 +89,12 @@ def live(every: float = 2) -> str:
         'hx-get="" hx-trigger="refresh" hx-swap="outerHTML" hx-sync="this:drop" data-every="{}"',
         every,
     )
+
+
+def _roughly(seconds: int) -> str:
+    """From ten of a unit on, the next smaller one adds nothing."""
+    unit = next((unit for unit in (86_400, 3_600, 60) if seconds >= 10 * unit), 1)
+    return units.format_duration(round(seconds / unit) * unit)
 
 
 def _time(local: datetime, text: str) -> str:

@@ -12,6 +12,7 @@ from shunter_jobs import conf
 from shunter_jobs.models import Notice
 from shunter_jobs.queries import access
 from shunter_jobs.store import sql
+from shunter_jobs.store.notices import claim_unsent
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ GIVE_UP = timedelta(days=3)
 
 
 def send_due() -> None:
-    for ids in _take_due():
+    for ids in claim_unsent(FIRST_PAUSE, GIVE_UP):
         listed = list(Notice.objects.filter(pk__in=ids[:LISTED]).order_by("pk"))
         if not listed:  # Retention has just deleted them.
             continue
@@ -32,10 +33,8 @@ def send_due() -> None:
         except (OSError, ValueError) as error:
             log.warning("Could not email %s, and will try again: %s", owner.get_username(), error)
         else:
-            sql.run(
-                "UPDATE shunter_notice SET email_at = NULL WHERE id = ANY(%(ids)s)",
-                ids=sql.as_array(ids),
-            )
+            for chunk in sql.chunks(ids):
+                Notice.objects.filter(pk__in=chunk).update(email_at=None)
 
 
 def address_of(user: access.User) -> str:
@@ -47,28 +46,6 @@ def is_set_up() -> bool:
     if (mailers := getattr(settings, "MAILERS", None)) is not None:
         return "default" in mailers and ".dummy." not in mailers["default"].get("BACKEND", "")
     return ".dummy." not in settings.EMAIL_BACKEND
-
-
-def _take_due() -> list[list[int]]:
-    """Each user's. The next try is booked first, so that no lock waits for a slow mail server."""
-    rows = sql.run(
-        """
-        WITH booked AS (
-            UPDATE shunter_notice SET email_at = CASE WHEN created_at > now() - %(give_up)s
-                THEN now() + %(first_pause)s + (now() - created_at) / 4 END
-            WHERE id IN (
-                SELECT id FROM shunter_notice WHERE email_at <= statement_timestamp()
-                FOR UPDATE SKIP LOCKED
-            )
-            RETURNING id, owner_id, email_at
-        )
-        SELECT array_agg(id ORDER BY id) FROM booked WHERE email_at IS NOT NULL
-        GROUP BY owner_id ORDER BY min(id)
-        """,
-        give_up=GIVE_UP,
-        first_pause=FIRST_PAUSE,
-    )
-    return [ids for (ids,) in rows]
 
 
 def _message(notices: list[Notice], count: int, address: str) -> mail.EmailMessage:

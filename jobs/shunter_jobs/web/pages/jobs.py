@@ -13,12 +13,14 @@ from django.views.decorators.http import require_safe
 from shunter.errors import NotFound
 from shunter.protocol.states import WAITING, State
 from shunter_jobs.models import Job
+from shunter_jobs.models.history import OwnedType
 from shunter_jobs.queries import access, filters, records, retention
 from shunter_jobs.queries.why import answers
 from shunter_jobs.services import notifications
-from shunter_jobs.store import lookups
+from shunter_jobs.store import lookups, trees
 from shunter_jobs.web.pages import graph, listing, story
 from shunter_jobs.web.pages.decorators import page, render_live
+from shunter_jobs.web.pages.progress import DescendantProgress, refresh_period
 
 PERIODS = {
     "": "Any time",
@@ -52,9 +54,7 @@ def job_list(request: HttpRequest) -> HttpResponse:
         "chosen": chosen,
         "filtered": chosen != filters.JobFilter(),
         "kept": [(name, value) for name in _KEPT for value in request.GET.getlist(name)],
-        "types": access.types_of(request.user)
-        .filter(is_alias=False)
-        .values_list("name", flat=True),
+        "types": lambda: _type_names(request.user, found.rows),  # A refresh does not show them.
         "periods": {since: f"Since {since}", **PERIODS} if since not in PERIODS else PERIODS,
     }
     return render_live(request, "jobs/list", context)
@@ -64,17 +64,21 @@ def job_list(request: HttpRequest) -> HttpResponse:
 @require_safe
 def job(request: HttpRequest, id: int) -> HttpResponse:
     job = records.load_job(id, request.user)
-    if job.is_final:
+    relatives = lookups.relatives(job)
+    descendants = trees.of_jobs([job.pk]).get(job.pk) if relatives.has_children else None
+    is_over = job.is_final and (descendants is None or descendants.finished)
+    if is_over:
         notifications.seen(request.user, job_id=job.pk)
     answer = answers([job])[job.pk]
     ended = job.attempts.filter(number__lte=job.attempts_ended).select_related("worker")
     has_log = Exists(job.log.filter(attempt=OuterRef("number")))
     attempts = list(ended.annotate(has_log=has_log).order_by("-number")[:ATTEMPTS_SHOWN])
-    relatives = lookups.relatives(job)
-    children, more_children = _children(job, request) if relatives.has_children else ([], None)
+    children, more_children = _children(job, request) if descendants else ([], None)
     context = {
         "job": job,
         "answer": answer,
+        "every": None if is_over else refresh_period(0, descendants),
+        "descendants": descendants and DescendantProgress(descendants),
         "is_waiting": job.state in WAITING,
         "this_job": urlencode({"ids": str(job.pk), "next": request.path}),
         "attempts": attempts,
@@ -105,6 +109,17 @@ def result(request: HttpRequest, id: int) -> HttpResponse:
     if job.state != State.SUCCEEDED:
         raise NotFound(f"{job} has no result: its state is {job.state}.")
     return _download(msgspec.json.encode(job.result), "application/json", f"job-{id}.json")
+
+
+def _type_names(user: access.User, rows: list[listing.Row]) -> list[str]:
+    """Those that the user may submit, or has jobs of."""
+    allowed = access.types_of(user).filter(is_alias=False).order_by().values_list("name", flat=True)
+    owned = (
+        OwnedType.objects.all()
+        if access.is_operator(user)
+        else OwnedType.objects.filter(owner=user)
+    )
+    return sorted({*allowed.union(owned.values_list("type")), *(row.job.type for row in rows)})
 
 
 def _children(job: Job, request: HttpRequest) -> tuple[list[listing.Row], str | None]:

@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Count, Q, QuerySet, TextField
-from django.db.models.functions import Cast, Left
+from django.db.models import Count, Q, QuerySet
 from msgspec import structs
-from pydantic_core import from_json
 
 from shunter.protocol.states import State
 from shunter_jobs.models import Job
-from shunter_jobs.queries import access, filters, paging
+from shunter_jobs.queries import access, filters, paging, previews
 from shunter_jobs.queries.filters import JobFilter
 from shunter_jobs.queries.why import Answer, answers
 
@@ -37,7 +35,7 @@ class Tally:
 class Row:
     job: Job
     answer: Answer
-    result: str | None  # its start, as JSON
+    result: Any  # its start
 
 
 @dataclass(frozen=True)
@@ -78,26 +76,19 @@ def _counts(chosen: JobFilter, user: access.User) -> dict[str, Tally]:
 def page(
     jobs: QuerySet[Job], cursor: str | None, *, newest_first: bool = True, limit: int = PAGE
 ) -> tuple[list[Row], str | None]:
-    """Arguments and results may each be a megabyte, so only their starts are read."""
     light: QuerySet[Any] = jobs.select_related("owner").defer("args", "result")
     found, following = paging.page(
-        light.annotate(args_start=_start_of("args"), result_start=_start_of("result")),
+        light.annotate(
+            args_start=previews.start_of("args", PREVIEW),
+            result_start=previews.start_of("result", PREVIEW),
+        ),
         cursor,
         limit,
         newest_first=newest_first,
     )
     for job in found:
-        job.args = _readable_part(job.args_start)
+        job.args = previews.parse_start(job.args_start)
     explained = answers(found)
-    return [Row(job, explained[job.pk], job.result_start) for job in found], following
-
-
-def _readable_part(start: str) -> Any:
-    try:
-        return from_json(start, allow_partial="trailing-strings")
-    except ValueError:  # One job that cannot be previewed must not take the list down.
-        return {}
-
-
-def _start_of(column: str) -> Left:
-    return Left(Cast(column, TextField()), PREVIEW)
+    return [
+        Row(job, explained[job.pk], previews.parse_start(job.result_start)) for job in found
+    ], following

@@ -95,5 +95,7 @@ def _deadline(job: Job, deadline: datetime, answer: Answer) -> Event:
         return Event(deadline, "Deadline", f"missed by {late}", "bad")
     if job.state == State.SUCCEEDED:
         return Event(deadline, "Deadline", "met", "good", ahead=True)
+    if job.is_final:
+        return Event(deadline, "Deadline", "missed: it did not succeed", "bad", ahead=True)
     note, tone = ("at risk", "warn") if answer.at_risk else ("", "")
     return Event(deadline, "Deadline", note, tone, ahead=True)

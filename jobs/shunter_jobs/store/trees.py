@@ -1,0 +1,125 @@
+"""A job's descendants: the jobs that it submitted, those that they submitted, and so on.
+
+A walk costs one index probe for each descendant, whatever the size of the history.
+"""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import TypeVar
+
+from django.db import transaction
+from msgspec import Struct
+
+from shunter.protocol.states import State
+from shunter_jobs.store import sql
+
+T = TypeVar("T")
+
+_COLUMNS = "id, state, cancel_requested, finished_at"
+
+# Each of these gives the first generation, with the `root` that a job descends from.
+_CHILDREN_OF_JOBS = f"""
+    SELECT parent_id AS root, {_COLUMNS} FROM shunter_job WHERE parent_id = ANY(%(roots)s::bigint[])
+"""
+_MEMBER = "SELECT id FROM shunter_job WHERE batch_id = ANY(ARRAY[root])"
+# Most jobs submit none, so it looks at the children in the batch's range of ids, not at each job.
+_CHILDREN_OF_BATCHES = f"""
+    SELECT root, child.* FROM unnest(%(roots)s::bigint[]) root, LATERAL (
+        SELECT {_COLUMNS} FROM shunter_job job
+        WHERE parent_id >= ({_MEMBER} ORDER BY batch_id, id LIMIT 1)
+            AND parent_id <= ({_MEMBER} ORDER BY batch_id DESC, id DESC LIMIT 1)
+            AND (SELECT batch_id FROM shunter_job WHERE id = job.parent_id) = root
+        OFFSET 0
+    ) child
+"""
+
+_COUNTS = ", ".join(f"'{state}', count(*) FILTER (WHERE state = '{state}')" for state in State)
+
+
+class Descendants(Struct):
+    """A summary of all the descendants of one job or batch."""
+
+    root: int
+    counts: dict[str, int]  # by state
+    newest_unfinished: int | None
+    first_failed: int | None
+    last_finished_at: datetime | None
+    will_run: bool  # some are unfinished, and not being stopped
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def finished(self) -> bool:
+        return self.newest_unfinished is None
+
+
+def of_jobs(ids: Collection[int]) -> dict[int, Descendants]:
+    """For each of these jobs that has descendants."""
+    return _summarize(_CHILDREN_OF_JOBS, ids)
+
+
+def of_batches(ids: Collection[int]) -> dict[int, Descendants]:
+    return _summarize(_CHILDREN_OF_BATCHES, ids)
+
+
+def ancestors(ids: Collection[int]) -> list[int]:
+    rows = sql.run(
+        """
+        WITH RECURSIVE ancestor(id) AS (
+            SELECT parent_id FROM shunter_job WHERE id = ANY(%(ids)s)
+            UNION SELECT (SELECT parent_id FROM shunter_job WHERE id = ancestor.id) FROM ancestor
+        )
+        SELECT id FROM ancestor WHERE id IS NOT NULL
+        """,
+        ids=sql.as_array(ids),
+    )
+    return [id for (id,) in rows]
+
+
+def _summarize(children: str, roots: Collection[int]) -> dict[int, Descendants]:
+    if not roots:
+        return {}
+    found = _walk(
+        Descendants,
+        f"""
+        SELECT root, json_build_object({_COUNTS}) AS counts,
+            max(id) FILTER (WHERE finished_at IS NULL) AS newest_unfinished,
+            min(id) FILTER (WHERE state = 'failed') AS first_failed,
+            max(finished_at) AS last_finished_at,
+            bool_or(finished_at IS NULL AND NOT cancel_requested) AS will_run
+        FROM descendant GROUP BY root
+        """,
+        children,
+        roots,
+    )
+    return {each.root: each for each in found}
+
+
+def _walk(row_type: type[T], select: str, children: str, roots: Collection[int]) -> list[T]:
+    """Run `select` over the table `descendant`, which starts from `children`."""
+    with transaction.atomic():
+        # After one job with 100,000 children, Postgres expects as many of each. It would then
+        # scan the table for every descendant, and compile the query first.
+        sql.run(
+            """
+            SELECT set_config(name, 'off', true)
+            FROM unnest(ARRAY['enable_seqscan', 'enable_bitmapscan', 'jit']) name
+            """
+        )
+        rows = sql.fetch(
+            row_type,
+            f"""
+            WITH RECURSIVE descendant AS (
+                {children}
+                UNION ALL SELECT root, child.* FROM descendant, LATERAL (
+                    SELECT {_COLUMNS} FROM shunter_job WHERE parent_id = descendant.id OFFSET 0
+                ) child
+            )
+            {select}
+            """,
+            roots=sql.as_array(roots),
+        )
+        transaction.set_rollback(True)  # so that the caller's transaction keeps its settings
+    return rows
