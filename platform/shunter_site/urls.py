@@ -1,13 +1,14 @@
 from django.contrib import admin
-from django.contrib.auth.models import User
+from django.contrib.auth.models import Group, User
 from django.urls import include, path
 from django.views.generic import RedirectView
 
 from shunter_jobs.web.pages import errors
-from shunter_site.user_admin import UserAdmin
+from shunter_site.user_admin import GroupAdmin, UserAdmin
 
 admin.site.site_header = admin.site.site_title = "Shunter"
-admin.site.unregister(User)
+admin.site.unregister([Group, User])
+admin.site.register(Group, GroupAdmin)
 admin.site.register(User, UserAdmin)
 
 handler400 = errors.bad_request

@@ -115,3 +115,10 @@ def test_a_user_with_jobs_is_not_deleted_nor_their_history_listed(admin_client, 
     assert reason.startswith("busy has jobs; deactivate instead")
     admin_client.post(f"/admin/auth/user/{idle.pk}/delete/", {"post": "yes"})
     assert [each.username for each in django_user_model.objects.filter(is_staff=False)] == ["busy"]
+
+
+def test_a_cancelled_batch_can_be_retried(act):
+    batch = Batch.objects.create()
+    last = [past.ended(state=state, batch=batch) for state in ("failed", "cancelled")][-1]
+    act("batch", "retry_cancelled", batch, confirmed="", newest=last.pk)
+    assert Job.objects.get(state="new") == last

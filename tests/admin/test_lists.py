@@ -5,6 +5,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from shunter_jobs.models import Account, Alert, AuditRecord, Batch, Job, Schedule, Token
+from shunter_jobs.models.accounts import GroupQuota
 from shunter_jobs.web.admin.base import HistoryAdmin
 from tests.monitoring import past
 from tests.monitoring.past import MARKUP
@@ -30,6 +31,7 @@ def fill(django_user_model):
         job = past.waiting("rejected", reason=name, owner=user)
         Schedule.objects.create(name=name, type=name, owner=user, last_job=job)
         Account.objects.create(user=user)
+        GroupQuota.objects.create(group=user.groups.create(name=name), waiting_quota=1)
         Token.issue(user, name)
         Alert.note(Alert.Kind.FAILURE, name, name)
         AuditRecord.objects.create(who=name, what=name)
@@ -60,7 +62,7 @@ def test_each_list_makes_a_fixed_number_of_queries_and_shows_text(operator, fill
         assert MARKUP not in page.text
 
 
-@pytest.mark.parametrize("name", sorted(ADMINS.keys() - {"schedule", "config"}))
+@pytest.mark.parametrize("name", sorted(ADMINS.keys() - {"schedule", "config", "groupquota"}))
 def test_not_even_a_superuser_deletes_what_others_need(admin_client, fill, name):
     fill(1)
     row = ADMINS[name].model.objects.first()

@@ -1,4 +1,9 @@
+from datetime import UTC, datetime
+
 import pytest
+from django.contrib.auth.models import Group, User
+
+from shunter_jobs.models import Account, AuditRecord
 
 pytestmark = pytest.mark.django_db
 
@@ -6,3 +11,26 @@ pytestmark = pytest.mark.django_db
 def test_changes_to_users_and_their_groups_are_recorded(admin_client, audited):
     admin_client.post("/admin/auth/group/add/", {"name": "analysts"})
     assert audited() == ["admin added the group analysts"]
+
+
+@pytest.mark.parametrize("model", [User, Group])
+def test_each_of_many_deleted_users_or_groups_is_recorded(admin_client, audited, model):
+    kind, field = model._meta.model_name, getattr(model, "USERNAME_FIELD", "name")
+    ids = [model.objects.create(**{field: name}).pk for name in "ab"]
+    data = {"action": "delete_selected", "_selected_action": ids, "post": "yes"}
+    admin_client.post(f"/admin/auth/{kind}/", data)
+    assert audited() == [f"admin deleted the {kind} a", f"admin deleted the {kind} b"]
+
+
+def test_the_record_names_the_groups_that_a_user_gained_and_lost(admin_client, ann, audited):
+    ann.groups.create(name="interns")
+    joined = {"date_joined_0": "2020-01-01", "date_joined_1": "00:00"}
+    data = {"username": "ann", "groups": [Group.objects.create(name="analysts").pk], **joined}
+    admin_client.post(f"/admin/auth/user/{ann.pk}/change/", data)
+    assert "ann: active off; gained groups analysts; lost groups interns" in audited()[0]
+
+
+def test_times_are_in_the_operators_zone_and_say_so(operator):
+    Account.objects.create(user=User.objects.get(), time_zone="Asia/Kolkata")
+    AuditRecord.objects.create(at=datetime(2026, 5, 1, 12, tzinfo=UTC))
+    assert "2026-05-01 17:30:00 IST" in operator.get("/admin/shunter/auditrecord/").text

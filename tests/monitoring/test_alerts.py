@@ -22,7 +22,7 @@ def _destinations(settings, hook, admin_user, django_user_model):
 
 
 def later(**span):
-    """Let time pass, and run the chores."""
+    """Let time pass, and run the periodic tasks."""
     times = ("first_at", "last_at", "closed_at", "due_at", "sent_at")
     Alert.objects.update(**{name: F(name) - timedelta(**span) for name in times})
     alerts.review()
@@ -173,3 +173,17 @@ def test_a_watchdog_that_has_never_reached_postgres_says_so_once(hook, monkeypat
         watchdog.check(now)
     [message] = hook.received
     assert "no database" in message["title"]
+
+
+def test_a_lost_worker_is_shown_and_alerted_until_it_is_back(admin_client):
+    def seen():
+        later(seconds=1)
+        pages = [admin_client.get(each).text for each in ("/dashboard/", "/admin/shunter/worker/")]
+        return [">lost<" in page for page in pages] + [alerts.open_alerts().exists()]
+
+    past.worker("first", name="big-1", lost=True, seen_at=ago(minutes=2), ended_at=ago(minutes=1))
+    past.worker("beside it", name="big-1")
+    Alert.note(Alert.Kind.LOST_WORKER, "default", "Worker big-1 fell silent.")
+    assert seen() == [True] * 3
+    past.worker("second", name="big-1", started_at=ago(seconds=1))
+    assert seen() == [False] * 3

@@ -21,3 +21,9 @@ def test_an_unknown_zone_is_refused(owner):
 def test_a_zone_that_this_host_lacks_gives_way_to_the_sites(owner):
     Account.objects.create(user=owner.user, time_zone="Mars/Olympus")
     assert owner.get("/account/").status_code == 200
+
+
+def test_a_reload_makes_no_second_token(owner):
+    owner.post("/account/tokens/", {"name": "laptop"})
+    assert "cannot be shown again" in owner.post("/account/tokens/", {"name": "laptop"}).text
+    assert Token.objects.count() == 1

@@ -103,3 +103,12 @@ def test_changing_a_password_needs_the_old_one_and_is_throttled(owner):
     for _ in range(throttle.TRIES):
         assert "incorrectly" in change(GOOD)
     assert "Too many" in change(NEW)
+
+
+@pytest.mark.parametrize("address", ["/account/tokens/", "/account/tokens/1/revoke/"])
+def test_signing_in_after_a_post_leads_back_to_the_form(cast, address):
+    login = cast.anonymous.post(address).url
+    credentials = {"username": "owner", "password": "a good password"}
+    page = cast.anonymous.post(login, credentials, follow=True)
+    assert (page.status_code, page.request["PATH_INFO"]) == (200, "/account/")
+    assert "Nothing was changed" in page.text

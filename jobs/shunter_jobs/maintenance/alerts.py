@@ -7,10 +7,10 @@ from django.db.models import QuerySet
 
 from shunter.parsing.units import format_duration
 from shunter_jobs.models import Alert, Grant, JobType
-from shunter_jobs.queries import catalog
+from shunter_jobs.queries import catalog, load
 from shunter_jobs.store import lookups, sql, waiting
 
-QUIET = timedelta(hours=1)  # without a like event, after which an alert closes
+QUIET = timedelta(hours=1)  # without a like event, after which an alert closes at the latest
 REMIND_AFTER = timedelta(hours=4)
 OVERRUN_FACTOR = 3  # times the upper estimate
 SHORTEST_OVERRUN = timedelta(minutes=5)
@@ -37,8 +37,11 @@ def review() -> None:
 
 def _is_over(alert: Alert, now: datetime, overruns: dict[str, str]) -> bool:
     match alert.kind:
-        case Alert.Kind.FAILURE | Alert.Kind.LOST_WORKER:
+        case Alert.Kind.FAILURE:
             return now - alert.last_at > QUIET
+        case Alert.Kind.LOST_WORKER:
+            missing = load.missing_workers().filter(group=alert.subject, ended_at__gt=now - QUIET)
+            return not missing.exists()
         case Alert.Kind.OVERRUN:
             return alert.subject not in overruns
         case Alert.Kind.REJECTION:

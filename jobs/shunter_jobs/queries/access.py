@@ -5,13 +5,14 @@ from datetime import datetime, tzinfo
 from typing import Any, TypeAlias
 from zoneinfo import ZoneInfo
 
-from django.db.models import Q, QuerySet
+from django.db.models import Max, Q, QuerySet
 from django.utils import timezone
 
 from shunter.errors import Forbidden
 from shunter.protocol.spec import Options
 from shunter.protocol.states import WAITING
 from shunter_jobs.models import Account, Batch, Config, Job, JobType, Notice
+from shunter_jobs.models.accounts import GroupQuota
 from shunter_jobs.queries.paging import M, along
 
 User: TypeAlias = Any  # an instance of the project's user model, or None
@@ -96,14 +97,21 @@ def check_quota(user: User, adding: int = 0) -> None:
     # The lock makes one user's concurrent submissions count one after another.
     accounts = Account.objects.all() if adding else Account.objects.select_for_update()
     account, _ = accounts.get_or_create(user=user)
-    quota = account.waiting_quota
-    if quota is None:
-        quota = Config.current().waiting_quota
+    quota = quota_of(account)
     if Job.objects.filter(owner=user, state__in=WAITING)[: quota + 1].count() + adding > quota:
         raise Forbidden(
             f"This would leave you with more than {quota:,} waiting jobs. "
             "Let some finish, or ask an operator to raise your quota."
         )
+
+
+def quota_of(account: Account) -> int:
+    """The user's own, else the largest of their groups', else the configuration's."""
+    if account.waiting_quota is not None:
+        return account.waiting_quota
+    groups = GroupQuota.objects.filter(group__user=account.user_id)
+    largest = groups.aggregate(quota=Max("waiting_quota"))["quota"]
+    return Config.current().waiting_quota if largest is None else int(largest)
 
 
 def zone_of(user: User) -> tzinfo:

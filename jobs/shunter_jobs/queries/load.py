@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import timedelta
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models.functions import Now
 
 from shunter_jobs.models import Grant, Worker
 
 CHANNELS = ("urgent", "dedicated", "general")
+MISSED_FOR = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,18 @@ class WorkerLoad:
 
 def live_workers() -> QuerySet[Worker]:
     return Worker.objects.filter(ended_at=None).order_by("group", "name")
+
+
+def missing_workers() -> QuerySet[Worker]:
+    """Those that were lost lately, and that no worker of the same name has replaced."""
+    lately = Q(ended_at__gt=Now() - MISSED_FOR)
+    replacements = Worker.objects.filter(
+        lately | Q(ended_at=None),
+        name=OuterRef("name"),
+        group=OuterRef("group"),
+        started_at__gte=OuterRef("seen_at"),
+    ).exclude(id=OuterRef("id"))
+    return Worker.objects.filter(lately, ~Exists(replacements), lost=True).order_by("-ended_at")
 
 
 def of_workers(workers: Iterable[Worker] | None = None) -> list[WorkerLoad]:

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from django.db.models import Exists, OuterRef
+from django.db.models.functions import Now
+
 from shunter_jobs.models import Batch, Config, Job
 
 
@@ -32,3 +35,10 @@ def each_goes_at(subjects: Sequence[Job | Batch]) -> dict[int, datetime]:
         for id, own_end in ends.items()
         if (end := batch_ends.get(batch_of.get(id, 0), own_end))
     }
+
+
+def count_older(kept: timedelta) -> int:
+    """The jobs that this period would delete now, unless others depend on them."""
+    cutoff = Now() - kept
+    staying = Batch.objects.filter(id=OuterRef("batch")).exclude(finished_at__lt=cutoff)
+    return Job.objects.filter(~Exists(staying), finished_at__lt=cutoff).count()

@@ -8,10 +8,19 @@ from django.contrib.auth import get_user_model
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
+from shunter.errors import InvalidInput
 from shunter_jobs.models import Account, Token
+from shunter_jobs.models.accounts import GroupQuota
 from shunter_jobs.queries import access
-from shunter_jobs.services import control
-from shunter_jobs.web.admin.base import ModelForm, OperatorAdmin, counted, time_of, user_field
+from shunter_jobs.services import control, tokens
+from shunter_jobs.web.admin.base import (
+    ModelForm,
+    OperatorAdmin,
+    counted,
+    names,
+    time_of,
+    user_field,
+)
 from shunter_jobs.web.pages.account import zone_choices
 
 _USER_NAME = f"user__{get_user_model().USERNAME_FIELD}"
@@ -57,6 +66,25 @@ class AccountAdmin(_GoesWithUser):
             control.audit(request.user, f"set the quota of {obj.user.get_username()} to {quota}")
 
 
+@admin.register(GroupQuota)
+class GroupQuotaAdmin(OperatorAdmin):
+    can_add = can_change = can_delete = True
+    when_empty = "No group of users has a quota of its own."
+    list_display = fields = ("group", "waiting_quota")
+    list_select_related = ["group"]
+    ordering = search_fields = ("group__name",)
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return ["group"] if obj else []
+
+    def save_model(self, request: HttpRequest, obj: GroupQuota, form: Any, change: bool) -> None:
+        obj.save()
+        control.audit(request.user, f"set the quota of the group {obj} to {obj.waiting_quota:,}")
+
+    def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:
+        control.audit(request.user, f"removed the quota of the group {names(queryset)}")
+
+
 class TokenForm(ModelForm):
     user = user_field()
     issuer: access.User
@@ -67,6 +95,13 @@ class TokenForm(ModelForm):
         if user.is_staff and user != self.issuer and not getattr(self.issuer, "is_superuser", 0):
             raise forms.ValidationError("Only a superuser may make a token for other staff.")
         return user
+
+    def clean(self) -> None:
+        if not self.errors:
+            try:
+                tokens.check_new(self.cleaned_data["user"], self.cleaned_data["name"])
+            except InvalidInput as error:
+                self.add_error("name", str(error))
 
 
 @admin.register(Token)
@@ -105,10 +140,10 @@ class TokenAdmin(_GoesWithUser):
 
     @admin.action(description="Revoke")
     def revoke(self, request: HttpRequest, selection: QuerySet[Token]) -> None:
-        tokens = list(selection)
-        for token in tokens:
+        revoked = list(selection)
+        for token in revoked:
             token.delete()
             control.audit(
                 request.user, f"revoked the token {token.name} of {token.user.get_username()}"
             )
-        self.message_user(request, f"Revoked {counted(len(tokens), 'token')}.", messages.SUCCESS)
+        self.message_user(request, f"Revoked {counted(len(revoked), 'token')}.", messages.SUCCESS)

@@ -11,11 +11,13 @@ from django.contrib.admin.views.main import PAGE_VAR, ChangeList
 from django.contrib.auth import get_user_model
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
+from django.urls import URLPattern
 from django.utils import timezone
 from django.utils.html import format_html
 
 from shunter.errors import ShunterError
 from shunter_jobs.queries import access, filters, paging
+from shunter_jobs.web.pages.decorators import in_users_zone
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -27,7 +29,17 @@ else:
     UserField, UsersField = forms.ModelChoiceField, forms.ModelMultipleChoiceField
 
 
-class OperatorAdmin(ModelAdmin):
+class InOperatorsZone(ModelAdmin):
+    """Shows and reads times in the zone of the operator's account, as the site's pages do."""
+
+    def get_urls(self) -> list[URLPattern]:
+        patterns = super().get_urls()
+        for pattern in patterns:
+            pattern.callback = in_users_zone(pattern.callback)
+        return patterns
+
+
+class OperatorAdmin(InOperatorsZone):
     """Open to all staff, like the API. Rows are read-only unless a subclass says otherwise."""
 
     can_add = can_change = can_delete = False
@@ -173,8 +185,7 @@ def counted(count: int, noun: str) -> str:
 def when(moment: datetime | None) -> str:
     if moment is None:
         return "-"
-    local = timezone.localtime(moment)
-    return format_html('<time title="{}">{}</time>', local.tzname(), f"{local:%Y-%m-%d %H:%M:%S}")
+    return format_html("<time>{}</time>", f"{timezone.localtime(moment):%Y-%m-%d %H:%M:%S %Z}")
 
 
 def time_of(field: str, label: str) -> Any:

@@ -1,5 +1,6 @@
 """The one row of configuration."""
 
+from datetime import timedelta
 from typing import Any
 
 from django import forms
@@ -10,9 +11,9 @@ from django.shortcuts import redirect
 from shunter_jobs.conf import weight_function_path
 from shunter_jobs.models import Config
 from shunter_jobs.models.dispatching import THE_ROW
-from shunter_jobs.queries import disk_usage
+from shunter_jobs.queries import disk_usage, retention
 from shunter_jobs.services import control
-from shunter_jobs.web.admin.base import ModelForm, OperatorAdmin
+from shunter_jobs.web.admin.base import ModelForm, OperatorAdmin, counted
 from shunter_scheduler.policies import POLICY_SUMMARIES
 
 
@@ -25,6 +26,28 @@ def _policies() -> list[tuple[str, str]]:
 
 class ConfigForm(ModelForm):
     policy = forms.ChoiceField(choices=_policies, help_text="It applies to waiting jobs at once.")
+    retention_days = Config._meta.get_field("retention_days").formfield(
+        min_value=0, max_value=36_500
+    )
+    confirm_deletion = forms.CharField(required=False, widget=forms.HiddenInput)
+
+    def clean(self) -> None:
+        """A shorter retention deletes within seconds, so it is asked about first."""
+        old, new = self.initial["retention_days"], self.cleaned_data.get("retention_days")
+        if new is None or (old is not None and new >= old):
+            return
+        # The box holds the period, so that it confirms no other.
+        confirmed = self.cleaned_data["confirm_deletion"] == str(new)
+        box = self.fields["confirm_deletion"]
+        box.widget = forms.CheckboxInput({"value": str(new)}, check_test=lambda _: confirmed)
+        box.label = f"Delete finished jobs after {new:g} days, from now on"
+        if not confirmed:
+            jobs = counted(retention.count_older(timedelta(days=new)), "finished job")
+            self.add_error(
+                "retention_days",
+                f"This deletes {jobs} at once and for good, with results, logs and files, "
+                "except any that a newer job depends on. To go ahead, tick the box below and save.",
+            )
 
 
 @admin.register(Config)
@@ -42,7 +65,7 @@ class ConfigAdmin(OperatorAdmin):
                 "(w1 * priority) / (w2 * run time + w3 * time to deadline).",
             },
         ),
-        ("Limits", {"fields": ["waiting_quota", "retention_days", "stored"]}),
+        ("Limits", {"fields": ["waiting_quota", "retention_days", "confirm_deletion", "stored"]}),
     ]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
@@ -53,7 +76,7 @@ class ConfigAdmin(OperatorAdmin):
 
     def save_model(self, request: HttpRequest, obj: Config, form: Any, change: bool) -> None:
         control.configure(obj, request.user)
-        for name in form.changed_data:
+        for name in (name for name in form.changed_data if name != "confirm_deletion"):
             old, new = (
                 "none" if v is None else v for v in (form.initial[name], getattr(obj, name))
             )

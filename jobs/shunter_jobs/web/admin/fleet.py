@@ -4,12 +4,12 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.db.models import Count, OuterRef, QuerySet, Subquery
+from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
 from django.http import HttpRequest
 
 from shunter.parsing.units import format_bytes, format_duration
 from shunter_jobs.models import JobType, Worker, WorkerGroup
-from shunter_jobs.queries import catalog
+from shunter_jobs.queries import catalog, load
 from shunter_jobs.services import control
 from shunter_jobs.web.admin.base import (
     ModelForm,
@@ -152,7 +152,7 @@ class WorkerGroupAdmin(_Pausable):
 
 
 class LiveFilter(admin.SimpleListFilter):
-    """Every start of a worker leaves a row, so those that have ended are shown only on request."""
+    """Every start of a worker leaves a row, so most that have ended are shown only on request."""
 
     title = parameter_name = "state"
     MOST_ENDED = 500
@@ -162,11 +162,12 @@ class LiveFilter(admin.SimpleListFilter):
 
     def choices(self, changelist: Any) -> Any:
         default, ended = super().choices(changelist)
-        return [{**default, "display": "Live"}, ended]
+        return [{**default, "display": "Live or missing"}, ended]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if self.value() != "ended":
-            return queryset.filter(ended_at=None)
+            missing = load.missing_workers().values_list("id", flat=True)[: self.MOST_ENDED]
+            return queryset.filter(Q(ended_at=None) | Q(id__in=list(missing)))
         ended = Worker.objects.filter(ended_at__isnull=False).order_by("-ended_at")
         return queryset.filter(id__in=ended.values("id")[: self.MOST_ENDED])
 

@@ -8,7 +8,7 @@ from django.contrib import admin
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.views.main import SEARCH_VAR
 from django.db.models import QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils.html import format_html
 
@@ -104,12 +104,12 @@ class JobAdmin(ActsOnJobs):
     list_filter = [StateFilter, TypeFilter, BatchFilter]
     list_select_related = ["owner"]
     search_fields = ["type"]  # shows the box; `get_search_results` does the search
-    search_help_text = "A job's id, or text in its type, arguments or error."
+    search_help_text = "A job's id, or words in its type, arguments or error."
     actions = ["cancel", "retry", "reprioritise", "try_anyway"]
     implied: dict[str, str] = {}  # a filter that always applies
     inlines = [AttemptInline]
     fieldsets = [
-        (None, {"fields": ["type", "status", "explanation", "owner", "in_batch"]}),
+        (None, {"fields": ["type", "status", "explanation", "owner", "in_batch", "audit"]}),
         ("Scheduling", {"fields": ["priority", "channel", "due", "options"]}),
         ("Data", {"fields": ["arguments", "returned", "error"]}),
         ("Times", {"fields": ["submitted", "started", "finished", "deleted_at"]}),
@@ -160,6 +160,10 @@ class JobAdmin(ActsOnJobs):
         page = reverse(f"{self.admin_site.name}:shunter_batch_change", args=[job.batch_id])
         return format_html('<a href="{}">Batch {}</a>', page, job.batch_id)
 
+    def audit(self, job: Job) -> str:
+        records = reverse(f"{self.admin_site.name}:shunter_auditrecord_changelist")
+        return format_html('<a href="{}?q={}">Who did what to it</a>', records, job.pk)
+
     @admin.display(description="other options")
     def options(self, job: Job) -> str:
         return _as_json(job.other_options)
@@ -192,7 +196,7 @@ class BatchAdmin(ActsOnJobs):
     list_display_links = ["id", "name"]
     list_select_related = ["owner"]
     fields = ["name", "owner", "members", "submitted", "finished", "deleted_at"]
-    actions = ["cancel", "retry", "reprioritise"]
+    actions = ["cancel", "retry", "retry_cancelled", "reprioritise"]
     submitted = time_of("created_at", "submitted")
     finished = time_of("finished_at", "finished")
 
@@ -200,8 +204,15 @@ class BatchAdmin(ActsOnJobs):
         return Job.objects.filter(batch__in=selection.order_by().values("id"))
 
     def states_for(self, action: str) -> Sequence[State]:
-        # As on its own page: a job that someone cancelled stays cancelled.
-        return [State.FAILED] if action == "retry" else super().states_for(action)
+        # As on its own page: retrying the failures leaves what someone cancelled.
+        own = {"retry": [State.FAILED], "retry_cancelled": [State.CANCELLED]}
+        return own.get(action) or super().states_for(action)
+
+    @admin.action(description="Retry the cancelled")
+    def retry_cancelled(
+        self, request: HttpRequest, selection: QuerySet[Any]
+    ) -> HttpResponse | None:
+        return self.retry(request, selection)
 
     def view_on_site(self, batch: Batch) -> str:
         return reverse("shunter:batch", args=[batch.pk])

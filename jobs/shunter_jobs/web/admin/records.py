@@ -1,5 +1,6 @@
 """Alerts, and the record of who did what."""
 
+import re
 from typing import Any
 
 from django.contrib import admin, messages
@@ -12,9 +13,12 @@ from django.dispatch import receiver
 from django.http import HttpRequest
 
 from shunter_jobs.models import Alert, AuditRecord
+from shunter_jobs.models.fields import IdRanges
 from shunter_jobs.services import control
 from shunter_jobs.store import sql
 from shunter_jobs.web.admin.base import HistoryAdmin, counted, state_badge, time_of
+
+MOST_RANGES = 5_000  # of job ids, on the page of one audit record
 
 
 @admin.register(Alert)
@@ -53,9 +57,31 @@ class AlertAdmin(HistoryAdmin):
 class AuditRecordAdmin(HistoryAdmin):
     when_empty = "Nobody has done anything yet."
     list_display = ["time", "who", "what"]
-    list_display_links = None
+    fields = ["time", "who", "what", "job_ids"]
     search_fields = ["who", "what"]
+    search_help_text = "A name, words, or the id of a job."
     time = time_of("at", "time")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[AuditRecord]:
+        return AuditRecord.objects.defer("jobs")
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[AuditRecord], search_term: str
+    ) -> tuple[QuerySet[AuditRecord], bool]:
+        if job := re.fullmatch(r"(?:job\s+)?#?([0-9]{1,18})", search_term.strip().lower()):
+            return queryset.filter(jobs__contains=IdRanges.of([int(job[1])])), False
+        return super().get_search_results(request, queryset, search_term)
+
+    @admin.display(description="jobs")
+    def job_ids(self, record: AuditRecord) -> str:
+        ranges = record.jobs or []
+        shown = [
+            f"{ids[0]} to {ids[-1]}" if len(ids) > 1 else str(ids[0])
+            for ids in ranges[:MOST_RANGES]
+        ]
+        if more := sum(map(len, ranges[MOST_RANGES:])):
+            shown.append(f"and {more:,} more")
+        return ", ".join(shown) or "-"
 
 
 @receiver(post_save, sender=LogEntry)

@@ -175,7 +175,9 @@ class ScheduleAdmin(OperatorAdmin):
 
     @admin.display(description="state")
     def status(self, schedule: Schedule) -> str:
-        return state_badge("paused" if schedule.paused else "active")
+        return state_badge(
+            "paused" if schedule.paused else "held" if schedule.problem else "active"
+        )
 
     def last_run(self, schedule: Schedule) -> str:
         if schedule.last_job_id is None:

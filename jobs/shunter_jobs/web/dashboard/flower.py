@@ -3,8 +3,9 @@
 from urllib.parse import quote, unquote, urlsplit
 
 import urllib3
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.csrf import csrf_exempt
 
@@ -31,6 +32,11 @@ def flower(request: HttpRequest, path: str = "") -> HttpResponse:
 def _forward(request: HttpRequest, path: str, query: str) -> HttpResponse:
     if request.method not in ("GET", "HEAD"):
         raise Forbidden("Flower only shows. Cancel jobs and drain workers in the admin.")
+    if path == "broker":
+        messages.info(
+            request, "Jobs wait in Postgres, not in the broker. Queues shows the backlog."
+        )
+        return redirect(f"{reverse('shunter:dashboard')}#backlog")
     address = urlsplit(conf.flower_url())
     if not address.hostname:
         return _unavailable(request, configured=False)

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from shunter_jobs.maintenance import alerts
 from shunter_jobs.models import Alert, WorkerGroup
 from shunter_jobs.queries import health, load
-from shunter_jobs.queries.why import latest_forecast
+from shunter_jobs.queries.why import jobs_at_risk, latest_forecast
 from shunter_jobs.store import periods, sql
 from shunter_scheduler.forecast.snapshot import Forecast
 
@@ -57,7 +57,9 @@ def _queues(groups: list[str]) -> Iterator[Metric]:
     )
     yield _gauges("queued_jobs", "Jobs that wait for a worker.", "channel", depth)
     yield _gauges("oldest_wait_seconds", "The longest current wait.", "channel", oldest)
-    yield _gauge("deadlines_at_risk", "Jobs likely to miss their deadline.", len(forecast.at_risk))
+    yield _gauge(
+        "deadlines_at_risk", "Jobs likely to miss their deadline.", len(jobs_at_risk(forecast))
+    )
     if forecast.at:
         yield _gauge("outlook_age_seconds", "The age of the figures on queues.", now - forecast.at)
 

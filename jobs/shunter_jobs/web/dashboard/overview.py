@@ -10,7 +10,7 @@ from shunter.parsing.units import format_duration
 from shunter_jobs.maintenance import alerts
 from shunter_jobs.models import Config, JobType
 from shunter_jobs.queries import catalog, disk_usage, load
-from shunter_jobs.queries.why import latest_forecast
+from shunter_jobs.queries.why import jobs_at_risk, latest_forecast
 from shunter_jobs.store import periods, sql
 from shunter_jobs.store.totals import Totals, total
 from shunter_jobs.web.dashboard import charts, timeline
@@ -27,6 +27,7 @@ WINDOWS = {
 }
 MOST_ALERTS = 5
 MOST_WORKERS = 100
+MOST_MISSING = 20
 MOST_TYPES = 200
 
 Measure = Callable[[Totals], float | None]
@@ -56,11 +57,12 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         "whole": whole,
         "waiting": sum(queue.depth for queue in queues),
         "running": sum(each.slots_used for each in workers),
-        "at_risk": len(forecast.at_risk),
+        "at_risk": len(jobs_at_risk(forecast)),
         "queues": [(queue, max(forecast.at - queue.oldest, 0)) for queue in queues],
         "forecast_age": now.timestamp() - forecast.at if forecast.at else 0,
         "charts": _over_time(times, [stored.get(time, Totals()) for time in times]),
         "workers": workers[:MOST_WORKERS],
+        "missing_workers": load.missing_workers().defer("types")[:MOST_MISSING],
         "worker_count": len(workers),
         "timeline": timeline.draw(times[0], now),
         "predictions": _predictions(),

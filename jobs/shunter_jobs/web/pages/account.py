@@ -13,14 +13,13 @@ from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
-from shunter.errors import NotFound
+from shunter.errors import InvalidInput, NotFound
 from shunter_jobs.models import Account, Token
 from shunter_jobs.queries import access, paging
-from shunter_jobs.services import control
+from shunter_jobs.services import control, tokens
 from shunter_jobs.services.notifications import emails, mark_read
 from shunter_jobs.web.pages.decorators import page
 
-MOST_TOKENS = 100
 NOTICES_ON_A_PAGE = 30
 
 
@@ -65,13 +64,17 @@ def account(request: HttpRequest) -> HttpResponse:
 def make_token(request: HttpRequest) -> HttpResponse:
     user: access.User = request.user
     form = TokenForm(request.POST)
-    if form.is_valid() and Token.objects.filter(user=user).count() >= MOST_TOKENS:
-        form.add_error("name", f"You have {MOST_TOKENS} tokens. Revoke one first.")
     if not form.is_valid():
         return _account_page(request, token_form=form)
-    with transaction.atomic():
-        secret = Token.issue(user, form.cleaned_data["name"])
-        control.audit(user, f"made the token {form.cleaned_data['name']!r}")
+    name = form.cleaned_data["name"]
+    try:
+        with transaction.atomic():
+            tokens.check_new(user, name)
+            secret = Token.issue(user, name)
+            control.audit(user, f"made the token {name!r}")
+    except InvalidInput as error:
+        form.add_error("name", str(error))
+        return _account_page(request, token_form=form)
     # No redirect: the secret would have to be stored to outlast one.
     site = request.build_absolute_uri(reverse("shunter:jobs")).rstrip("/")
     return _account_page(request, secret=secret, site=site)

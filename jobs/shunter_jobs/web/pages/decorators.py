@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from functools import wraps
+from pathlib import PurePosixPath
 from typing import Any
 
 from django.conf import global_settings, settings
+from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
-from django.shortcuts import render, resolve_url
+from django.shortcuts import redirect, render, resolve_url
 from django.template.response import SimpleTemplateResponse
-from django.urls import is_valid_path, reverse
+from django.urls import get_script_prefix, is_valid_path, reverse
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_protect
@@ -29,19 +31,31 @@ _REFUSALS = {
 }
 
 
+def in_users_zone(view: View) -> Callable[..., Any]:
+    @wraps(view)
+    def wrapped(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
+        with timezone.override(access.zone_of(request.user)):
+            response = view(request, **arguments)
+            return response.render() if isinstance(response, SimpleTemplateResponse) else response
+
+    return wrapped
+
+
 def page(view: View) -> View:
     """For signed-in users, in their time zone. Shunter's errors become pages."""
 
+    @in_users_zone
     @wraps(view)
     def wrapped(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
         if not request.user.is_authenticated:
             return _to_login(request)
-        with timezone.override(access.zone_of(request.user)):
-            try:
-                response = view(request, **arguments)
-            except tuple(_REFUSALS) as error:
-                return _refusal(request, error)
-            return response.render() if isinstance(response, SimpleTemplateResponse) else response
+        try:
+            response = view(request, **arguments)
+        except tuple(_REFUSALS) as error:
+            return _refusal(request, error)
+        if response.status_code == 405 and request.method == "GET":
+            return _back_to_the_form(request)
+        return response
 
     # A page that waits for its job must have committed it, whatever ATOMIC_REQUESTS says.
     return transaction.non_atomic_requests(never_cache(csrf_protect(wrapped)))
@@ -83,6 +97,14 @@ def _to_login(request: HttpRequest) -> HttpResponse:
     if is_refresh(request):  # A redirect would put the login form inside the open page.
         return HttpResponse(status=401, headers={"HX-Refresh": "true"})
     return redirect_to_login(request.get_full_path(), login_url())
+
+
+def _back_to_the_form(request: HttpRequest) -> HttpResponse:
+    """Signing in returns to a form's address with a GET. The form is on the nearest page above."""
+    messages.warning(request, "Nothing was changed. Please try again.")
+    above = (f"{parent}/" for parent in PurePosixPath(request.path_info).parents)
+    nearest = next(filter(is_valid_path, above), "/")
+    return redirect(get_script_prefix() + nearest.lstrip("/"))
 
 
 def _refusal(request: HttpRequest, error: Exception) -> HttpResponse:
