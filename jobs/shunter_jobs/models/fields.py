@@ -32,7 +32,7 @@ class IdRanges(models.Field):
     def from_db_value(self, value: Any, *_: Any) -> list[range] | None:
         return None if value is None else [range(each.lower, each.upper) for each in value]
 
-    def get_prep_value(self, value: list[range] | None) -> str | None:
+    def get_prep_value(self, value: Any) -> str | None:
         if value is None:
             return None
         return "{" + ",".join(f"[{each.start},{each.stop})" for each in value) + "}"

@@ -106,8 +106,7 @@ def _sample(batch: Batch, left: int, now: float) -> list[_Sampled]:
 
 def _spread(members: QuerySet[Job]) -> set[int]:
     """One id in each stretch of the batch: at random, since files repeat, but always the same."""
-    ids = members.values_list("id", flat=True)
-    first, last = (paging.beyond(ids, None, newest_first=each)[0] for each in (False, True))
+    first, last = (paging.beyond(members, None, newest_first=each)[0].pk for each in (False, True))
     stride, places = (last - first) / SAMPLE, random.Random(0)
     return {last, *(first + int(stride * (n + places.random())) for n in range(SAMPLE))}
 

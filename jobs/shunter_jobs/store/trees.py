@@ -11,6 +11,7 @@ from django.db import transaction
 from msgspec import Struct
 
 from shunter.protocol.states import State
+from shunter_jobs.models import Job
 from shunter_jobs.store import sql
 
 T = TypeVar("T")
@@ -53,6 +54,12 @@ class Descendants(Struct):
     @property
     def finished(self) -> bool:
         return self.newest_unfinished is None
+
+    def failure(self) -> Job | None:
+        """The first that failed, with its type and its error."""
+        if self.first_failed is None:
+            return None
+        return Job.objects.only("type", "error").filter(id=self.first_failed).first()
 
 
 def of_jobs(ids: Collection[int]) -> dict[int, Descendants]:

@@ -123,7 +123,7 @@ def _with_descendants(notice: Notice, descendants: trees.Descendants) -> Notice:
         jobs = "1 follow-up job" if count == 1 else f"{count:,} follow-up jobs"
         notice.title += f", with {jobs} {worst}"
         notice.label = notice.label if notice.label == State.FAILED else worst
-    if failed := Job.objects.only("type", "error").filter(id=descendants.first_failed).first():
+    if failed := descendants.failure():
         lines.insert(0, shorten(f"{failed} ({failed.type}) failed: {failed.error}", DETAIL_LENGTH))
     notice.detail = "\n".join(filter(None, lines))
     return notice

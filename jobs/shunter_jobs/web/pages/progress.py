@@ -1,7 +1,6 @@
 """How far many jobs have come: those of a batch, or the descendants of a job."""
 
 from shunter.protocol.states import FINAL, UNFINISHED, State
-from shunter_jobs.models import Job
 from shunter_jobs.store.trees import Descendants
 
 _BAR_ORDER = (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.RUNNING)
@@ -24,9 +23,7 @@ class Progress:
 class DescendantProgress(Progress):
     def __init__(self, descendants: Descendants) -> None:
         super().__init__(descendants.counts)
-        self.first_failed = (
-            Job.objects.only("type", "error").filter(id=descendants.first_failed).first()
-        )
+        self.first_failed = descendants.failure()
 
 
 def refresh_period(members: int, descendants: Descendants | None) -> int:
