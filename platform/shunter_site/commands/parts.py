@@ -47,11 +47,9 @@ def web(host: str, port: int, processes: int) -> None:
     conf.lost_after()  # Loads the settings. A bad setting is told here, not by each process.
     require_free(port, host)
     logs.configure()
-    files, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # Often 1,024, and each client takes one.
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (max(files, min(most_files, 65_536)), most_files)
-        )
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # The limit is often 1,024, and each client takes one.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     Granian(
         "shunter_site.wsgi:application",
         address=host,

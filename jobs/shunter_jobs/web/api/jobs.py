@@ -169,9 +169,8 @@ def read_log(
     jobs = records.one_job(job_id, request.auth)
     # One dispatcher writes the pieces, so their ids commit in order.
     log = paging.beyond(LogPiece.objects.filter(job=int(job_id)), cursor, newest_first=False)
-    headers = (
-        long_requests.log_output.wait((int(job_id), int(cursor or 0)), timeout) if timeout else {}
-    )
+    place = int(job_id), int(cursor or 0)
+    headers = long_requests.log_output.wait(place, timeout) if timeout else {}
     ended = polling.have_ended(jobs)
     pieces, following = paging.page(log, None, _LOG_PIECES, newest_first=False)
     in_order = sorted(pieces, key=lambda piece: (piece.attempt, piece.position))
