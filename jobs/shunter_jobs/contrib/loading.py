@@ -15,7 +15,7 @@ from django.utils.module_loading import autodiscover_modules
 
 from shunter.errors import InvalidInput
 from shunter.sdk import definition
-from shunter_jobs.celery import Celery
+from shunter_jobs.contrib.celery.app import Celery
 from shunter_jobs.contrib import connections
 
 

@@ -10,7 +10,7 @@ from celery.app.task import Context
 from celery.utils.time import maybe_make_aware, rate
 from kombu import serialization
 
-from shunter_jobs.celery import Unsupported
+from shunter_jobs.contrib.celery.app import Unsupported
 from shunter_jobs.contrib import calls
 from shunter_jobs.contrib.celery import status
 

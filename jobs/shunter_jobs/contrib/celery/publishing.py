@@ -9,7 +9,7 @@ from typing import Any
 from celery.app.amqp import AMQP, Queues
 from kombu.common import Broadcast
 
-from shunter_jobs.celery import Unsupported
+from shunter_jobs.contrib.celery.app import Unsupported
 
 _following_success = ContextVar("following_success", default=False)
 
