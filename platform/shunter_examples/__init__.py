@@ -1,5 +1,14 @@
 """Three applications to learn from. `shunter up` with no module loads them."""
 
-from shunter_examples import etl, prices, samples, texts
+from importlib.util import find_spec
 
-__all__ = ["etl", "prices", "samples", "texts"]
+from shunter_examples import etl, samples
+
+__all__ = ["etl", "samples"]
+
+# Price collection and text analysis need the `examples` extra.
+HAS_EXTRA = all(map(find_spec, ("icu4py", "protego", "selectolax", "snowballstemmer")))
+if HAS_EXTRA:
+    from shunter_examples import prices, texts
+
+    __all__ += ["prices", "texts"]

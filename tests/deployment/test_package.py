@@ -1,4 +1,4 @@
-"""The built wheel, installed as the image installs Shunter, and run far from this checkout.
+"""The built wheel, installed without extras, and run far from this checkout.
 
 PACKAGE names something else for pip to install in its place, such as an sdist or a git URL.
 """
@@ -49,7 +49,7 @@ def test_the_demo_runs(shunter, elsewhere):
     assert "Deadlines missed" in output(shunter, "demo", **elsewhere)
 
 
-def test_up_serves_pages_and_runs_the_examples(shunter, elsewhere, tmp_path):
+def test_up_serves_pages_and_runs_the_example_that_needs_no_extra(shunter, elsewhere, tmp_path):
     port = free_port()
     site = f"http://{LOOPBACK}:{port}"
     up = Running([shunter, "up", f"--port={port}"], log_file=tmp_path / "log", **elsewhere)
@@ -59,9 +59,9 @@ def test_up_serves_pages_and_runs_the_examples(shunter, elsewhere, tmp_path):
         files = re.findall(r'"(/static/[^"]+)"', login)
         assert any(file.endswith(".css") for file in files)
         assert {urllib3.request("GET", site + file).status for file in files} == {200}
-        submit = ("submit", "prices.collect", "url=http://north.example/products/1")
-        job = json.loads(output(shunter, *submit, "--wait", "--json", **elsewhere))
-        assert job["result"]["currency"]
+        assert "pip install '.[examples]'" in up.log
+        submit = ("submit", "etl.close_day", "--wait", "--json")
+        assert json.loads(output(shunter, *submit, **elsewhere))["state"] == "succeeded"
     finally:
         up.stop()
 

@@ -105,3 +105,12 @@ for module in ("shunter_examples", "shunter_examples.schedules"):
 """
     before, after = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
     assert (before, after) == ("[]", "['etl.close_day', 'etl.close_month', 'etl.sync']")
+
+
+def test_without_the_extra_the_package_still_has_the_etl_example():
+    script = (
+        "import sys; sys.modules['icu4py'] = None\n"
+        "from shunter.sdk.definition import load_modules\n"
+        "print(*sorted({name.partition('.')[0] for name in load_modules(['shunter_examples'])}))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "etl examples\n"

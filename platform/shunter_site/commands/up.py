@@ -84,7 +84,13 @@ def _welcome(local: LocalInstance, modules: tuple[str, ...]) -> None:
         rows["Sign in"] = f"operator / {password} (shown only this once)"
     rows["Worker"] = ", ".join(modules) or "none; start one with `shunter worker MODULE`"
     if modules == _EXAMPLES:
-        rows["Try"] = "submit etl.close_day, or texts.summary with any text file"
+        from shunter_examples import HAS_EXTRA
+
+        rows["Try"] = "submit etl.close_day"
+        if HAS_EXTRA:
+            rows["Try"] += ", or texts.summary with any text file"
+        else:
+            rows["More"] = "for the price and text examples, `pip install '.[examples]'` in the clone"
     if instance.setting("SHUNTER_URL") != local.url:
         rows["Note"] = "SHUNTER_URL sends this shell's other commands elsewhere; unset it"
     lines = [f"  {label:<8} {text}" for label, text in rows.items()]
