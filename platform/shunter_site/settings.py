@@ -9,13 +9,12 @@ import secrets
 from urllib.parse import parse_qs, unquote, urlsplit
 from zoneinfo import ZoneInfo
 
-import dj_database_url
 import django
 from django.conf import global_settings
 
 from shunter import instance
 from shunter.errors import InvalidInput
-from shunter_site.database import TIMEOUTS
+from shunter_site import database
 
 SHUNTER_URL = (instance.setting("SHUNTER_URL") or "http://127.0.0.1:8000").rstrip("/")
 SHUNTER_BROKER_URL = instance.setting("SHUNTER_BROKER_URL")
@@ -70,10 +69,7 @@ TEMPLATES = [
 # An empty address would reach whichever Postgres this machine runs. This one reaches none, and
 # the error shows why.
 _NO_DATABASE = "postgresql://%2FSHUNTER_DATABASE_URL-is-not-set/shunter"
-_database = dj_database_url.parse(instance.setting("SHUNTER_DATABASE_URL") or _NO_DATABASE)
-_database["OPTIONS"] = TIMEOUTS | _database.get("OPTIONS", {})
-_database["DISABLE_SERVER_SIDE_CURSORS"] = True  # They would not survive a transaction pooler.
-DATABASES = {"default": _database}
+DATABASES = {"default": database.settings_for(instance.setting("SHUNTER_DATABASE_URL") or _NO_DATABASE)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 USE_TZ = True

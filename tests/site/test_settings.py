@@ -64,3 +64,15 @@ def test_a_newer_django_gets_mailers_and_no_deprecated_setting(django_settings, 
     options = settings["MAILERS"]["default"]["OPTIONS"]
     assert (options["port"], options["use_tls"], options["password"]) == (587, True, "p@ss")
     assert not [name for name in settings if name.startswith("EMAIL_")]
+
+
+@pytest.mark.parametrize(
+    ("hosts", "host", "port"),
+    [("db", "db", ""), ("a,b", "a,b", ","), ("a:5433,[::1]:5434", "a,::1", "5433,5434")],
+)
+def test_a_database_address_may_list_hosts(django_settings, hosts, host, port):
+    url = f"postgresql://me:a,b%40@{hosts}/jobs?sslmode=require"
+    found = django_settings(SHUNTER_DATABASE_URL=url)["DATABASES"]["default"]
+    assert (found["HOST"], found["PORT"].strip(",")) == (host, port.strip(","))
+    assert (found["PASSWORD"], found["NAME"]) == ("a,b@", "jobs")
+    assert found["OPTIONS"]["sslmode"] == "require"

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
 from django.core.exceptions import SuspiciousOperation
-from django.db import InterfaceError, OperationalError, transaction
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, URLResolver, re_path
 from django.views.decorators.csrf import csrf_exempt
@@ -16,6 +16,7 @@ from ninja.errors import HttpError, ValidationError
 
 from shunter import errors
 from shunter.parsing.wording import quote
+from shunter_jobs.web import outages
 from shunter_jobs.web.api.exchange import reply
 
 logger = logging.getLogger(__name__)
@@ -74,10 +75,8 @@ def _answer(request: HttpRequest, error: Any) -> HttpResponse:
         return _failure(error.status_code, error.message)
     if isinstance(error, SuspiciousOperation):
         return _failure(400, str(error))
-    if isinstance(error, OperationalError | InterfaceError):
-        logger.warning("The database failed a request: %s", error)
-        message = "The site cannot reach its database. Try again shortly."
-        return _failure(503, message, headers={"Retry-After": "1"})
+    if outage := outages.explain(error):
+        return _failure(503, outage, headers={"Retry-After": "1"})
     logger.error("%s %r failed", request.method, request.path, exc_info=error)
     return _failure(500, "Shunter met a fault of its own. The site's log has the details.")
 

@@ -18,7 +18,7 @@ from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_protect
 
-from shunter.errors import Conflict, Forbidden, InvalidInput, NotFound
+from shunter.errors import Conflict, Forbidden, InvalidInput, NotFound, Unavailable
 from shunter_jobs.queries import access
 
 View = Callable[..., HttpResponseBase]
@@ -28,6 +28,7 @@ _REFUSALS = {
     Forbidden: (403, "Not allowed"),
     NotFound: (404, "Not found"),
     Conflict: (409, "That cannot be done"),
+    Unavailable: (503, "Not available just now"),
 }
 
 

@@ -1,7 +1,12 @@
 """Error pages for a whole site. They read no database, since that may be what has failed."""
 
+import sys
+from contextlib import suppress
+
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
+
+from shunter_jobs.web import outages
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
@@ -29,6 +34,11 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
+    for handler in request.upload_handlers:  # Django leaves a half-written file to the collector.
+        with suppress(OSError):
+            handler.upload_interrupted()
+    if (error := sys.exception()) and (outage := outages.explain(error)):
+        return _page(503, "Not available just now", outage)
     return _page(
         500,
         "Something went wrong",
