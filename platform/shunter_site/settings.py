@@ -40,6 +40,7 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
+    "shunter_site.middleware.answer_probes",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -114,8 +115,8 @@ SESSION_COOKIE_NAME = f"shunter_session{_site.port or ''}"
 if _site.scheme == "https":
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
-    # Probes and nearby workers come from behind the proxy.
-    SECURE_REDIRECT_EXEMPT = [r"^healthz$", r"^metrics$", r"^api/v1/attempts/"]
+    # Nearby workers come from behind the proxy.
+    SECURE_REDIRECT_EXEMPT = [r"^api/v1/attempts/"]
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     # HSTS for subdomains, and its preloading, would bind other sites than this one.
     SILENCED_SYSTEM_CHECKS += ["security.W005", "security.W021"]

@@ -21,6 +21,7 @@ settings.DATABASES["default"]["OPTIONS"]["pool"] = {
 setup_django()
 # A refused request is the caller's business, and the caller has been told.
 logging.getLogger("django.request").setLevel(logging.ERROR)
+logging.getLogger("django.security.DisallowedHost").setLevel(logging.CRITICAL)
 
 # These need Django set up.
 from shunter_jobs.monitoring import watchdog  # noqa: E402

@@ -111,3 +111,13 @@ def test_a_crowd_of_long_polls_is_held_and_each_hears_of_its_own_end(begin):
     assert select.select(others, [], [], 0)[0] == []
     staying.cancel()
     assert {json.load(answer(line))["state"] for line in others} == {"cancelled"}
+
+
+def test_only_probes_may_call_by_ip_address(installation):
+    headers = {"Host": "10.1.2.3:8000", "Authorization": f"Bearer {installation.token}"}
+    statuses = [
+        urllib3.request("GET", installation.url + path, headers=headers).status
+        for path in ("/healthz?live", "/metrics", "/login/")
+    ]
+    assert statuses == [200, 200, 400]
+    assert "DisallowedHost" not in installation.logs()

@@ -1,4 +1,4 @@
-"""The two addresses that machines ask."""
+"""The /healthz and /metrics endpoints."""
 
 from django.contrib.auth.decorators import login_not_required
 from django.db import Error, transaction
