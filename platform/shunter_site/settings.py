@@ -138,7 +138,8 @@ if SHUNTER_EMAIL_URL:
         "use_tls": _tls,
         "timeout": 10,
     }
-    DEFAULT_FROM_EMAIL = parse_qs(_mail.query).get("from", [f"shunter@{_site.hostname}"])[0]
+    _query = parse_qs(_mail.query.replace("+", "%2B"))  # In an address, a plus is no space.
+    DEFAULT_FROM_EMAIL = _query.get("from", [f"shunter@{_site.hostname}"])[0]
 
 if django.VERSION >= (6, 1):
     MAILERS = {"default": {"BACKEND": _backend, "OPTIONS": _options}}

@@ -42,7 +42,7 @@ def test_an_https_address_secures_the_site(django_settings):
         assert settings[name]
 
 
-MAIL_URL = "smtp://me:p%40ss@mail?from=jobs@example.com"
+MAIL_URL = "smtp://me:p%40ss@mail?from=jobs+alerts@example.com"
 
 
 def test_a_mail_password_travels_only_over_tls(django_settings, monkeypatch):
@@ -53,7 +53,7 @@ def test_a_mail_password_travels_only_over_tls(django_settings, monkeypatch):
         "EMAIL_PORT": 587,
         "EMAIL_USE_TLS": True,
         "EMAIL_HOST_PASSWORD": "p@ss",
-        "DEFAULT_FROM_EMAIL": "jobs@example.com",
+        "DEFAULT_FROM_EMAIL": "jobs+alerts@example.com",
     }
     assert {name: settings[name] for name in wanted} == wanted
 

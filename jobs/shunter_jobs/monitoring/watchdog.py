@@ -17,7 +17,7 @@ _REMEMBER_SECONDS = 600
 
 @cache
 def start() -> PeriodicTasks:
-    """Call it in the project's wsgi.py or asgi.py, once Django is set up."""
+    """A web process calls it with its first request, or sooner from its wsgi.py."""
     timing = Timing.from_settings()
     return PeriodicTasks([(timing.lost_after / 4, Watchdog(patience=timing.lost_after).watch)])
 

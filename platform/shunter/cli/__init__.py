@@ -16,7 +16,7 @@ import click
 
 from shunter import instance
 from shunter.cli.terminal import one_line
-from shunter.errors import JobFailed, ShunterError
+from shunter.errors import JobFailed, ShunterError, Unavailable
 from shunter.parsing.wording import nearest, quote
 
 # By the heading under which --help lists them.
@@ -58,6 +58,7 @@ _COMMANDS = {
     for name, target in section.items()
 }
 _LOAD_JOBS = ("up", "worker")  # In a Django project, they start it first.
+_NEED_UNIX = ("demo", "dispatcher", "doctor", "flower", "manage", "up", "web", "worker")
 
 FAILED = 1  # the job or a check failed
 WRONG = 2  # the call or its input was wrong
@@ -70,12 +71,20 @@ def _plugged_in() -> dict[str, str]:
     return {point.name: point.value for point in entry_points(group="shunter.commands")}
 
 
+@click.command(context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
+def _needs_wsl() -> None:
+    """Needs WSL on Windows."""
+    raise Unavailable("This command needs Linux or macOS. On Windows, run it in WSL.")
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(_COMMANDS | _plugged_in())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         target = _COMMANDS.get(cmd_name) or _plugged_in().get(cmd_name)
+        if sys.platform == "win32" and cmd_name in _NEED_UNIX:
+            return _needs_wsl
         if cmd_name in _LOAD_JOBS and instance.names_django_project():
             target = f"shunter_site.commands.project:{cmd_name}"
         command: click.Command | None = resolve_name(target) if target else None

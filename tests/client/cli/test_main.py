@@ -56,3 +56,22 @@ def test_a_full_disk_gets_one_line(everyday):
     [line] = done.stderr.splitlines()
     assert "No space left" in line
     assert done.returncode == 2
+
+
+def test_on_windows_the_client_works_and_the_servers_name_wsl(installation):
+    def on_windows(*words):
+        code = (
+            "import asyncio, sys, click, urllib3\n"
+            "sys.modules.update(dict.fromkeys(['fcntl', 'grp', 'pwd', 'resource', 'termios']))\n"
+            "from shunter import cli\n"
+            "class Windows:\n"
+            "    platform = 'win32'\n"
+            "    def __getattr__(self, name): return getattr(sys, name)\n"
+            "cli.sys = Windows(); cli.main()"
+        )
+        return installation.python("-c", code, *words, env={"SHUNTER_TOKEN": installation.token})
+
+    assert "run it in WSL" in on_windows("up", "--port", "1").stderr
+    for words in (["--help"], ["workers"]):  # The help imports every command.
+        finished = on_windows(*words)
+        assert (finished.returncode, finished.stderr) == (0, "")
