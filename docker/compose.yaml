@@ -39,7 +39,47 @@ x-worker: &worker
     <<: *check
     test: [CMD, shunter, doctor, --only, worker]
 
+configs:
+  rabbitmq:
+    content: |
+      load_definitions = /etc/rabbitmq/logins.json
+      distribution.listener.interface = 127.0.0.1
+  logins:
+    content: &logins |
+      {
+        "vhosts": [{"name": "/"}],
+        "users": [
+          {"name": "shunter", "password": "${BROKER_PASSWORD:?run docker/make-env}", "tags": []},
+          {"name": "shunter-default", "password": "${GROUP_DEFAULT_PASSWORD:?run docker/make-env}", "tags": []},
+          {"name": "shunter-partner", "password": "${GROUP_PARTNER_PASSWORD:?run docker/make-env}", "tags": []}
+        ],
+        "permissions": [
+          {"user": "shunter", "vhost": "/", "configure": ".*", "write": ".*", "read": ".*"},
+          {
+            "user": "shunter-default",
+            "vhost": "/",
+            "configure": "^(shunter[.]default[.].+|.+@[0-9a-f]+[.]celery[.]pidbox)$$",
+            "write": "^(shunter[.]updates|celeryev|reply[.]celery[.]pidbox|.+@[0-9a-f]+[.]celery[.]pidbox)$$",
+            "read": "^(shunter[.]default[.].+|(.+@[0-9a-f]+[.])?celery[.]pidbox)$$"
+          },
+          {
+            "user": "shunter-partner",
+            "vhost": "/",
+            "configure": "^(shunter[.]partner[.].+|.+@[0-9a-f]+[.]celery[.]pidbox)$$",
+            "write": "^(shunter[.]updates|celeryev|reply[.]celery[.]pidbox|.+@[0-9a-f]+[.]celery[.]pidbox)$$",
+            "read": "^(shunter[.]partner[.].+|(.+@[0-9a-f]+[.])?celery[.]pidbox)$$"
+          }
+        ]
+      }
+
 services:
+  # It only builds. On a part, the build would take the name of your own SHUNTER_IMAGE.
+  image:
+    image: shunter:local
+    build: {context: .., dockerfile: docker/Dockerfile}
+    deploy: {replicas: 0}
+    networks: [manager]
+
   postgres:
     image: postgres:18
     restart: unless-stopped
@@ -63,6 +103,8 @@ services:
     environment:
       RABBITMQ_NODENAME: rabbit@localhost
       ERL_EPMD_ADDRESS: 127.0.0.1
+      # Unread. Compose recreates a container when a variable changes, but not when a config does.
+      LOGINS: *logins
     configs:
       - {source: rabbitmq, target: /etc/rabbitmq/conf.d/20-shunter.conf}
       - {source: logins, target: /etc/rabbitmq/logins.json}
@@ -74,7 +116,6 @@ services:
 
   migrate:
     <<: *part
-    build: {context: .., dockerfile: docker/Dockerfile}
     command: manage migrate
     restart: "no"
     environment: *settings
@@ -155,36 +196,3 @@ volumes:
   files:
   postgres:
   rabbitmq:
-
-configs:
-  rabbitmq:
-    content: |
-      load_definitions = /etc/rabbitmq/logins.json
-      distribution.listener.interface = 127.0.0.1
-  logins:
-    content: |
-      {
-        "vhosts": [{"name": "/"}],
-        "users": [
-          {"name": "shunter", "password": "${BROKER_PASSWORD:?run docker/make-env}", "tags": []},
-          {"name": "shunter-default", "password": "${GROUP_DEFAULT_PASSWORD:?run docker/make-env}", "tags": []},
-          {"name": "shunter-partner", "password": "${GROUP_PARTNER_PASSWORD:?run docker/make-env}", "tags": []}
-        ],
-        "permissions": [
-          {"user": "shunter", "vhost": "/", "configure": ".*", "write": ".*", "read": ".*"},
-          {
-            "user": "shunter-default",
-            "vhost": "/",
-            "configure": "^(shunter[.]default[.].+|.+@[0-9a-f]+[.]celery[.]pidbox)$$",
-            "write": "^(shunter[.]updates|celeryev|reply[.]celery[.]pidbox|.+@[0-9a-f]+[.]celery[.]pidbox)$$",
-            "read": "^(shunter[.]default[.].+|(.+@[0-9a-f]+[.])?celery[.]pidbox)$$"
-          },
-          {
-            "user": "shunter-partner",
-            "vhost": "/",
-            "configure": "^(shunter[.]partner[.].+|.+@[0-9a-f]+[.]celery[.]pidbox)$$",
-            "write": "^(shunter[.]updates|celeryev|reply[.]celery[.]pidbox|.+@[0-9a-f]+[.]celery[.]pidbox)$$",
-            "read": "^(shunter[.]partner[.].+|(.+@[0-9a-f]+[.])?celery[.]pidbox)$$"
-          }
-        ]
-      }

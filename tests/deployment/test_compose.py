@@ -52,6 +52,21 @@ def test_the_image_is_built_from_every_package():
     assert roots <= set((PROJECT / ".dockerignore").read_text().split())
 
 
+def test_a_build_never_takes_the_name_of_the_users_image(folder):
+    compose = compose_files.read("compose.yaml", variables(folder) | {"SHUNTER_IMAGE": "mine"})
+    built = [each["image"] for each in compose["services"].values() if "build" in each]
+    assert (built, compose["services"]["migrate"]["image"]) == (["shunter:local"], "mine")
+
+
+@pytest.mark.slow
+def test_a_changed_group_password_recreates_the_broker(folder):
+    def config_hash(**env):
+        command = [program("docker-compose"), "config", "--hash", "rabbitmq"]
+        return subprocess.check_output(command, cwd=folder, env={"HOME": folder, **env})
+
+    assert config_hash() == config_hash() != config_hash(GROUP_PARTNER_PASSWORD="changed")
+
+
 @pytest.mark.slow
 def test_compose_accepts_the_files_only_with_their_secrets(folder):
     files = ["--file", "compose.yaml", "--file", "compose.remote.yaml"]
