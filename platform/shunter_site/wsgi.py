@@ -13,7 +13,7 @@ settings.DATABASES["default"]["ENGINE"] = "shunter_site.pooled_postgres"
 settings.DATABASES["default"]["OPTIONS"]["pool"] = {
     "min_size": 2,
     "max_size": 20,
-    "timeout": 10,
+    "timeout": 2,
     # Give up early, or the pool would still be backing off long after Postgres is back.
     "reconnect_timeout": 2,
 }

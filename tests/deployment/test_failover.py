@@ -44,7 +44,8 @@ def standby(own_servers):
 
 def request(site, method, path, **more):
     headers = {"Authorization": f"Bearer {site.token}"}
-    return urllib3.request(method, site.url + path, headers=headers, retries=False, **more)
+    with urllib3.PoolManager(headers=headers, retries=False) as http:
+        return http.request(method, site.url + path, **more)
 
 
 def submit(site, number):
@@ -54,7 +55,7 @@ def submit(site, number):
 
 def test_a_standby_that_is_promoted_under_load_takes_over(own_servers, standby):
     site, primary = own_servers, own_servers.postgres
-    both = site.database_url.replace(f":{primary.port}/", f":{primary.port},127.0.0.1:{standby.port}/")
+    both = site.database_url.replace("@", f"@127.0.0.1:{standby.port},")
     parts = [start(env={"SHUNTER_DATABASE_URL": both}) for start in (site.dispatcher, site.web)]
     site.worker("tests.workloads.everyday")
     numbers, accepted, statuses, done = itertools.count(), {}, set(), threading.Event()

@@ -15,8 +15,8 @@ from django.utils.module_loading import autodiscover_modules
 
 from shunter.errors import InvalidInput
 from shunter.sdk import definition
-from shunter_jobs.contrib.celery.app import Celery
 from shunter_jobs.contrib import connections
+from shunter_jobs.contrib.celery.app import Celery
 
 
 def _load() -> list[definition.JobType[..., Any]]:

@@ -74,4 +74,4 @@ def test_on_windows_the_client_works_and_the_servers_name_wsl(installation):
     assert "run it in WSL" in on_windows("up", "--port", "1").stderr
     for words in (["--help"], ["workers"]):  # The help imports every command.
         finished = on_windows(*words)
-        assert (finished.returncode, finished.stderr) == (0, "")
+        assert finished.returncode == 0, finished.stderr

@@ -6,8 +6,8 @@ from celery.app.control import Control
 from celery.utils.functional import maybe_list
 
 from shunter.protocol.states import WAITING
-from shunter_jobs.contrib.celery.app import Unsupported
 from shunter_jobs.contrib.celery import status
+from shunter_jobs.contrib.celery.app import Unsupported
 from shunter_jobs.contrib.connections import async_safe
 from shunter_jobs.models import Job
 from shunter_jobs.services import control

@@ -10,9 +10,9 @@ from celery.app.task import Context
 from celery.utils.time import maybe_make_aware, rate
 from kombu import serialization
 
-from shunter_jobs.contrib.celery.app import Unsupported
 from shunter_jobs.contrib import calls
 from shunter_jobs.contrib.celery import status
+from shunter_jobs.contrib.celery.app import Unsupported
 
 _TOP_PRIORITY = 9
 _MOST_URGENT_FIRST = ("redis", "sentinel")  # On these brokers, 0 is the highest priority.
