@@ -104,9 +104,11 @@ def _is_up() -> bool:
 def _checked_address(name: str, value: str) -> str:
     with suppress(ValueError):
         address = urlsplit(value)
-        # Postgres's address may name a socket in its query instead of a host.
-        has_host = address.hostname or name == "SHUNTER_DATABASE_URL"
-        if address.scheme in _SCHEMES[name] and has_host and address.port != 0:
+        # Postgres's address may list several hosts, or name a socket in its query instead.
+        is_postgres = name == "SHUNTER_DATABASE_URL"
+        hosts = address.netloc.rpartition("@")[2].split(",", -1 if is_postgres else 0)
+        has_ports = all(urlsplit(f"//{host}").port != 0 for host in hosts)
+        if address.scheme in _SCHEMES[name] and (address.hostname or is_postgres) and has_ports:
             return value
     # The value stays out of the message, as it may hold a password.
     form = " or ".join(f"{scheme}://HOST[:PORT]" for scheme in _SCHEMES[name])
