@@ -18,6 +18,12 @@ x-settings: &settings
   SHUNTER_ALERT_URLS: ${SHUNTER_ALERT_URLS:-}
   SHUNTER_EMAIL_URL: ${SHUNTER_EMAIL_URL:-}
   SHUNTER_TIME_ZONE: ${SHUNTER_TIME_ZONE:-}
+  # Passed on only if .env has them.
+  SHUNTER_STORAGE_URL:
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_DEFAULT_REGION:
+  AWS_ENDPOINT_URL:
 
 x-check: &check
   interval: 30s

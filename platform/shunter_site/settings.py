@@ -6,6 +6,7 @@ Each command asks for the ones it cannot do without.
 
 import os
 import secrets
+from importlib.util import find_spec
 from urllib.parse import parse_qs, unquote, urlsplit
 from zoneinfo import ZoneInfo
 
@@ -15,6 +16,14 @@ from django.conf import global_settings
 from shunter import instance
 from shunter.errors import InvalidInput
 from shunter_site import database
+
+
+def _require_extra(extra: str, *modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise InvalidInput(
+            f"The settings need the {extra} extra. Run `pip install '.[{extra}]'` in the clone."
+        )
+
 
 SHUNTER_URL = (instance.setting("SHUNTER_URL") or "http://127.0.0.1:8000").rstrip("/")
 SHUNTER_BROKER_URL = instance.setting("SHUNTER_BROKER_URL")
@@ -70,7 +79,8 @@ TEMPLATES = [
 # An empty address would reach whichever Postgres this machine runs. This one reaches none, and
 # the error shows why.
 _NO_DATABASE = "postgresql://%2FSHUNTER_DATABASE_URL-is-not-set/shunter"
-DATABASES = {"default": database.settings_for(instance.setting("SHUNTER_DATABASE_URL") or _NO_DATABASE)}
+_database_url = instance.setting("SHUNTER_DATABASE_URL") or _NO_DATABASE
+DATABASES = {"default": database.settings_for(_database_url)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 USE_TZ = True
@@ -87,6 +97,18 @@ except (LookupError, OSError, ValueError):
 STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True  # Serve from the installed packages, with no collectstatic step.
 MEDIA_ROOT = instance.home() / "files"
+if _storage := os.environ.get("SHUNTER_STORAGE_URL"):
+    _bucket = urlsplit(_storage)
+    if _bucket.scheme != "s3" or not _bucket.netloc or "@" in _bucket.netloc or _bucket.query:
+        raise InvalidInput(
+            "SHUNTER_STORAGE_URL is not an address like s3://BUCKET/FOLDER. "
+            "The login and the server go in the AWS_* variables."
+        )
+    _require_extra("s3", "storages", "boto3")
+    _place = {"bucket_name": _bucket.netloc, "location": _bucket.path.strip("/")}
+    STORAGES = global_settings.STORAGES | {
+        "default": {"BACKEND": "storages.backends.s3.S3Storage", "OPTIONS": _place}
+    }
 FILE_UPLOAD_HANDLERS = [
     "shunter_jobs.web.pages.file_fields.SizeGuard",
     *global_settings.FILE_UPLOAD_HANDLERS,

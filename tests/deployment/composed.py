@@ -102,7 +102,7 @@ class Composed(Installation):
 
     def environment(self, service):
         given = self.services[service]["environment"]
-        env = {name: self._local(value or "") for name, value in given.items()}
+        env = {name: self._local(value) for name, value in given.items() if value is not None}
         env["SHUNTER_BROKER_URL"] = self.servers.tls_url(service)
         if "SHUNTER_DATABASE_URL" in env:
             env["SHUNTER_DATABASE_URL"] = self.database_url

@@ -25,6 +25,7 @@ def django_settings(monkeypatch):
         ("SHUNTER_DATABASE_URL", "postgresql://me:hunter2/x@db/jobs"),
         ("SHUNTER_BROKER_URL", "redis://:hunter2@cache"),
         ("SHUNTER_EMAIL_URL", "smtp://"),
+        ("SHUNTER_STORAGE_URL", "s3://me:hunter2@bucket"),
         ("SHUNTER_TIME_ZONE", "Mars/Olympus"),
     ],
 )

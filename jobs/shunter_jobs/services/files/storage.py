@@ -8,9 +8,12 @@ import hashlib
 import logging
 import secrets
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import IO, Any
 
+from django import db
 from django.conf import settings
 from django.core.files import File
 from django.core.files.base import ContentFile
@@ -19,7 +22,7 @@ from django.db.models import Sum
 from django.db.models.functions import Now
 
 from shunter import limits
-from shunter.errors import Forbidden, InvalidInput, NotFound, Unavailable
+from shunter.errors import Forbidden, InvalidInput, NotFound, ShunterError, Unavailable
 from shunter.parsing.units import format_bytes
 from shunter.parsing.wording import quote
 from shunter.protocol.references import CHUNK, Reference, check_size, is_id, safe_name
@@ -50,21 +53,15 @@ def store(source: Any, size: int, name: str, owner_id: Any) -> StoredFile:
     name = safe_name(name)
     check_size(name, size)
     digest = _digest(name, owner_id)
-    try:
-        # Storages may rewind what they are given, and must never see half a file.
-        with tempfile.TemporaryFile(dir=settings.FILE_UPLOAD_TEMP_DIR) as whole:
-            while whole.tell() <= size and (chunk := _read(source)):
-                digest.update(chunk)
-                whole.write(chunk)
-            if whole.tell() != size:
-                raise InvalidInput(f"{quote(name)} was cut short or changed. Send it again.")
-            file = StoredFile(id=digest.hexdigest()[:32], owner_id=owner_id, name=name, size=size)
-            _keep(file, whole)
-    except OSError as error:
-        log.error("Cannot store a file: %s", error)
-        raise Unavailable(
-            f"The site cannot store files ({error.strerror}). Tell an operator."
-        ) from None
+    # Storages may rewind what they are given, and must never see half a file.
+    with _outages("store"), tempfile.TemporaryFile(dir=settings.FILE_UPLOAD_TEMP_DIR) as whole:
+        while whole.tell() <= size and (chunk := _read(source)):
+            digest.update(chunk)
+            whole.write(chunk)
+        if whole.tell() != size:
+            raise InvalidInput(f"{quote(name)} was cut short or changed. Send it again.")
+        file = StoredFile(id=digest.hexdigest()[:32], owner_id=owner_id, name=name, size=size)
+        _keep(file, whole)
     return file
 
 
@@ -87,14 +84,18 @@ def find(id: str, user: access.User) -> StoredFile:
 
 
 def read(file: StoredFile) -> IO[bytes]:
-    try:
-        return default_storage.open(file.location)
-    except FileNotFoundError:
-        log.error("The storage lacks %s.", file.location)
-        raise NotFound(
-            f"The bytes of {quote(file.name)} are missing from the site's storage. "
-            "Every process of the site must use the same one. Tell an operator."
-        ) from None
+    """The bytes as a stream, which may not be seekable."""
+    with _outages("read"):
+        try:
+            opened: Any = default_storage.open(file.location)
+        except FileNotFoundError:
+            log.error("The storage lacks %s.", file.location)
+            raise NotFound(
+                f"The bytes of {quote(file.name)} are missing from the site's storage. "
+                "Every process of the site must use the same one. Tell an operator."
+            ) from None
+        stream: IO[bytes] = _s3_body(opened) if hasattr(opened, "obj") else opened
+        return stream
 
 
 def mark(location: str) -> str:
@@ -121,12 +122,37 @@ def _keep(file: StoredFile, whole: IO[bytes]) -> None:
         if default_storage.exists(file.location):
             return
     file.location = _location(secrets.token_hex(16))
-    mark(file.location)
+    marker = mark(file.location)
     whole.seek(0)
-    default_storage.save(file.location, File(whole))
+    try:
+        default_storage.save(file.location, File(whole))
+    except OSError:
+        settle(marker)  # At once, or the fragment would keep a full disk full for a day.
+        raise
     StoredFile.objects.bulk_create(
         [file], update_conflicts=True, unique_fields=["id"], update_fields=["location", "review_at"]
     )
+
+
+@contextmanager
+def _outages(verb: str) -> Iterator[None]:
+    """Each storage has errors of its own. Callers wait out `Unavailable`."""
+    try:
+        yield
+    except (ShunterError, db.Error):
+        raise
+    except Exception as error:
+        log.error("Cannot %s a file: %r", verb, error)
+        cause = getattr(error, "strerror", None) or "its storage fails"
+        raise Unavailable(f"The site cannot {verb} files ({cause}). Tell an operator.") from None
+
+
+def _s3_body(opened: Any) -> Any:
+    """The S3 file of django-storages would fetch the whole object into memory first."""
+    parameters = default_storage.get_object_parameters(opened.name)  # type: ignore[attr-defined]
+    for_reading = ("SSECustomer", "RequestPayer", "ExpectedBucketOwner")
+    given = {name: value for name, value in parameters.items() if name.startswith(for_reading)}
+    return opened.obj.get(**given)["Body"]
 
 
 def _location(key: str) -> str:
