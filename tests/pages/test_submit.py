@@ -1,14 +1,15 @@
+import html
 import re
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, Literal
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
-from pydantic import Field
+from pydantic import Field, NaiveDatetime
 
 from shunter import File, job
-from shunter_jobs.models import Account, Job, JobType, WorkerGroup
+from shunter_jobs.models import Account, Job, JobType, Token, WorkerGroup
 from shunter_jobs.models.notifications import Watch
 from shunter_jobs.services import job_types
 from shunter_scheduler.estimates import Declared, Estimator, Sample
@@ -126,3 +127,80 @@ def test_the_expected_time_is_declared_and_then_learned(owner):
     JobType.objects.filter(name=report.name).update(learned=estimator.changed()[report.name])
     text = owner.get(ADDRESS).text
     assert ("about 2m" in text, "about 1 GiB" in text) == (True, True)
+
+
+@job(name="forms/remind", public=True)
+def remind(
+    at: datetime,
+    also: list[datetime] | None = None,
+    wall: NaiveDatetime | None = None,
+    every: timedelta = timedelta(minutes=30),
+): ...
+
+
+def test_a_time_argument_is_in_the_users_zone_unless_it_names_or_forbids_one(owner):
+    job_types.register([remind.spec])
+    Account.objects.create(user=owner.user, time_zone="Asia/Kolkata")
+    typed = {
+        "at": "2090-01-31 09:00",
+        "also": "2090-02-01, 2090-02-01 09:00Z",
+        "wall": "2090-03-01",
+    }
+    owner.post("/submit/forms/remind/", {f"arg-{name}": text for name, text in typed.items()})
+    token = Token.issue(owner.user, "test")
+    body = {"type": remind.name, "text": typed}
+    owner.post("/api/v1/jobs", body, "application/json", HTTP_AUTHORIZATION=f"Bearer {token}")
+    expected = {
+        "at": "2090-01-31T09:00:00+05:30",
+        "also": ["2090-02-01T00:00:00+05:30", "2090-02-01T09:00:00+00:00"],
+        "wall": "2090-03-01T00:00:00",
+    }
+    assert list(Job.objects.values_list("args", flat=True)) == [expected] * 2
+
+
+def test_a_duration_is_prefilled_as_people_type_it(owner):
+    job_types.register([remind.spec])
+    address = "/submit/forms/remind/"
+    assert 'value="30m"' in owner.get(address).text
+    owner.post(address, {"arg-at": "2090-01-31", "arg-every": "1d 1.5s"})
+    assert 'value="86401.5s"' in owner.get(address, {"like": Job.objects.get().pk}).text
+
+
+def ticked(page):
+    found = re.findall(r'name="([\w-]+-kept)" value="(.*?)" checked', page.text)
+    return {name: html.unescape(value) for name, value in found}
+
+
+def test_files_outlast_an_error_and_are_copied_with_the_options(owner):
+    address = "/submit/forms/count/"
+    files = [SimpleUploadedFile(name, b"words") for name in ("a.txt", "b.txt", "c.txt")]
+    page = owner.post(address, {"arg-text": files[0], "arg-more": files[1:], "job-deadline": "x"})
+    owner.post(address, ticked(page) | {"job-priority": "9", "job-deadline": "2h"})
+    first = Job.objects.get()
+    assert [each["name"] for each in (first.args["text"], *first.args["more"])] == [
+        file.name for file in files
+    ]
+
+    Job.objects.update(other_options=first.other_options | {"retries": 3})
+    page = owner.get(address, {"like": first.pk})
+    options = {field.html_name: field.value() or "" for field in page.context["options"]}
+    owner.post(f"{address}?like={first.pk}", ticked(page) | options)
+    copy = Job.objects.latest("id")
+    assert (copy.args, copy.priority) == (first.args, 9)
+    assert (copy.pk != first.pk, copy.options.deadline, copy.options.retries) == (True, 7200, 3)
+
+
+def test_a_kept_file_must_be_the_users_own(cast):
+    address, file = "/submit/forms/count/", SimpleUploadedFile("a.txt", b"words")
+    page = cast.owner.post(address, {"arg-text": file, "job-deadline": "x"})
+    assert "There is no file" in cast.other.post(address, ticked(page)).text
+
+
+def test_a_doubtful_time_is_questioned_until_it_is_sent_again(owner):
+    page = owner.post(ADDRESS, SENT | {"job-deadline": "1700"})
+    assert "1700 is read as seconds" in page.text
+    confirming = SENT | {"job-questioned": page.context["options"]["questioned"].value()}
+    assert "in the past" in owner.post(ADDRESS, confirming | {"job-deadline": "2020-01-01"}).text
+    assert not Job.objects.exists()
+    owner.post(ADDRESS, confirming | {"job-deadline": "1700"})
+    assert Job.objects.get().options.deadline == 1700

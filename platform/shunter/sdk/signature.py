@@ -165,6 +165,11 @@ class _SchemaWriter(GenerateJsonSchema):
                 form["format"] = "decimal"
         return written
 
+    def datetime_schema(self, schema: core_schema.DatetimeSchema) -> JsonSchemaValue:
+        """Marked if it takes no zone, so that typed text is not given the user's."""
+        written = super().datetime_schema(schema)
+        return written | {"x-naive": True} if schema.get("tz_constraint") == "naive" else written
+
     def sort(self, value: JsonSchemaValue, parent_key: str | None = None) -> JsonSchemaValue:
         return value
 

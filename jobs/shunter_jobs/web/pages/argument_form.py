@@ -5,8 +5,11 @@ Each field gathers text, which is then read exactly as on the command line and i
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
+import msgspec
 from django import forms
 from django.http import HttpRequest
 from django.utils.html import escape
@@ -19,7 +22,8 @@ from shunter.protocol import schemas
 from shunter.protocol.schemas import InvalidArguments
 from shunter.protocol.spec import TypeSpec
 from shunter_jobs.queries import access
-from shunter_jobs.web.pages import file_fields as file_forms
+from shunter_jobs.web.pages.file_fields import KeptFileField, file_field
+from shunter_jobs.web.pages.option_form import duration_text
 
 Schema = dict[str, Any]
 
@@ -50,21 +54,28 @@ class ArgumentForm(forms.Form):
     arguments: dict[str, Any]
 
     def __init__(
-        self, spec: TypeSpec, request: HttpRequest, like: Mapping[str, Any] | None = None
+        self,
+        spec: TypeSpec,
+        request: HttpRequest,
+        like: Mapping[str, Any] | None = None,
+        without: str = "",
     ) -> None:
-        self._spec = spec
+        """It starts from the arguments `like`, and does not ask for the argument `without`."""
+        self._spec, self._without = spec, without
         self._user = request.user
-        self._parameters = {
-            name: _Parameter(spec, name) for name in spec.schema.get("properties", {})
-        }
+        known = spec.schema.get("properties", {})
+        self._parameters = {name: _Parameter(spec, name) for name in known if name != without}
+        takes_any = spec.schema.get("additionalProperties") is not False
+        self._unlisted = {k: v for k, v in (like or {}).items() if takes_any and k not in known}
         sent = (request.POST, request.FILES) if request.method == "POST" else (None, None)
         super().__init__(*sent)
         self.fields.update({name: each.field() for name, each in self._parameters.items()})
         for name, field in self.fields.items():
-            if isinstance(field, forms.FileField):
+            if isinstance(field, KeptFileField):
                 field.initial = None
+                field.keep(None if self.is_bound else (like or {}).get(name))
             elif like and name in like:
-                field.initial = _as_text(like[name])
+                field.initial = self._parameters[name].text_of(like[name])
 
     def clean(self) -> None:
         self.arguments = {}
@@ -75,6 +86,7 @@ class ArgumentForm(forms.Form):
                 self._add_problems(error)
             except ShunterError as error:
                 self.add_error(name, str(error))
+        self.arguments |= self._unlisted
         try:
             schemas.check_arguments(self._spec, self.arguments)
         except InvalidArguments as error:
@@ -83,8 +95,8 @@ class ArgumentForm(forms.Form):
     def _read(self, name: str, value: Any) -> dict[str, Any]:
         """The argument, or nothing where the function's own default is to apply."""
         parameter = self._parameters[name]
-        if isinstance(self.fields[name], forms.FileField) and value:
-            return {name: file_forms.stored(value, self._user)}
+        if isinstance(field := self.fields[name], KeptFileField) and value:
+            return {name: field.store(value, self._user)}
         text = _as_text(value).replace("\r\n", "\n")  # Browsers send every line break so.
         if not parameter.required and (value is None or text == parameter.default):
             return {}
@@ -95,7 +107,7 @@ class ArgumentForm(forms.Form):
 
     def _add_problems(self, error: InvalidArguments) -> None:
         for name, problem in error.problems.items():
-            if name not in self.errors:
+            if name not in self.errors and not (name and name == self._without):
                 self.add_error(name if name in self.fields else None, problem)
 
 
@@ -103,14 +115,20 @@ class _Parameter:
     def __init__(self, spec: TypeSpec, name: str) -> None:
         schema = spec.schema["properties"][name]
         self._name = name
-        self._file_field = file_forms.field_for(schema, spec.schema)
+        self._file_field = file_field(schema, spec.schema)
         self._schema: Schema = schema if isinstance(schema, dict) else {}
         self._gives_size = name == spec.size_argument
         alternatives = typed_text.alternatives(schema, spec.schema)
         self._forms = [form for form in alternatives if form.get("type") != "null"] or [{}]
         self.nullable = any(form.get("type") == "null" for form in alternatives)
         self.required = name in spec.schema.get("required", ())
-        self.default = _as_text(self._schema.get("default"))
+        self.default = self.text_of(self._schema.get("default"))
+
+    def text_of(self, value: Any) -> str:
+        if isinstance(value, str) and {form.get("format") for form in self._forms} == {"duration"}:
+            with suppress(ValueError):  # Such as a negative one, which stays as JSON writes it.
+                return duration_text(msgspec.convert(value, timedelta).total_seconds())
+        return _as_text(value)
 
     def field(self) -> forms.Field:
         field, hint = self._control()

@@ -2,14 +2,19 @@
 
 from typing import Any
 
+import msgspec
 from django import forms
 from django.core.exceptions import RequestDataTooBig
 from django.core.files.uploadedfile import UploadedFile
 from django.core.files.uploadhandler import FileUploadHandler
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
 
 from shunter import limits
 from shunter.parsing import typed_text
 from shunter.parsing.units import format_bytes
+from shunter.parsing.wording import shorten
+from shunter.protocol import references
 from shunter.protocol.references import Reference
 from shunter_jobs.queries import access
 from shunter_jobs.services.files import storage
@@ -33,33 +38,68 @@ class SizeGuard(FileUploadHandler):
         return None
 
 
-class _SeveralInput(forms.FileInput):
-    allow_multiple_selected = True
+class _KeptFileInput(forms.FileInput):
+    """A browser cannot refill a file input. A ticked box under it carries the stored files."""
+
+    kept: list[Reference] = []
+
+    def use_required_attribute(self, initial: Any) -> bool:
+        return not self.kept
+
+    def value_from_datadict(self, data: Any, files: Any, name: str) -> list[Any]:
+        if chosen := files.getlist(name):
+            return list(chosen)
+        try:
+            return list(references.find(msgspec.json.decode(data.get(f"{name}-kept", "[]"))))
+        except (msgspec.DecodeError, RecursionError):
+            return []
+
+    def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> SafeString:
+        control = super().render(name, value, attrs, renderer)
+        if not self.kept:
+            return control
+        return format_html(
+            '{}<label class="help"><input type="checkbox" name="{}-kept" value="{}" checked> '
+            "Keep {}, unless you choose another</label>",
+            control,
+            name,
+            msgspec.json.encode(self.kept).decode(),
+            shorten(", ".join(file["name"] for file in self.kept), 200),
+        )
 
 
-class _SeveralField(forms.FileField):
-    widget = _SeveralInput
+class KeptFileField(forms.Field):
+    """For a file or a list of files. What was chosen outlasts an error elsewhere in the form."""
 
-    def clean(self, data: Any, initial: Any = None) -> Any:
-        clean_one = super().clean
-        return [clean_one(each) for each in data] if data else clean_one(None)
+    widget: _KeptFileInput
+
+    def __init__(self, *, several: bool) -> None:
+        super().__init__(widget=_KeptFileInput())
+        self._several = several
+        self.widget.attrs["multiple"] = several
+
+    def to_python(self, value: Any) -> Any:
+        return value or None
+
+    def keep(self, argument: Any) -> None:
+        self.widget.kept = list(references.find(argument))
+
+    def store(self, files: list[Any], user: access.User) -> Reference | list[Reference]:
+        """Store what the field gave, and return the argument."""
+        stored = [each if references.is_reference(each) else _store(each, user) for each in files]
+        self.keep(stored)
+        return stored if self._several else stored[-1]
 
 
-def field_for(schema: object, root: typed_text.Schema) -> forms.FileField | None:
+def file_field(schema: object, root: typed_text.Schema) -> KeptFileField | None:
     """A field if the argument takes a file or a list of files, and nothing else."""
-    if typed_text.takes_file(schema, root):
-        return forms.FileField(widget=forms.FileInput, allow_empty_file=True)
-    if typed_text.takes_files(schema, root):
-        return _SeveralField(allow_empty_file=True)
-    return None
+    several = typed_text.takes_files(schema, root)
+    return (
+        KeptFileField(several=several) if several or typed_text.takes_file(schema, root) else None
+    )
 
 
-def stored(
-    value: "UploadedFile[Any] | list[UploadedFile[Any]]", user: access.User
-) -> Reference | list[Any]:
-    """Store what such a field gave, and return the argument."""
-    if isinstance(value, list):
-        return [stored(each, user) for each in value]
-    name, size = value.name or "", value.size or 0
+def _store(file: "UploadedFile[Any]", user: access.User) -> Reference:
+    name, size = file.name or "", file.size or 0
     storage.check_room(user, name, size)
-    return storage.store(value, size, name, user.pk).reference
+    return storage.store(file, size, name, user.pk).reference

@@ -16,6 +16,7 @@ from shunter.protocol.spec import Options, Submission
 from shunter_jobs.models import JobType, Leader
 from shunter_jobs.queries import access, catalog, records
 from shunter_jobs.services import submission
+from shunter_jobs.services.uploads.documents import file_arguments
 from shunter_jobs.web import long_requests
 from shunter_jobs.web.pages.argument_form import ArgumentForm
 from shunter_jobs.web.pages.decorators import page
@@ -48,9 +49,9 @@ def submit(request: HttpRequest, name: str) -> HttpResponse:
     spec = job_type.spec
     data = request.POST if request.method == "POST" else None
     like = request.GET.get("like")
-    earlier = records.load_job(like, request.user).args if like else None
-    arguments = ArgumentForm(spec, request, earlier)
-    options = OptionForm(request.user, spec.defaults, data)
+    earlier = records.load_job(like, request.user) if like else None
+    arguments = ArgumentForm(spec, request, earlier.args if earlier else None)
+    options = OptionForm(request.user, spec.defaults, data, earlier)
     if arguments.is_valid() and options.is_valid():
         encoded = msgspec.Raw(msgspec.json.encode(arguments.arguments))
         keyed = _with_key(options.options, request, encoded)
@@ -70,6 +71,7 @@ def submit(request: HttpRequest, name: str) -> HttpResponse:
         "arguments": arguments,
         "options": options,
         "expected": _expected(job_type),
+        "takes_files": bool(file_arguments(spec)),
         "visit": secrets.token_hex(16),
     }
     return render(request, "shunter/submit/form.html", context)
