@@ -102,7 +102,7 @@ def page_submit(bench, count):
 
 def upload(bench, count):
     first = random.randrange(10**9)  # the same rows again would be refused
-    path = bench.file("csv", ["number,group", *(f"{first + n},absent" for n in range(count))])
+    path = bench.file("csv", ["number,job.group", *(f"{first + n},absent" for n in range(count))])
     yield
     bench.cli("upload", path, "--type=item")
     yield

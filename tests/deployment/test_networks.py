@@ -72,7 +72,7 @@ def test_a_cut_link_loses_nothing(apart, site, tmp_path):
 
     urls = [apart.shop.answer(f"/{n}", product_page(f"Item {n}", f"{n}.50")) for n in range(ROWS)]
     sheet, text = tmp_path / "products.csv", tmp_path / "text.txt"
-    sheet.write_text("url,rate,concurrency\n" + "".join(f"{url},100/s,100\n" for url in urls))
+    sheet.write_text("url,job.rate,concurrency\n" + "".join(f"{url},100/s,100\n" for url in urls))
     text.write_text("The yard never sleeps. " * 500)
     upload = site.cli("upload", sheet, "--type", "prices.collect")
     assert upload.returncode == 0, upload.stderr

@@ -35,7 +35,7 @@ def test_a_sheet_of_urls_comes_back_with_prices(installation, tmp_path):
             *((partner.answer(f"/p{n}", product_page(f"Mug {n}", n)), "partner") for n in range(5)),
         ]
         sheet, export = tmp_path / "urls.csv", tmp_path / "prices.csv"
-        sheet.write_text("URL,Group\n" + "".join(f"{url},{group}\n" for url, group in rows))
+        sheet.write_text("URL,job.group\n" + "".join(f"{url},{group}\n" for url, group in rows))
         batch = installation.cli("upload", sheet, "--type=prices.collect", "--wait").stdout.strip()
         assert installation.cli("export", batch, "-o", export).returncode == 0
 

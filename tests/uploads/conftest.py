@@ -4,7 +4,9 @@ import pytest
 from django.contrib.auth.models import User
 
 from shunter_jobs.services import job_types
-from shunter_jobs.services.uploads.checking import Choices, check
+from shunter_jobs.services.uploads import accepting
+from shunter_jobs.services.uploads.checking import check
+from shunter_jobs.services.uploads.contents import Choices
 from tests.workloads import filed
 
 
@@ -20,7 +22,7 @@ def checked(user):
 
     def open_file(content, name="jobs.csv", type="filed.product", **choices):
         data = content.encode() if isinstance(content, str) else content
-        return check(io.BytesIO(data), name, user, Choices(type, **choices), len(data))
+        return check(io.BytesIO(data), name, user, Choices(type, **choices))
 
     return open_file
 
@@ -44,3 +46,12 @@ def args(read):
         return [sample.args for sample in report.samples]
 
     return of
+
+
+@pytest.fixture
+def accept(checked, user):
+    def submit(content, skip_bad=False, again="", **choices):
+        with checked(content, **choices) as file:
+            return accepting.accept(file, user, skip_bad=skip_bad, again=again)
+
+    return submit

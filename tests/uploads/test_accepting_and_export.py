@@ -1,14 +1,11 @@
 """Accepting a file, and exporting a batch."""
 
-import csv
 import io
 import json
 import zipfile
 
 import msgspec
 import pytest
-from django.utils import timezone
-from python_calamine import CalamineWorkbook
 
 from shunter import job
 from shunter.errors import Forbidden, InvalidInput
@@ -17,42 +14,8 @@ from shunter_jobs.models import Account, Batch, Job
 from shunter_jobs.services import job_types, submission
 from shunter_jobs.services.uploads import accepting, blank, spool
 from shunter_jobs.services.uploads.export import export
+from tests.uploads.batches import content_of, finish, ids, jobs, table
 from tests.workloads import everyday, filed
-
-
-@pytest.fixture
-def accept(checked, user):
-    def submit(content, skip_bad=False, again="", **choices):
-        with checked(content, **choices) as file:
-            return accepting.accept(file, user, skip_bad=skip_bad, again=again)
-
-    return submit
-
-
-def content_of(response):
-    with response.file_to_stream as file:
-        return file.read()
-
-
-def table(batch, format="csv"):
-    data = content_of(export(batch, format))
-    if format == "xlsx":
-        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        return book.get_sheet_by_index(0, load_merged_cells=False).to_python()
-    return list(csv.reader(io.StringIO(data.decode("utf-8-sig"), newline="")))
-
-
-def finish(job, **fields):
-    fields.setdefault("state", "succeeded")
-    Job.objects.filter(id=job).update(finished_at=timezone.now(), **fields)
-
-
-def ids(batch):
-    return list(batch.jobs.order_by("id").values_list("id", flat=True))
-
-
-def jobs(batch):
-    return list(batch.jobs.order_by("id").values_list("type", "args", "priority"))
 
 
 def test_one_bad_row_stops_them_all_unless_it_is_skipped(accept):
@@ -76,7 +39,7 @@ def test_the_same_jobs_are_submitted_again_only_when_asked(accept):
 def test_the_preview_knows_the_quota(checked, user):
     Account.objects.create(user=user, waiting_quota=1)
     with checked("sku\na\nb\n") as file, pytest.raises(Forbidden, match="more than 1 waiting"):
-        accepting.look_ahead(file, user)
+        accepting.preview(file, user)
 
 
 def test_an_export_has_the_files_own_columns_and_each_outcome_so_far(accept):
@@ -138,7 +101,7 @@ def test_a_batch_from_code_can_be_exported_and_uploaded_again(accept, user, form
     else:
         cells = {cell.strip() for row in table(batch) for cell in row} - {"-5"}
         assert not [cell for cell in cells if cell.startswith(("=", "@", "+", "-"))]
-    again = accept(data, type="")
+    again = accept(data, type="", again="all")
     assert jobs(again) == jobs(batch)
     header = ["state", "tags", "job.type", "job.id", "job.state", "job.result", "job.error"]
     assert table(again)[0] == header
@@ -172,7 +135,7 @@ def test_empty_text_and_null_survive_an_export(accept, user, format):
     values = [{"sku": "", "name": " ", "count": 2, "day": None}, {"sku": "b"}]
     raw = [msgspec.Raw(msgspec.json.encode(each)) for each in values]
     batch = submission.submit_many(Submission(type="filed.product", arguments=raw), user)
-    assert jobs(accept(content_of(export(batch, format)))) == jobs(batch)
+    assert jobs(accept(content_of(export(batch, format)), again="all")) == jobs(batch)
 
 
 @job(name="noted", public=True)
@@ -203,7 +166,7 @@ def args_of(content, accept):
 
 
 def test_thousands_keep_their_meaning_once_the_row_that_settled_them_is_removed(accept, read):
-    batch = accept("sku;price;size\na;2,5;2,5\n1.234;1.234;1.500\n1.234;1.234;1.500\n")
+    batch = accept("sku;price;job.size\na;2,5;2,5\n1.234;1.234;1.500\n1.234;1.234;1.500\n")
     header, _, *rows = content_of(export(batch, "csv")).splitlines(keepends=True)
     samples = read(b"".join([header, *rows])).samples
     assert [(each.args, each.options) for each in samples] == [

@@ -1,11 +1,15 @@
 import csv
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.uploads.batches import unzipped
+
 
 def test_a_file_goes_in_and_comes_back_with_its_results(installation, group, tmp_path):
     installation.worker("tests.workloads.filed", group=group)
     file, saved = tmp_path / "stock.csv", tmp_path / "results.csv"
-    file.write_text(f"sku;count;price;group\n007;2;1,5;{group}\nb;x;1;{group}\nc;-1;1;{group}\n")
+    file.write_text(
+        f"sku;count;price;job.group\n007;2;1,5;{group}\nb;x;1;{group}\nc;-1;1;{group}\n"
+    )
     upload = ("upload", str(file), "--type=filed.product")
 
     refused = installation.cli(*upload)
@@ -23,7 +27,7 @@ def test_a_file_goes_in_and_comes_back_with_its_results(installation, group, tmp
     ]
 
     def send(_):
-        data = f"sku,group\n{group},{group}\n".encode()
+        data = f"sku,job.group\n{group},{group}\n".encode()
         query = {"type": "filed.product"}
         return installation.client.send("POST", "uploads", data, query=query).json()
 
@@ -31,3 +35,23 @@ def test_a_file_goes_in_and_comes_back_with_its_results(installation, group, tmp
         reports = list(pool.map(send, range(4)))
     assert len({report["batch"] for report in reports}) == 1
     assert sorted(report["repeated"] for report in reports) == [False, True, True, True]
+
+
+def test_a_folder_goes_in_and_comes_back_as_a_zip(installation, group, tmp_path):
+    installation.worker("tests.workloads.filed", group=group)
+    (tmp_path / "texts/may").mkdir(parents=True)
+    for name in ("texts/a.txt", "texts/may/Zoë & co.txt", "texts/.hidden", "words.txt"):
+        (tmp_path / name).write_text(name, "utf-8")
+    values = ("language=fr", f"glossary={tmp_path / 'words.txt'}", f"job.group={group}")
+    done = installation.cli(
+        "upload", tmp_path / "texts", *values, "--type=filed.translate", "--wait"
+    )
+    assert done.returncode == 0, done.stderr
+    batch = done.stdout.strip()
+    assert installation.cli("export", batch, "-o", tmp_path / "results.zip").returncode == 0
+    found = unzipped((tmp_path / "results.zip").read_bytes())
+    assert b"words.txt" in found.pop(f"batch-{batch}.csv")
+    assert found == {
+        "texts/a-fr.txt": b"TEXTS/A.TXT",
+        "texts/may/Zoë & co-fr.txt": "TEXTS/MAY/ZOë & CO.TXT".encode(),
+    }

@@ -77,3 +77,15 @@ def test_an_oversized_file_is_refused_unread_and_a_forged_form_too(user):
     assert browser.post("/upload/").status_code == 403
     refused = browser.post("/upload/", CONTENT_LENGTH=str(2**31))
     assert "over the limit of 100 MiB" in browser.get(refused.url).text
+
+
+def test_the_pages_tell_of_skipped_rows_and_of_those_that_already_ran(client, send):
+    page = client.post(send("sku,count\na,1\nb,x\n"), {"skip_bad": ""}, follow=True)
+    assert "1 row skipped" in page.text
+    Job.objects.update(state="succeeded", finished_at=timezone.now())
+    Batch.objects.update(finished_at=timezone.now())
+    assert ">1 skipped<" in client.get("/batches/").text
+    address = send("sku,count\na,1\nb,2\n")
+    assert "1 row already ran" in client.get(address).text
+    assert "1 row had already run" in client.post(address, follow=True).text
+    assert Job.objects.count() == 2

@@ -4,21 +4,12 @@ import zipfile
 from datetime import date, datetime, time
 
 import pytest
-import xlsxwriter
 
+from shunter import job
 from shunter.errors import InvalidInput
-
-
-def workbook(then=None, corner=(0, 0), **sheets):
-    file = io.BytesIO()
-    with xlsxwriter.Workbook(file, {"default_date_format": "yyyy-mm-dd hh:mm"}) as book:
-        for name, rows in sheets.items():
-            sheet = book.add_worksheet(name)
-            for number, row in enumerate(rows, corner[0]):
-                sheet.write_row(number, corner[1], row)
-        if then:
-            then(book, sheet)
-    return file.getvalue()
+from shunter_jobs.services import job_types
+from shunter_jobs.services.uploads.export import export
+from tests.uploads.batches import content_of, jobs, table, workbook
 
 
 def test_cells_arrive_as_their_argument_takes_them(read):
@@ -55,7 +46,7 @@ def test_a_merged_cell_speaks_for_each_of_its_rows(args):
     [
         (lambda _, sheet: sheet.write("A2", 12345678901234567890), "only 15 digits"),
         (lambda _, sheet: sheet.write_formula("A2", "=1/0", None, "#DIV/0!"), "#DIV/0!"),
-        (lambda book, sheet: sheet.write("A2", 7, book.add_format({"num_format": "000"})), "zeros"),
+        (lambda book, s: s.write("A2", 7, book.add_format({"num_format": '"No "000'})), "zeros"),
     ],
 )
 def test_a_cell_that_has_lost_its_text_is_a_problem(read, write, cause):
@@ -124,3 +115,44 @@ def test_merged_cells_keep_their_place_in_a_sheet_that_starts_further_in(args):
     rows = [["sku", "name"], ["a"], ["b"], ["c"]]
     file = workbook(lambda _, sheet: sheet.merge_range("E6:E7", "both"), (4, 3), Jobs=rows)
     assert args(file) == [{"sku": "a", "name": "both"}, {"sku": "b", "name": "both"}, {"sku": "c"}]
+
+
+@job(name="visit", public=True)
+def visit(url: str, label: str = ""): ...
+
+
+def test_a_link_gives_its_address_to_a_url_and_its_text_to_others(read, accept):
+    def link(_, sheet):
+        sheet.write_url("A2", "https://shop.example/1#top", string="Mug")
+        sheet.write_url("B2", "https://shop.example/", string="Shop")
+        sheet.write_formula("A3", '=HYPERLINK("https://shop.example/?a&b","Lid")', None, "Lid")
+        sheet.write_formula("A4", '=HYPERLINK(B9,"Cup")', None, "Cup")
+        sheet.write_url("A5", "https://shop.example/1", string="https://shop.example/2")
+
+    job_types.register([visit.spec])
+    file = workbook(link, Jobs=[["url", "label"]])
+    assert [each.row for each in read(file, type="visit").problems] == [4, 5]
+    batch = accept(file, skip_bad=True, type="visit")
+    assert [args for _, args, _ in jobs(batch)] == [
+        {"url": "https://shop.example/1#top", "label": "Shop"},
+        {"url": "https://shop.example/?a&b"},
+    ]
+    assert table(batch)[1][:2] == ["https://shop.example/1#top", "Shop"]
+
+
+def test_formatted_cells_are_exported_as_they_were_shown(accept, args):
+    row = [(123, "00000"), (0.15, 9), (date(2027, 2, 1), "dd/mm/yyyy"), (0.12345, "0.0%")]
+
+    def fill(book, sheet):
+        for at, (value, format) in enumerate(row, 1):
+            sheet.write(3, at, value, book.add_format({"num_format": format}))
+
+    batch = accept(workbook(fill, (2, 1), Jobs=[["sku", "price", "day", "Margin"]]))
+    expected = [{"sku": "00123", "price": 0.15, "day": "2027-02-01"}]
+    assert [args for _, args, _ in jobs(batch)] == expected
+    assert table(batch)[1][:4] == ["00123", "15%", "2027-02-01", "12.345%"]
+    assert table(batch, "xlsx")[1][:4] == [value for value, _ in row]
+    for format in ("csv", "xlsx"):
+        assert args(content_of(export(batch, format))) == expected
+    again = accept(content_of(export(batch, "xlsx")), again="all")
+    assert table(again)[1][:4] == table(batch)[1][:4]

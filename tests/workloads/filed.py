@@ -2,7 +2,7 @@
 
 from datetime import date
 
-from shunter import Fail, job
+from shunter import Fail, File, job
 
 
 @job(name="filed.product", public=True)
@@ -27,3 +27,8 @@ def place(state: str, size: str = "M", tags: list[str] | None = None) -> str:
 @job(name="filed.secret")
 def secret(word: str) -> None:
     pass
+
+
+@job(name="filed.translate", public=True)
+def translate(text: File, language: str = "en", glossary: File | None = None) -> File:
+    return File.new(f"{language}.txt", text.read_bytes().upper())

@@ -1,12 +1,13 @@
 import json
 import zlib
+from typing import Any
 
 import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
 
-def count_skipped_rows(apps, _editor):
+def count_skipped_rows(apps: Any, _editor: Any) -> None:
     batches = apps.get_model("shunter", "Batch").objects
     chunks = apps.get_model("shunter", "RowChunk").objects
     for id in chunks.values_list("id", flat=True):

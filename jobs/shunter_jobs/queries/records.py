@@ -98,6 +98,7 @@ class BatchRecord(TypedDict):
     name: str
     owner: str | None
     total: int
+    skipped: int
     counts: dict[str, int]
     finished: bool
     created_at: str | None
@@ -180,6 +181,7 @@ def batch_records(batches: Sequence[Batch]) -> list[BatchRecord]:
             name=batch.name,
             owner=_username(batch.owner),
             total=batch.total,
+            skipped=batch.skipped,
             counts=counts[batch.pk],
             finished=not any(counts[batch.pk][state] for state in UNFINISHED),
             created_at=timestamp(batch.created_at),

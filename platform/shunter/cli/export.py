@@ -20,13 +20,16 @@ from shunter.parsing.wording import quote
     "--output",
     type=click.Path(dir_okay=False, allow_dash=True),
     default="-",
-    help="A .csv or .xlsx file. By default, CSV goes to standard output.",
+    help="A .csv, .xlsx or .zip file. By default, CSV goes to standard output.",
 )
 def export(batch: str, output: str) -> None:
-    """Save a batch's rows, each with its state, result and error so far."""
+    """Save a batch's rows, each with its state, result and error so far.
+
+    A ZIP holds that table and every file of the results, named after its input.
+    """
     format = "csv" if output == "-" else Path(output).suffix.lower().removeprefix(".")
-    if format not in ("csv", "xlsx"):
-        raise InvalidInput(f"{quote(output)} names no format. End it in .csv or .xlsx.")
+    if format not in ("csv", "xlsx", "zip"):
+        raise InvalidInput(f"{quote(output)} names no format. End it in .csv, .xlsx or .zip.")
     path = f"batches/{parse_id('batch', batch)}/export"
     response = connect().send("GET", path, query={"format": format}, stream=True)
     try:

@@ -1,6 +1,7 @@
 """Commands that start work."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -61,7 +62,7 @@ def submit(
     its path.
     """
     site = connect()
-    texts = _by_name(pairs)
+    texts = by_name(pairs)
     files = split_off_files(site, job_type, texts) if texts else {}
     body = {"type": job_type, "args": files, "text": _single(texts), "options": given(options)}
     job_id = site.create("jobs", body)
@@ -103,7 +104,7 @@ def types(as_json: bool) -> None:
         print_table(["TYPE", "ARGUMENTS", "DESCRIPTION"], rows)
 
 
-def _by_name(pairs: tuple[str, ...]) -> dict[str, list[str]]:
+def by_name(pairs: Iterable[str]) -> dict[str, list[str]]:
     texts: dict[str, list[str]] = {}
     for pair in pairs:
         name, equals, text = pair.partition("=")

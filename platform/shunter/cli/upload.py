@@ -1,53 +1,66 @@
-"""Submit a file of jobs."""
+"""Submit a file of jobs, or many documents."""
 
+import os
+import re
 import sys
 from contextlib import redirect_stdout
-from typing import Any, BinaryIO
+from typing import Any
 
 import click
 import msgspec
 
 from shunter.cli import WRONG, waiting
+from shunter.cli.files import split_off_files
 from shunter.cli.site import connect, given
+from shunter.cli.submit import by_name
 from shunter.cli.terminal import json_option, one_line, print_json
+from shunter.cli.upload_body import Body, body_of
 from shunter.client.http import HttpBackend
 from shunter.errors import InvalidInput
 from shunter.limits import UPLOAD_BYTES
-from shunter.parsing.units import format_bytes
 from shunter.parsing.wording import quote, shorten
 
 UploadReport = dict[str, Any]
 
 MOST_PRINTED = 50  # problems
 
+_PAIR = re.compile(r"[\w.]+=")
+
 
 @click.command()
-@click.argument("file", type=click.File("rb"))
+@click.argument("words", metavar="PATH... [NAME=VALUE]...", nargs=-1, required=True)
 @click.option("--type", metavar="TYPE", help="Needed unless the file has a type column.")
 @click.option("--sheet", metavar="NAME", help="If several sheets could hold the jobs.")
 @click.option("--encoding", metavar="NAME", help="As cp1252, if the file is not Unicode.")
+@click.option("--table", metavar="NAME", help="Which of the files lists the jobs, or none.")
+@click.option("--column", metavar="NAME=ROLE", multiple=True, help="As Size=job.size or Size=#.")
 @click.option("--dry-run", is_flag=True, help="Say how the file is read, and submit nothing.")
 @click.option("--skip-bad", is_flag=True, help="Submit the good rows, even if some are not.")
-@click.option("--again", is_flag=True, help="Even if these jobs were uploaded before.")
+@click.option("--again", is_flag=True, help="Also the rows that have run already.")
 @click.option("--notify", is_flag=True, help="Tell me when the batch ends.")
 @click.option("--wait", is_flag=True, help="Wait. The exit status is 0 only if all succeed.")
 @json_option
-def upload(file: BinaryIO, wait: bool, as_json: bool, **choices: Any) -> None:
-    """Submit a file of jobs, and print the batch's id.
+def upload(words: tuple[str, ...], wait: bool, as_json: bool, **choices: Any) -> None:
+    """Submit a file of jobs or many documents, and print the batch's id.
 
-    FILE is CSV, TSV, xlsx, JSON or JSON Lines, with one job a row, or - for standard input.
+    PATH is a table with one job a row (CSV, TSV, xlsx, JSON or JSON Lines), or - for standard
+    input. For a type that takes a file, give files, folders or a ZIP: each file is a job, unless
+    a table among them names the others.
+
+    NAME=VALUE gives every job an argument, and job.NAME=VALUE an option.
     """
-    data = file.read(UPLOAD_BYTES + 1)
-    if len(data) > UPLOAD_BYTES:
-        raise InvalidInput(f"The file is over the limit of {format_bytes(UPLOAD_BYTES)}. Split it.")
-    site = connect()
-    query = given(choices) | {"name": click.format_filename(getattr(file, "name", ""), True)}
-    try:
-        report = _send(site, data, query)
-    except InvalidInput:
-        if not choices["dry_run"]:
-            _list_problems(site, data, query)
-        raise
+    pairs = [word for word in words if _PAIR.match(word) and not os.path.lexists(word)]
+    if not (paths := [word for word in words if word not in pairs]):
+        raise InvalidInput("Name a file or a folder to upload.")
+    with body_of(paths) as body:
+        site = connect()
+        query = given(choices) | {"name": body.name} | _values(site, choices["type"], pairs)
+        try:
+            report = _send(site, body, query)
+        except InvalidInput:
+            if not choices["dry_run"] and body.size <= UPLOAD_BYTES:
+                _list_problems(site, body, query)
+            raise
     _tell(report)
     if as_json:
         print_json(report)
@@ -64,17 +77,25 @@ def upload(file: BinaryIO, wait: bool, as_json: bool, **choices: Any) -> None:
             click.get_current_context().invoke(waiting.wait, batch=str(report["batch"]))
 
 
-def _send(site: HttpBackend, data: bytes, query: dict[str, Any]) -> UploadReport:
-    headers = {"Content-Type": "application/octet-stream"}
+def _values(site: HttpBackend, job_type: str | None, pairs: list[str]) -> dict[str, list[str]]:
+    options = [pair.removeprefix("job.") for pair in pairs if pair.startswith("job.")]
+    texts = by_name(pair for pair in pairs if not pair.startswith("job."))
+    files = split_off_files(site, job_type, texts) if texts and job_type else {}
+    texts |= {name: [msgspec.json.encode(value).decode()] for name, value in files.items()}
+    arguments = [f"{name}={text}" for name, values in texts.items() for text in values]
+    return {"arg": arguments, "option": options}
+
+
+def _send(site: HttpBackend, body: Body, query: dict[str, Any]) -> UploadReport:
     response = site.send(
-        "POST", "uploads", data, query=query, headers=headers, resend=not query["again"]
+        "POST", "uploads", body, query=query, headers=body.headers, resend=not query["again"]
     )
     return msgspec.json.decode(response.data, type=UploadReport)
 
 
-def _list_problems(site: HttpBackend, data: bytes, query: dict[str, Any]) -> None:
+def _list_problems(site: HttpBackend, body: Body, query: dict[str, Any]) -> None:
     """A refusal names only the first bad row."""
-    report = _send(site, data, query | {"dry_run": True})
+    report = _send(site, body, query | {"dry_run": True})
     if report["bad_rows"]:
         _tell(report)
         fix = "Mend them, or use --skip-bad." if report["jobs"] else "Mend them."
@@ -83,11 +104,19 @@ def _list_problems(site: HttpBackend, data: bytes, query: dict[str, Any]) -> Non
 
 def _tell(report: UploadReport) -> None:
     lines = list(report["notes"])
-    for problem in report["problems"][:MOST_PRINTED]:
-        column = f", column {quote(problem['column'])}" if problem["column"] else ""
-        lines.append(f"Row {problem['row']}{column}: {problem['message']}")
-    if len(report["problems"]) > MOST_PRINTED:
-        lines.append("There are more problems. --dry-run --json lists up to 1,000.")
+    for kind in ("warnings", "problems"):
+        for each in report[kind][:MOST_PRINTED]:
+            column = f", column {quote(each['column'])}" if each["column"] else ""
+            mark = "Warning: " if kind == "warnings" else ""
+            lines.append(f"{mark}Row {each['row']}{column}: {each['message']}")
+        if len(report[kind]) > MOST_PRINTED:
+            lines.append(f"There are more {kind}. --dry-run --json lists up to 1,000.")
+    if report["left_out"]:
+        batches = ", ".join(map(str, report["earlier_batches"]))
+        lines.append(
+            f"Left out {report['left_out']:,} rows that already ran"
+            f"{f' in batch {batches}' if batches else ''}. Use --again to run them once more."
+        )
     if report["repeated"]:
         lines.append(
             f"These jobs were already submitted, as batch {report['batch']}. "

@@ -44,7 +44,7 @@ class Transfers:
             response = self._site.send(
                 "POST",
                 self._path,
-                _chunks(source, size, name),
+                read_unchanged(source, size, name),
                 query={**self._query, "name": name},
                 headers={
                     "Content-Type": "application/octet-stream",
@@ -83,7 +83,7 @@ class Transfers:
             time.sleep(min(0.1 * tries, 3))
 
 
-def _chunks(source: IO[bytes], size: int, name: str) -> Iterator[bytes]:
+def read_unchanged(source: IO[bytes], size: int, name: str) -> Iterator[bytes]:
     while size:
         chunk = source.read(min(CHUNK, size))
         size -= len(chunk)

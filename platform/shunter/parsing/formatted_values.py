@@ -32,8 +32,12 @@ def with_zone(value: Any, schema: object, root: Schema, zone: tzinfo) -> Any:
     return _rewrite(value, schema, root, localize)
 
 
-def uses_format(root: Schema, format: str) -> bool:
-    return b'"format":"%b"' % format.encode() in msgspec.json.encode(root)
+def uses_format(schema: object, root: Schema, format: str) -> bool:
+    """Whether any part of a value may have it. A quick test, which may say so needlessly."""
+    written = msgspec.json.encode(schema)
+    if b'"$ref"' in written:
+        written += msgspec.json.encode(root.get("$defs"))
+    return b'"format":"%b"' % format.encode() in written
 
 
 def _rewrite(

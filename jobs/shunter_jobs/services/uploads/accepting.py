@@ -1,24 +1,25 @@
-"""Store a checked file as one batch: all of it or nothing, and only once."""
+"""Store a checked upload as one batch: all of it or nothing, and only once."""
 
-import zlib
 from array import array
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
 import msgspec
 from django.db import transaction
 
-from shunter.errors import InvalidInput
+from shunter.errors import Conflict, InvalidInput
+from shunter.protocol import references
 from shunter.protocol.spec import Submission
-from shunter_jobs.models import Batch, Job, RowChunk
+from shunter_jobs.models import Batch, Job
 from shunter_jobs.queries import access
 from shunter_jobs.services import submission
-from shunter_jobs.services.uploads.checking import Checked, Row
+from shunter_jobs.services.uploads import kept_rows, repeats
+from shunter_jobs.services.uploads.checking import Checked, count_job
+from shunter_jobs.services.uploads.repeats import EarlierJob
+from shunter_jobs.services.uploads.rows import RowJob
 from shunter_jobs.store import sql
 
-# A row's cells, and its job's id or else why it was skipped.
-KeptRow = tuple[list[Any], int | str]
+LeftOut = dict[int, EarlierJob]  # by row number
 
 
 class BadRows(InvalidInput):
@@ -35,68 +36,108 @@ class BadRows(InvalidInput):
         }
 
 
-def look_ahead(checked: Checked, user: access.User, *, again: bool = False) -> None:
-    """Note an earlier batch of the same jobs in the report, or else check the quota."""
-    if not again and (earlier := _earlier(user, _key(checked, ""))):
-        checked.report.batch, checked.report.repeated = earlier.pk, True
-    elif checked.report.jobs:
-        access.check_quota(user, adding=checked.report.jobs)
+def preview(checked: Checked, user: access.User, *, again: bool = False) -> None:
+    """Note in the report what has run already, and check the quota for the rest."""
+    _plan(checked, user, None if again else _key(checked, ""), leave_out=not again)
 
 
 def accept(
     checked: Checked, user: access.User, *, skip_bad: bool, again: str = "", notify: bool = False
 ) -> Batch:
-    """The same jobs give the same batch. Each different `again` makes one more."""
+    """The same jobs give the same batch. Each different `again` makes one more, of every row."""
     report = checked.report
     if report.bad_rows and not (skip_bad and report.jobs):
         raise BadRows(checked)
     key = _key(checked, again)
+    left_out = _plan(checked, user, key, leave_out=not again)
+    if report.repeated:
+        return Batch.objects.get(id=report.batch or 0)
+    if checked.documents.by_id:
+        checked.documents.store(_file_ids(checked, left_out))
     new = Batch(owner=user, name=checked.name, idempotency_key=key, notify=notify)
+    new.skipped, new.left_out = report.bad_rows, report.left_out
     with transaction.atomic():
-        batch = _earlier(user, key) or submission.submit_batch(_submissions(checked), new)
+        try:
+            batch = submission.submit_batch(_submissions(checked, left_out), new)
+        except Conflict:  # A twin request may have won, having left out other rows.
+            if not (twin := _batch_with(user, key)):
+                raise
+            batch = twin
         if batch is new:
-            _keep_rows(checked, batch)
+            _keep_rows(checked, batch, left_out)
     report.batch, report.repeated = batch.pk, batch is not new
     return batch
 
 
-def kept_rows(chunk: RowChunk) -> list[KeptRow]:
-    return msgspec.json.decode(zlib.decompress(chunk.rows), type=list[KeptRow])
+def _plan(checked: Checked, user: access.User, key: str | None, *, leave_out: bool) -> LeftOut:
+    report = checked.report
+    if key and (earlier := _batch_with(user, key)):
+        report.batch, report.repeated = earlier.pk, True
+        return {}
+    chunks = checked.rows.chunks() if leave_out else ()
+    left_out = repeats.find(chunks, user, is_export=checked.is_export)
+    batches = sorted({job.batch for job in left_out.values() if job.batch})
+    if batches and len(left_out) == report.jobs:
+        report.batch, report.repeated = batches[-1], True
+        return {}
+    if left_out and not report.left_out:
+        report.left_out, report.earlier_batches = len(left_out), batches[-10:]
+        report.warnings = [each for each in report.warnings if each.row not in left_out]
+        report.jobs, report.types, report.samples = 0, {}, []
+        for chunk in _new_jobs(checked, left_out):
+            for number, job in chunk:
+                count_job(report, number, job)
+    if report.jobs:
+        access.check_quota(user, adding=report.jobs)
+    return left_out
 
 
 def _key(checked: Checked, again: str) -> str:
     return f"upload:{checked.digest}:{again}"
 
 
-def _earlier(user: access.User, key: str) -> Batch | None:
+def _batch_with(user: access.User, key: str) -> Batch | None:
     return Batch.objects.filter(owner=user, idempotency_key=key).first()
 
 
-def _submissions(checked: Checked) -> Iterator[Submission]:
+def _new_jobs(checked: Checked, left_out: LeftOut) -> Iterator[list[tuple[int, RowJob]]]:
     for chunk in checked.rows.chunks():
-        jobs = (row.job for row in chunk if row.job)
+        yield [(row.number, row.job) for row in chunk if row.job and row.number not in left_out]
+
+
+def _file_ids(checked: Checked, left_out: LeftOut) -> set[str]:
+    return {
+        file["$file"]
+        for chunk in _new_jobs(checked, left_out)
+        for _, job in chunk
+        for file in references.find(msgspec.json.decode(job.arguments))
+    }
+
+
+def _submissions(checked: Checked, left_out: LeftOut) -> Iterator[Submission]:
+    for chunk in _new_jobs(checked, left_out):
+        jobs = (job for _, job in chunk)
         for (name, options), alike in groupby(jobs, lambda job: (job.type, job.options)):
             yield Submission(type=name, arguments=[job.arguments for job in alike], options=options)
 
 
-def _keep_rows(checked: Checked, batch: Batch) -> None:
+def _keep_rows(checked: Checked, batch: Batch, left_out: LeftOut) -> None:
     """Ids rise in the order of the rows. A row with an idempotency key may have an older job."""
     unkeyed = batch.jobs.filter(idempotency_key="").order_by("id").values_list("id", flat=True)
     # One query: with no statistics on a new batch, each page of it might sort all the rest.
     ids = iter(array("q", unkeyed.iterator(sql.CHUNK)))
     for chunk in checked.rows.chunks():
-        keys = [_key_of(row) for row in chunk]
-        keyed = Job.objects.filter(owner=batch.owner, idempotency_key__in=list(filter(None, keys)))
+        keys = [key for row in chunk if row.job and (key := row.job.options.idempotency_key)]
+        keyed = Job.objects.filter(owner=batch.owner, idempotency_key__in=keys)
         by_key = dict(keyed.exclude(idempotency_key="").values_list("idempotency_key", "id"))
-        rows: list[KeptRow] = []
-        for row, key in zip(chunk, keys, strict=True):
-            if key == "":
-                rows.append((row.cells, next(ids)))
-            else:
-                rows.append((row.cells, row.fault if key is None else by_key[key]))
-        packed = zlib.compress(msgspec.json.encode(rows), 1)
-        RowChunk.objects.create(batch=batch, columns=checked.columns, rows=packed)
-
-
-def _key_of(row: Row) -> str | None:
-    return (row.job.options.idempotency_key or "") if row.job else None
+        submitted = []
+        for row in chunk:
+            if row.number in left_out:
+                row.kept.outcome = left_out[row.number].id
+            elif row.job:
+                key = row.job.options.idempotency_key
+                row.kept.outcome = id = by_key[key] if key else next(ids)
+                submitted.append((id, row.job))
+        kept_rows.write(batch, checked.columns, [row.kept for row in chunk])
+        if batch.skipped or batch.left_out:
+            repeats.remember(batch, submitted)

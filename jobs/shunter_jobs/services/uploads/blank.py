@@ -12,7 +12,8 @@ def template(spec: TypeSpec, format: str) -> FileResponse:
     names = columns.argument_names(spec)
     options = [f"job.{name}" if name in names else name for name in ("priority", "deadline")]
     text_columns = [at for at, name in enumerate(names) if _takes_text(spec, name)]
-    return writing.download(spec.name, format, [*names, *options], [], text_columns)
+    file = writing.table_file(format, [*names, *options], [], text_columns)
+    return writing.download(spec.name, format, file)
 
 
 def _takes_text(spec: TypeSpec, name: str) -> bool:

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
 
 from msgspec import UNSET
 
@@ -14,16 +16,17 @@ from shunter.parsing.values import parse_datetime
 from shunter.parsing.wording import quote
 from shunter.protocol.options import InvalidOptions, parse_options
 from shunter.protocol.spec import TypeSpec
+from shunter_jobs.services.doubtful_times import TIME_OPTIONS
 from shunter_jobs.services.uploads.notation import Notation
-from shunter_jobs.services.uploads.table import Special, Table, as_text
+from shunter_jobs.services.uploads.table import Doubtful, RowNotes, Special, Table, as_text
 
 Converter = Callable[[Any], Any]
 
-_TIME_OPTIONS = ("deadline", "start_at", "expires")
 _WHOLE_OPTIONS = ("priority", "retries", "concurrency")
 _NUMBER_OPTIONS = ("cpus", "size", "estimate", "timeout", *_WHOLE_OPTIONS)
 _PLAIN_NUMBER = re.compile(r"-?\d{1,15}(\.(\d\d?|\d{4,17}))?", re.ASCII)
 _SERIAL_DATE = re.compile(r"[45]\d{4}([.,]\d+)?")
+_URL_NAME = re.compile(r"(^|_)(ur[il]|link|href|website)s?($|_)", re.IGNORECASE)
 _REMEMBERED = 1_024  # values of one column
 _AS_TEXT = "Format the column as text, and enter it again."
 
@@ -31,10 +34,9 @@ _AS_TEXT = "Format the column as text, and enter it again."
 class Cells:
     """Makes the converters for one table's columns, and collects remarks on them."""
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
-        self._notation = Notation(table)
-        self.respelled = self._notation.respelled
+    def __init__(self, table: Table, row: RowNotes) -> None:
+        self._table, self._row = table, row
+        self._notation = Notation(table, row)
         self.remarks: dict[tuple[int, str], None] = {}
 
     def argument(self, spec: TypeSpec, name: str, column: int) -> Converter:
@@ -44,11 +46,20 @@ class Cells:
         forms = typed_text.alternatives(schema, spec.schema)
         kinds = {_kind(form) for form in forms} - {"null"}
         blank = None if required and any(_kind(form) == "null" for form in forms) else UNSET
+        takes_url = bool(_URL_NAME.search(name)) or any(
+            form.get("format") == "uri" for form in forms
+        )
         from_text = self._text_reader(read, kinds, column)
-        if self._table.is_json:
-            return _json_converter(from_text, kinds)
+        from_json = _json_converter(from_text, kinds) if self._table.is_json else None
 
         def convert(cell: Any) -> Any:
+            if type(cell) is Special:
+                if cell.kind == "given":
+                    return cell.value
+                if cell.kind == "link":
+                    cell = self._address(cell, column) if takes_url else self._label(cell, column)
+            if from_json:
+                return from_json(cell)
             if type(cell) is not str:
                 return read(self._spelled(cell, kinds, column))
             return from_text(cell) if cell and not cell.isspace() else blank
@@ -57,7 +68,7 @@ class Cells:
 
     def option(self, name: str, column: int) -> Converter:
         def parse(value: object) -> Any:
-            if name in _TIME_OPTIONS:
+            if name in TIME_OPTIONS:
                 value = self._moment(value, column)
             elif name in _NUMBER_OPTIONS and isinstance(value, str) and not value.isdecimal():
                 value = self._notation.number(value, column, whole=name in _WHOLE_OPTIONS)
@@ -71,7 +82,7 @@ class Cells:
 
         def convert(cell: Any) -> Any:
             if isinstance(cell, Special):
-                cell = _unless_error(cell)
+                cell = cell.value if cell.kind in ("number", "padded") else _unless_error(cell)
             if isinstance(cell, list | dict):
                 return parse(cell)
             if type(cell) is str and cell[-4:-3] == ".":  # Each row may need it respelled.
@@ -93,6 +104,10 @@ class Cells:
                 if "integer" in kinds and not match[1]:
                     return int(cell)
                 return read(cell)
+            if cell.endswith("%"):  # As a spreadsheet saves a percentage.
+                hundredths = self._notation.number(cell[:-1], column, whole=False)
+                with suppress(ArithmeticError):
+                    return read(f"{Decimal(hundredths).scaleb(-2)}")
             return read(self._notation.number(cell, column, whole=kinds == {"integer"}))
 
         def date(cell: str) -> Any:
@@ -108,20 +123,49 @@ class Cells:
         """The text for a spreadsheet's number, date or truth value."""
         if isinstance(cell, Special):
             text = _unless_error(cell)
-            if "string" in kinds:
-                self.remarks[column, "takes text, so its dates are given like 2027-01-31."] = None
-            return text
+            if cell.kind == "time":
+                if "string" in kinds:
+                    remark = "takes text, so its dates are given like 2027-01-31."
+                    self.remarks[column, remark] = None
+                return text
+            if "string" in kinds and cell.kind == "padded":
+                raise Doubtful(f"{text} is a number that may be shown with zeros. {_AS_TEXT}")
+            is_padded = text.startswith("0") and text.isdecimal()
+            if abs(cell.value) < 1e15 and (kinds == {"string"} or ("any" in kinds and is_padded)):
+                return text
+            cell = cell.value
         if isinstance(cell, bool) or cell is None or kinds == {"number"}:
             return as_text(cell)
         if abs(cell) >= 1e15:
-            raise InvalidInput(f"a spreadsheet keeps only 15 digits of {cell:.0f}. {_AS_TEXT}")
-        if "string" in kinds and self._table.pads_numbers:
-            raise InvalidInput(f"{cell} is a number that may be shown with zeros. {_AS_TEXT}")
+            raise Doubtful(f"a spreadsheet keeps only 15 digits of {cell:.0f}. {_AS_TEXT}")
         return f"{cell:.15g}"
+
+    def _address(self, link: Special, column: int) -> str:
+        """A spreadsheet keeps a cell's old link when another address is typed over it."""
+        text, address = link.text.strip(), str(link.value)
+        if text.lower().startswith(("http://", "https://")) and not text.endswith(("...", "…")):
+            if (
+                address
+                and unquote(text).rstrip("/").lower() != unquote(address).rstrip("/").lower()
+            ):
+                raise Doubtful(
+                    f"it shows {quote(text)}, but links to {quote(address)}. "
+                    "Remove the link, or correct it."
+                )
+            return text
+        if not address:
+            raise Doubtful("a formula computes its link. Put the address itself in the cell.")
+        self._row.respelled[column] = address
+        self.remarks[column, "has links. Their addresses are used, and not their text."] = None
+        return address
+
+    def _label(self, link: Special, column: int) -> str:
+        self.remarks[column, "has links. Their text is used, as it takes no URL."] = None
+        return link.text
 
     def _moment(self, value: object, column: int) -> object:
         if not self._table.is_json and _SERIAL_DATE.fullmatch(as_text(value).strip()):
-            raise InvalidInput(
+            raise Doubtful(
                 f"{quote(value)} could be a spreadsheet's date or a number of seconds. "
                 "Write a time like 2027-01-31 09:00, or a duration like 12h."
             )
@@ -160,5 +204,5 @@ def _json_converter(from_text: Converter, kinds: set[str]) -> Converter:
 
 def _unless_error(cell: Special) -> str:
     if cell.kind == "error":
-        raise InvalidInput(f"it shows the error {cell.text}. Mend its formula.")
+        raise Doubtful(f"it shows the error {cell.text}. Mend its formula.")
     return cell.text

@@ -1,55 +1,39 @@
-"""Check a whole file without storing a job, and say how it was read."""
+"""Check a whole upload without storing a job, and say how it was read."""
 
 import hashlib
-import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Protocol
+from typing import IO, Any
 
 import msgspec
-from msgspec import Struct
 
 from shunter.errors import InvalidInput
-from shunter.limits import UPLOAD_BYTES
-from shunter.parsing.units import format_bytes
 from shunter.parsing.wording import quote, shorten
 from shunter_jobs.queries import access, catalog
-from shunter_jobs.services.uploads import columns, reading, writing
+from shunter_jobs.services.uploads import archive, columns, footers, literals
+from shunter_jobs.services.uploads.columns import MissingColumns
+from shunter_jobs.services.uploads.contents import DOCUMENTS, Choices, Contents
+from shunter_jobs.services.uploads.documents import Documents
+from shunter_jobs.services.uploads.kept_rows import KeptRow
+from shunter_jobs.services.uploads.lookalikes import AmbiguousColumns
 from shunter_jobs.services.uploads.report import Column, Problem, Sample, UploadReport
-from shunter_jobs.services.uploads.rows import Faults, RowJob, RowReader, TypeReader
+from shunter_jobs.services.uploads.rows import Faults, Row, RowJob, RowReader, TypeReader
 from shunter_jobs.services.uploads.spool import Spool
-from shunter_jobs.services.uploads.table import Special, Table, as_text
+from shunter_jobs.services.uploads.table import BadLine, Special, Table
 
 MOST_PROBLEMS = 1_000  # that are listed; all are counted
 SAMPLES = 10
-TOO_LARGE = f"The file is over the limit of {format_bytes(UPLOAD_BYTES)}. Split it."
-
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
-_FIGURE = re.compile(r"-?\d[\d., ]*")
 
 
-class Readable(Protocol):
-    def read(self, size: int = ..., /) -> bytes: ...
+class Unusable(InvalidInput):
+    """A fault of the whole upload. `report` has what was known of it by then."""
 
-
-@dataclass(frozen=True)
-class Choices:
-    """What the file itself may leave open."""
-
-    type: str = ""
-    sheet: str = ""
-    encoding: str = ""
-
-
-class Row(Struct, array_like=True, gc=False):
-    cells: list[Any]
-    job: RowJob | None
-    fault: str
+    def __init__(self, message: str, report: UploadReport) -> None:
+        super().__init__(message)
+        self.report = report
 
 
 @dataclass
@@ -58,38 +42,47 @@ class Checked:
     report: UploadReport
     columns: list[str]
     rows: Spool[Row]
+    documents: Documents
+    is_export: bool
     digest: str  # of the jobs, however they were written
 
 
 @contextmanager
-def check(
-    file: Readable, name: str, user: access.User, choices: Choices, size: int
-) -> Iterator[Checked]:
-    """A fault of the whole file raises `InvalidInput`. Those of single rows are in the report."""
-    chosen = catalog.find(choices.type, user) if choices.type else None
-    specs = [chosen] if chosen else [each.spec for each in access.types_of(user)]
+def check(file: IO[bytes], name: str, user: access.User, choices: Choices) -> Iterator[Checked]:
+    """`file` is a table, a document or a ZIP. The faults of single rows are in the report."""
+    report, name = UploadReport(), tidy_name(name)
     with TemporaryDirectory(prefix="shunter-upload-") as folder:
-        path = Path(folder, "file")
-        _copy(file, path, size)
-        vocabulary = columns.vocabulary(specs)
-        table = reading.open_table(path, name, vocabulary, choices.sheet, choices.encoding)
-        if next(table.lines(), None) is None and (table.is_json or len(table.columns) != 1):
-            raise _no_rows()
-        spool = Spool(Path(folder, "rows"), Row)
-        yield _Pass(table, RowReader(table, user, chosen), spool).run(tidy_name(name))
+        try:
+            chosen = catalog.find(choices.type, user) if choices.type else None
+            specs = [chosen] if chosen else [each.spec for each in access.types_of(user)]
+            files = archive.unpack(file, name)
+            table, documents = Contents(files, user, specs, choices, Path(folder), report).open()
+            if next(table.lines(), None) is None and (table.is_json or len(table.columns) != 1):
+                raise _no_rows()
+            reader = RowReader(table, documents, user, chosen)
+            spool = Spool(Path(folder, "rows"), Row)
+            checked = _Pass(table, reader, spool, report).run(name, documents)
+        except InvalidInput as error:
+            if isinstance(error, AmbiguousColumns):
+                for column in report.columns:
+                    column.role = "ambiguous" if column.name in error.names else column.role
+            if isinstance(error, MissingColumns) and report.format == DOCUMENTS:
+                given = " ".join(f"{name}=VALUE" for name in error.names)
+                raise Unusable(f"{choices.type} needs more arguments: {given}.", report) from error
+            raise Unusable(str(error), report) from error
+        yield checked
 
 
 def tidy_name(name: str) -> str:
     return shorten("".join(filter(str.isprintable, name)).strip(), 200) or "Upload"
 
 
-def _copy(file: Readable, path: Path, size: int) -> None:
-    if size > UPLOAD_BYTES:
-        raise InvalidInput(TOO_LARGE)
-    with path.open("wb") as copy:
-        shutil.copyfileobj(file, copy)
-        if copy.tell() != size:  # Half a CSV file is still a valid one.
-            raise InvalidInput("Only a part of the file arrived. Send it again.")
+def count_job(report: UploadReport, number: int, job: RowJob) -> None:
+    report.jobs += 1
+    report.types[job.type] = report.types.get(job.type, 0) + 1
+    if report.jobs <= SAMPLES:
+        args, options = msgspec.json.decode(job.arguments), msgspec.to_builtins(job.options)
+        report.samples.append(Sample(row=number, type=job.type, args=args, options=options))
 
 
 def _no_rows() -> InvalidInput:
@@ -97,107 +90,89 @@ def _no_rows() -> InvalidInput:
 
 
 class _Pass:
-    def __init__(self, table: Table, reader: RowReader, spool: Spool[Row]) -> None:
-        self._table, self._reader, self._spool = table, reader, spool
-        self._blanks_at = columns.blanks_column(table.columns)
-        dropped = {*reader.outcomes, self._blanks_at}
-        self._kept = [at for at in range(len(table.columns)) if at not in dropped]
-        # A skipped row has no job to tell the export what its empty cells stand for.
-        self._keeps_blanks = table.is_json or self._blanks_at is not None
-        self._unnamed = [at for at, name in enumerate(table.columns) if not name]
-        self._report = UploadReport(
-            format=table.format,
-            separator=table.separator,
-            encoding=table.encoding,
-            sheet=table.sheet,
-            sheets=table.sheets,
-        )
+    """One reading of every row."""
 
-    def run(self, name: str) -> Checked:
-        table, report = self._table, self._report
+    def __init__(
+        self, table: Table, reader: RowReader, spool: Spool[Row], report: UploadReport
+    ) -> None:
+        self._table, self._reader, self._spool, self._report = table, reader, spool, report
+        self._exported = reader.exported
+        self._kept = [at for at in range(len(table.columns)) if at not in self._exported.all]
+        self._unnamed = [at for at, name in enumerate(table.columns) if not name]
+
+    def run(self, name: str, documents: Documents) -> Checked:
+        table, report, notes = self._table, self._report, self._reader.notes
         digest = hashlib.sha256()
-        for line, following in pairwise(chain(table.lines(), [None])):
-            assert line is not None
-            number, cells = line
-            if isinstance(cells, str):
-                self._refuse(number, [], {"": cells})
+        for (number, cells), verdict in footers.lines_with_verdicts(table):
+            notes.clear()
+            if isinstance(cells, BadLine):
+                self._skip(number, cells.cells, {"": verdict or cells.problem})
                 continue
-            found = self._not_a_job(cells, is_last=following is None) or self._reader.read(cells)
+            found = {"": verdict} if verdict else self._reader.read(cells)
             if isinstance(found, dict):
-                self._refuse(number, cells, found)
+                self._skip(number, cells, found)
                 continue
-            report.jobs += 1
-            report.types[found.type] = report.types.get(found.type, 0) + 1
+            count_job(report, number, found)
+            if notes.warnings:
+                _list(report.warnings, number, notes.warnings)
             digest.update(msgspec.json.encode(found))
-            self._spool.append(Row(self._as_written(cells), found, ""))
-            if report.jobs <= SAMPLES:
-                report.samples.append(_sample(number, found))
+            self._spool.append(Row(number, self._as_written(cells, 0), found, notes.job_id))
         if not report.jobs + report.bad_rows:
             raise _no_rows()
-        self._describe()
-        names = [table.columns[at] for at in self._kept] + [writing.BLANKS] * self._keeps_blanks
-        return Checked(name, report, names, self._spool, digest.hexdigest())
+        self._describe(documents)
+        names = [table.columns[at] for at in self._kept]
+        is_export = self._exported.job_id is not None
+        return Checked(name, report, names, self._spool, documents, is_export, digest.hexdigest())
 
-    def _not_a_job(self, cells: list[Any], *, is_last: bool) -> Faults:
-        if len(cells) < 2 or self._table.is_json:
-            return {}
-        if cells == self._table.columns:
-            return {"": "it repeats the header. Remove it."}
-        if is_last:
-            label, *rest = [text for cell in cells if (text := as_text(cell).strip())] or [""]
-            if _TOTAL.fullmatch(label) and rest and all(map(_FIGURE.fullmatch, rest)):
-                return {
-                    "": "it looks like a row of totals. Remove it, or move it up if it is a job."
-                }
-        return {}
+    def _skip(self, number: int, cells: list[Any], faults: Faults) -> None:
+        table, exported = self._table, self._exported
+        self._report.bad_rows += 1
+        reason = " ".join(map(str, _list(self._report.problems, number, faults)))
+        width = len(table.columns)
+        cells, beyond = (cells + [""] * width)[:width], cells[width:]
+        kept = self._as_written(cells, reason)
+        kept.extra = columns.trimmed([*(cells[at] for at in exported.extra), *beyond])
+        kept.doubts = dict(self._reader.notes.doubts)
+        # A skipped row has no job from which the export could tell these.
+        if exported.literals is not None:
+            kept.literals = literals.carried(cells[exported.literals]) or {}
+        elif table.is_json:
+            kept.literals = literals.among(dict(zip(table.columns, cells, strict=True)))
+        self._spool.append(Row(number, kept, None, None))
 
-    def _refuse(self, number: int, cells: list[Any], faults: Faults) -> None:
-        report = self._report
-        report.bad_rows += 1
-        problems = [Problem(row=number, column=name, message=text) for name, text in faults.items()]
-        report.problems += problems[: MOST_PROBLEMS - len(report.problems)]
-        self._spool.append(
-            Row(
-                cells and self._as_written(cells, self._blanks(cells)),
-                None,
-                " ".join(map(str, problems)),
-            )
-        )
-
-    def _blanks(self, cells: list[Any]) -> str:
-        if self._blanks_at is not None:
-            return as_text(cells[self._blanks_at])
-        if not self._table.is_json:
-            return ""
-        blanks = writing.blanks_among(dict(zip(self._table.columns, cells, strict=True)))
-        return as_text(blanks) if blanks else ""
-
-    def _as_written(self, cells: list[Any], blanks: str = "") -> list[Any]:
-        if respelled := self._reader.cells.respelled:
-            cells = [respelled.pop(at, cell) for at, cell in enumerate(cells)]
+    def _as_written(self, cells: list[Any], outcome: int | str) -> KeptRow:
+        notes = self._reader.notes
+        if notes.respelled:
+            cells = [notes.respelled.get(at, cell) for at, cell in enumerate(cells)]
         for at in self._unnamed:
             if cells[at] != "":
                 self._reader.cells.remarks[at, "has values but no name, and is not used."] = None
-        if self._reader.outcomes or self._keeps_blanks:
-            cells = [cells[at] for at in self._kept] + [blanks] * self._keeps_blanks
-        if self._table.separator:
-            return cells
-        return [
-            None if cell is msgspec.UNSET else cell.text if type(cell) is Special else cell
-            for cell in cells
-        ]
+        if self._exported.all:
+            cells = [cells[at] for at in self._kept]
+        if self._table.separator and not self._table.has_values:
+            return KeptRow(cells, outcome, document=notes.document)
+        plain, formatted = list(cells), {}
+        for at, cell in enumerate(cells):
+            if type(cell) is Special:
+                plain[at] = cell.text
+                if cell.format is not None:
+                    formatted[at] = cell
+            elif cell is msgspec.UNSET:
+                plain[at] = None
+        return KeptRow(plain, outcome, formatted, notes.document)
 
-    def _describe(self) -> None:
+    def _describe(self, documents: Documents) -> None:
         table, reader, report = self._table, self._reader, self._report
-        roles = dict.fromkeys(reader.outcomes, "earlier outcome") | {reader.type_at: "type"}
+        roles = dict.fromkeys(self._exported.all, "earlier outcome") | {reader.type_at: "type"}
         readers = [each for each in reader.types.values() if isinstance(each, TypeReader)]
         for each in readers:
             roles |= dict.fromkeys(each.roles.options.values(), "option")
         for each in readers:
             roles |= dict.fromkeys(each.roles.arguments.values(), "argument")
+        headings = [*table.headings, *table.columns[len(table.headings) :]]
         report.columns = [
             Column(name=shorten(name, 200), role=roles.get(at, "unused"))
-            for at, name in enumerate(table.columns)
+            for at, name in enumerate(headings)
             if name
         ]
         report.notes = list(table.notes)
@@ -207,8 +182,12 @@ class _Pass:
         for at, remark in reader.cells.remarks:
             name = table.columns[at]
             report.notes.append(f"Column {quote(name) if name else at + 1} {remark}")
+        if report.table and (unnamed := documents.unused()):
+            paths = shorten(", ".join(quote(each.path) for each in unnamed[:20]), 300)
+            report.notes.append(f"No row uses {len(unnamed):,} of the files: {paths}.")
 
 
-def _sample(number: int, job: RowJob) -> Sample:
-    args, options = msgspec.json.decode(job.arguments), msgspec.to_builtins(job.options)
-    return Sample(row=number, type=job.type, args=args, options=options)
+def _list(listed: list[Problem], number: int, messages: Faults) -> list[Problem]:
+    problems = [Problem(row=number, column=name, message=text) for name, text in messages.items()]
+    listed += problems[: MOST_PROBLEMS - len(listed)]
+    return problems

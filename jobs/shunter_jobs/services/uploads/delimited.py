@@ -10,7 +10,16 @@ from pathlib import Path
 from shunter import limits
 from shunter.errors import InvalidInput
 from shunter.parsing.units import format_bytes
-from shunter_jobs.services.uploads.table import Header, Line, Table, Vocabulary, find_header, key
+from shunter_jobs.services.uploads.table import (
+    MOST_COLUMNS,
+    BadLine,
+    Header,
+    Line,
+    Table,
+    Vocabulary,
+    find_header,
+    key,
+)
 from shunter_jobs.services.uploads.writing import EXPORT_MARK, unescape
 
 # A file of one column has no separator, and its cells may hold any of the others.
@@ -56,12 +65,14 @@ def _lines(path: Path, separator: str, spaced: bool, header: Header) -> Iterator
             for number, cells in enumerate(rows, header.number + 1):
                 if not "".join(cells).strip():
                     continue
+                if exported:
+                    cells = list(map(unescape, cells))
                 if len(cells) != width:
                     if len(cells) < width or "".join(cells[width:]).strip():
-                        yield number, _ragged(len(cells), width)
+                        yield number, BadLine(_ragged(len(cells), width), cells[:MOST_COLUMNS])
                         continue
                     del cells[width:]
-                yield number, list(map(unescape, cells)) if exported else cells
+                yield number, cells
         except csv.Error as error:
             raise InvalidInput(_unreadable(number + 1, error)) from None
 

@@ -12,7 +12,7 @@ from shunter import limits
 from shunter.errors import InvalidInput
 from shunter.parsing.wording import shorten
 from shunter.sdk import arguments
-from shunter_jobs.services.uploads.table import MOST_COLUMNS, Line, Table
+from shunter_jobs.services.uploads.table import MOST_COLUMNS, BadLine, Line, Table
 
 MOST_CELLS = 50_000_000
 
@@ -75,7 +75,7 @@ def _lines(items: Items, names: list[str]) -> Iterator[Line]:
     for number, text in items():
         found = _object(text)
         if isinstance(found, str):
-            yield number, found
+            yield number, BadLine(found)
         else:
             yield number, [found.get(name, msgspec.UNSET) for name in names]
 

@@ -8,9 +8,8 @@ import unicodedata
 from collections import defaultdict
 from functools import cached_property
 
-from shunter.errors import InvalidInput
 from shunter.parsing.wording import quote
-from shunter_jobs.services.uploads.table import Table
+from shunter_jobs.services.uploads.table import BadLine, Doubtful, RowNotes, Table
 
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)((?:,? .*)?)", re.ASCII)
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -27,10 +26,8 @@ _LONGEST = 64
 
 
 class Notation:
-    def __init__(self, table: Table) -> None:
-        self._table = table
-        # By column, for the row in hand. Without the rows that settled it, 1.234 is a fraction.
-        self.respelled: dict[int, str] = {}
+    def __init__(self, table: Table, row: RowNotes) -> None:
+        self._table, self._row = table, row
 
     def number(self, text: str, column: int, *, whole: bool) -> str:
         """With a decimal point and no grouping. What is no number comes back as it is."""
@@ -40,8 +37,8 @@ class Notation:
             return meanings.pop() if meanings else text
         marks = self._habits[column] & readings.keys()
         if len(marks) == 1:
-            if marks == {","} and "." in text:
-                self.respelled[column] = readings[","]
+            if marks == {","} and "." in text:  # Without the other rows, it reads as a fraction.
+                self._row.respelled[column] = readings[","]
             return readings[marks.pop()]
         if not marks:
             fractions = {each for each in meanings if not float(each).is_integer()}
@@ -51,7 +48,7 @@ class Notation:
             if not whole and "." in text and self._table.separator != "semicolons":
                 return readings["."]
         fraction, thousands = sorted(meanings, key=lambda each: "." not in each)
-        raise InvalidInput(
+        raise Doubtful(
             f"{quote(text)} could be {thousands} or {float(fraction):g}. "
             f"Write {thousands} or {fraction}0."
         )
@@ -77,7 +74,7 @@ class Notation:
         """What each column's plain cases show. It takes a pass, so only a doubt calls for it."""
         habits: dict[int, set[str]] = defaultdict(set)
         for _, cells in self._table.lines():
-            for column, cell in enumerate(() if isinstance(cells, str) else cells):
+            for column, cell in enumerate(() if isinstance(cells, BadLine) else cells):
                 if type(cell) is not str or cell.isalnum() or cell[:1].isalpha():
                     continue
                 if match := _DAY_AND_MONTH.fullmatch(cell.strip()):

@@ -1,4 +1,4 @@
-"""How a file was read, for the preview page and the API alike."""
+"""How an upload was read, for the preview page and the API alike."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,7 +20,7 @@ class Problem:
 @dataclass
 class Column:
     name: str
-    role: str  # argument, option, type, unused or earlier outcome
+    role: str  # argument, option, type, unused, earlier outcome or ambiguous
 
 
 @dataclass
@@ -33,19 +33,29 @@ class Sample:
 
 @dataclass
 class UploadReport:
-    """`problems` lists the first thousand. `repeated` says that `batch` had these jobs already."""
+    """`problems` and `warnings` list the first thousand. A row with a warning still makes a job.
 
-    format: str
-    separator: str
-    encoding: str
-    sheet: str
-    sheets: list[str]
+    `left_out` counts the rows that had run already, in `earlier_batches`. `repeated` says that all
+    had, in `batch`. `table` is the file that lists the jobs, and `documents` counts the others.
+    """
+
+    format: str = ""
+    separator: str = ""
+    encoding: str = ""
+    sheet: str = ""
+    sheets: list[str] = field(default_factory=list)
+    table: str = ""
+    tables: list[str] = field(default_factory=list)
+    documents: int = 0
     jobs: int = 0
     bad_rows: int = 0
+    left_out: int = 0
+    earlier_batches: list[int] = field(default_factory=list)
     types: dict[str, int] = field(default_factory=dict)
     columns: list[Column] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     batch: int | None = None
     repeated: bool = False

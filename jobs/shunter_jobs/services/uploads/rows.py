@@ -8,18 +8,24 @@ from msgspec import UNSET, Raw, Struct
 
 from shunter import limits
 from shunter.errors import Forbidden, InvalidInput, NotFound
+from shunter.parsing.formatted_values import uses_format, with_zone
 from shunter.parsing.wording import quote
 from shunter.protocol import references
 from shunter.protocol.schemas import InvalidArguments, check_arguments
 from shunter.protocol.spec import Options, Submission, TypeSpec
 from shunter.sdk import arguments
 from shunter_jobs.queries import access, catalog
+from shunter_jobs.services.doubtful_times import TIME_OPTIONS, TimeDoubts
 from shunter_jobs.services.files import uses
 from shunter_jobs.services.submission.preparation import Preparation
-from shunter_jobs.services.uploads import columns
+from shunter_jobs.services.uploads import columns, literals
 from shunter_jobs.services.uploads.cells import Cells, Converter
-from shunter_jobs.services.uploads.table import Table, as_text
-from shunter_jobs.services.uploads.writing import BLANKS
+from shunter_jobs.services.uploads.documents import Documents
+from shunter_jobs.services.uploads.file_cells import FileCells
+from shunter_jobs.services.uploads.kept_rows import KeptRow
+from shunter_jobs.services.uploads.lookalikes import AmbiguousColumns, OptionLookalikes
+from shunter_jobs.services.uploads.table import Doubtful, RowNotes, Table, as_text
+from shunter_jobs.services.uploads.writing import DOUBTS, EXTRA, LITERALS
 
 MOST_TYPES = 100  # names in one file, known or not
 
@@ -34,27 +40,63 @@ class RowJob(Struct, array_like=True, gc=False):
     options: Options
 
 
+class Row(Struct, array_like=True, gc=False):
+    number: int
+    kept: KeptRow
+    job: RowJob | None
+    exported_as: int | None  # the job that an export names for it
+
+
 Faults = dict[str, str]  # by column; "" is the whole row
 
 
 class RowReader:
-    def __init__(self, table: Table, user: access.User, chosen: TypeSpec | None) -> None:
-        self._table, self._user, self._chosen = table, user, chosen
-        self.cells = Cells(table)
-        self.type_at = columns.type_column(table.columns, chosen)
-        self.outcomes = columns.outcome_columns(table.columns)
+    def __init__(
+        self, table: Table, documents: Documents, user: access.User, chosen: TypeSpec | None
+    ) -> None:
+        self.table, self.documents, self.user, self._chosen = table, documents, user, chosen
+        self.notes = RowNotes()
+        self.cells = Cells(table, self.notes)
+        self.time_doubts = TimeDoubts(user)
+        known = set(access.types_of(user).values_list("name", flat=True))
+        self.type_at = columns.type_column(table, chosen, known)
+        self.exported = columns.ExportedColumns(table.columns)
+        self._lookalikes = OptionLookalikes(table, self.type_at)
         self.types: dict[str, TypeReader | str] = {}
         if self.type_at is None:
             if chosen is None:
                 raise InvalidInput("Choose a job type, or give the file a column named 'type'.")
-            self.types[""] = self._type_reader(chosen)
+            self.types[""] = self._type_reader(chosen, "")
 
     def read(self, cells: list[Any]) -> RowJob | Faults:
         name = "" if self.type_at is None else as_text(cells[self.type_at]).strip()
         reader = self.types.get(name) or self._meet(name)
         if isinstance(reader, str):
-            return {self._table.columns[self.type_at or 0]: reader}
-        return reader.read(cells)
+            return {self.table.columns[self.type_at or 0]: reader}
+        if self.exported.job_id is None:
+            return reader.read(cells)
+        id = as_text(cells[self.exported.job_id]).strip()
+        self.notes.job_id = int(id) if id.isascii() and id.isdecimal() and len(id) < 19 else None
+        found, unmended = reader.read(cells), self._unmended(cells)
+        return unmended | found if isinstance(found, dict) else unmended or found
+
+    def _unmended(self, cells: list[Any]) -> Faults:
+        """The faults of a skipped row that its export would hide."""
+        faults = {}
+        if any(as_text(cells[at]).strip() for at in self.exported.extra):
+            faults[""] = f"it has too many cells. Move those under {EXTRA} to their columns."
+        doubts = {} if self.exported.doubts is None else cells[self.exported.doubts]
+        for name, text in (literals.carried(doubts) or {}).items():
+            if (
+                name in self.table.columns
+                and as_text(cells[self.table.columns.index(name)]) == text
+            ):
+                self.notes.doubts[name] = text
+                faults[name] = (
+                    f"{quote(text)} is still as it was when the row was skipped. Mend it as the "
+                    f"error says, or empty {DOUBTS} if it is right."
+                )
+        return faults
 
     def _meet(self, name: str) -> "TypeReader | str":
         if len(self.types) >= MOST_TYPES:
@@ -62,7 +104,9 @@ class RowReader:
                 f"The file's type column has more than {MOST_TYPES} different names."
             )
         try:
-            self.types[name] = self._type_reader(self._spec(name))
+            self.types[name] = self._type_reader(self._spec(name), name)
+        except AmbiguousColumns:
+            raise
         except InvalidInput as error:
             self.types[name] = str(error)
         return self.types[name]
@@ -71,7 +115,7 @@ class RowReader:
         if self._chosen is None:
             if not name:
                 raise InvalidInput("it is empty. Name the job's type.")
-            return catalog.find(name, self._user)
+            return catalog.find(name, self.user)
         if name not in ("", self._chosen.name, *self._chosen.aliases):
             raise InvalidInput(
                 f"it says {quote(name)}, but {self._chosen.name} was chosen. "
@@ -79,44 +123,46 @@ class RowReader:
             )
         return self._chosen
 
-    def _type_reader(self, spec: TypeSpec) -> "TypeReader":
-        roles = columns.assign(self._table.columns, spec, {self.type_at, *self.outcomes})
-        return TypeReader(spec, roles, self._table.columns, self.cells, self._user)
+    def _type_reader(self, spec: TypeSpec, name: str) -> "TypeReader":
+        def holding_data(free: set[int]) -> set[int]:
+            data = self._lookalikes.holding_data(name, free)
+            for at in data:
+                self.cells.remarks[at, "has no valid value for that option, so it is data."] = None
+            return data
+
+        taken = {self.type_at, *self.exported.all}
+        return TypeReader(spec, columns.assign(self.table.columns, spec, taken, holding_data), self)
 
 
 class TypeReader:
-    def __init__(
-        self,
-        spec: TypeSpec,
-        roles: columns.Roles,
-        names: list[str],
-        cells: Cells,
-        user: access.User,
-    ) -> None:
-        self.spec, self.roles, self._names = spec, roles, names
-        self._preparation = Preparation(user)
-        self._user = user
+    """Reads the rows of one job type."""
+
+    def __init__(self, spec: TypeSpec, roles: columns.Roles, reader: RowReader) -> None:
+        self.spec, self.roles, self._reader = spec, roles, reader
+        self._names, self._notes, self._user = reader.table.columns, reader.notes, reader.user
+        self._preparation = Preparation(reader.user)
         self._file_refusal = lru_cache(1_024)(self._check_file)
         # In the type's order, so that the order of the columns changes no job.
         order = dict.fromkeys([*columns.argument_names(spec), *roles.arguments])
         self._arguments = [
-            (name, at, cells.argument(spec, name, at))
+            (name, at, self._argument(name, at))
             for name in order
             if (at := roles.arguments.get(name)) is not None
         ]
-        self._blanks_at = columns.blanks_column(names)
+        self._unambiguous = literals.unambiguous_arguments(spec)
         self._options = [
-            (name, at, self._permitted(name, cells.option(name, at)))
+            (name, at, self._permitted(name, reader.cells.option(name, at)))
             for name, at in roles.options.items()
         ]
+        self._times = {name: at for name, at in roles.options.items() if name in TIME_OPTIONS}
 
     def read(self, cells: list[Any]) -> RowJob | Faults:
         faults: Faults = {}
         values = self._convert(self._arguments, cells, faults)
-        options = self._convert(self._options, cells, faults)
+        given = self._convert(self._options, cells, faults)
         try:
-            if self._blanks_at is not None and (blanks := as_text(cells[self._blanks_at])):
-                values = self._with_blanks(values, blanks)
+            if (at := self._reader.exported.literals) is not None and cells[at] != "":
+                values = self._with_literals(values, cells, cells[at], faults)
             check_arguments(self.spec, values)
             encoded = msgspec.json.encode(values)
             arguments.check_size(encoded, limits.ARGUMENTS_BYTES)
@@ -132,19 +178,45 @@ class TypeReader:
             faults[""] = str(error)
         if faults:
             return faults
-        return RowJob(self.spec.name, Raw(encoded), Options(**options) if options else _NO_OPTIONS)
+        options = Options(**given) if given else _NO_OPTIONS
+        if self._times:
+            self._question_times(options, cells)
+        return RowJob(self.spec.name, Raw(encoded), options)
 
-    def _with_blanks(self, values: dict[str, Any], blanks: str) -> dict[str, Any]:
-        """A cell that has been filled in since the export wins."""
-        try:
-            kept = msgspec.json.decode(blanks, type=dict[str, str | None])
-        except msgspec.DecodeError:
-            raise InvalidInput(f"its {BLANKS} is not as exported. Empty that cell.") from None
+    def _argument(self, name: str, at: int) -> Converter:
+        reader, root = self._reader, self.spec.schema
+        schema = root.get("properties", {}).get(name, {})
+        convert = reader.cells.argument(self.spec, name, at)
+        if uses_format(schema, root, "file"):
+            files = FileCells(reader.documents, self._user, self._notes)
+            convert = files.converter(schema, root, convert)
+        if not uses_format(schema, root, "date-time"):
+            return convert
+        zone = access.zone_of(self._user)
+        return lambda cell: with_zone(convert(cell), schema, root, zone)
+
+    def _question_times(self, options: Options, cells: list[Any]) -> None:
+        # In JSON a number is plainly meant as seconds.
+        is_typed = not self._reader.table.is_json
+        typed = {name: as_text(cells[at]) for name, at in self._times.items() if is_typed}
+        for name, doubt in self._reader.time_doubts.about(options, typed).items():
+            self._notes.warnings[self._names[self._times[name]]] = doubt
+
+    def _with_literals(
+        self, values: dict[str, Any], cells: list[Any], carried: Any, faults: Faults
+    ) -> dict[str, Any]:
+        """A cell that has been changed since the export wins."""
+        if (kept := literals.carried(carried)) is None:
+            raise InvalidInput(f"its {LITERALS} is not as exported. Empty that cell.")
         given = {}
         for name, at, _ in self._arguments:
-            value = values.get(name, UNSET)
-            if value is UNSET or value is None:  # A skipped row's blanks go by its columns' names.
-                value = kept.get(name, kept.get(self._names[at], value))
+            value, text = values.get(name, UNSET), as_text(cells[at])
+            # A skipped row's literals go by its columns' names.
+            if (literal := kept.get(name, kept.get(self._names[at], UNSET))) is not UNSET:
+                is_blank = not text.strip() and not (literal or "").strip()
+                if is_blank or (text == literal and name not in self._unambiguous):
+                    value = literal
+                    faults.pop(self._names[at], None)
             if value is not UNSET:
                 given[name] = value
         return given
@@ -154,6 +226,7 @@ class TypeReader:
             name: refusal
             for name, value in values.items()
             for file in references.find(value)
+            if file["$file"] not in self._reader.documents.by_id
             if (refusal := self._file_refusal(file["$file"], file["name"], file["size"]))
         }
         if problems:
@@ -176,6 +249,8 @@ class TypeReader:
                     values[name] = value
             except InvalidInput as error:
                 faults[self._names[at]] = str(error)
+                if isinstance(error, Doubtful):
+                    self._notes.doubts[self._names[at]] = as_text(cells[at])
         return values
 
     def _permitted(self, name: str, convert: Converter) -> Converter:

@@ -7,34 +7,77 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from shunter.errors import InvalidInput
+
 MOST_COLUMNS = 1_000
 HEADER_WITHIN = 50  # rows
 
-# A row's number as its author sees it, and its cells or else why it has none.
-Line = tuple[int, list[Any] | str]
 # The column names to expect, as `key` spells them, and how strongly each marks a header.
 Vocabulary = Mapping[str, int]
 
 
-class Special(NamedTuple):
-    """A spreadsheet's cell that is neither text nor a plain number."""
+class BadLine(NamedTuple):
+    """A line that does not fit the header."""
 
-    kind: str  # "time" for a date, a time or a duration; or "error"
+    problem: str
+    cells: list[Any] = []
+
+
+Line = tuple[int, list[Any] | BadLine]  # with the row's number as its author sees it
+
+
+class Special(NamedTuple):
+    """A cell that is neither plain text nor a plain number.
+
+    time    a date, a time or a duration; `value` is the spreadsheet's number for it
+    number  the number `value`, in a format
+    padded  the same, where that format may add zeros that `text` lacks
+    link    text that links to the address `value`
+    error   a formula that failed
+    given   the JSON `value`, which was given for all rows
+    """
+
+    kind: str
     text: str
+    value: Any = None
+    format: str | int | None = None
+
+
+class Doubtful(InvalidInput):
+    """A cell that has several meanings, or has lost its value."""
+
+
+@dataclass
+class RowNotes:
+    """What reading the current row has found beside its job."""
+
+    job_id: int | None = None  # that an export gave it
+    document: str = ""  # the first file that it names
+    respelled: dict[int, str] = field(default_factory=dict)  # cells for the export, by position
+    doubts: dict[str, str] = field(default_factory=dict)  # the `Doubtful` cells, by column
+    warnings: dict[str, str] = field(default_factory=dict)
+
+    def clear(self) -> None:
+        self.job_id, self.document = None, ""
+        self.respelled, self.doubts, self.warnings = {}, {}, {}
 
 
 @dataclass
 class Table:
     format: str
-    columns: list[str]
+    columns: list[str]  # the names that they are read by
     lines: Callable[[], Iterator[Line]]  # each call starts again; empty rows are left out
     most_rows: int  # an upper bound that is cheap to know
     separator: str = ""
     encoding: str = ""
     sheet: str = ""
     sheets: list[str] = field(default_factory=list)
-    pads_numbers: bool = False  # some number format shows leading zeros
     notes: list[str] = field(default_factory=list)
+    has_values: bool = False  # some cells were given for all rows
+    headings: list[str] = field(init=False)  # the names in the file
+
+    def __post_init__(self) -> None:
+        self.headings = list(self.columns)
 
     @property
     def is_json(self) -> bool:

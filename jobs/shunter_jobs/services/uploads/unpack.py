@@ -10,7 +10,7 @@ import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import date, time, timedelta
+from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
+from shunter_jobs.services.uploads.cell_styles import CellStyles, Format, Position, may_pad, shown
+
 UNPACKED_BYTES = 512 * 2**20
 MOST_CELLS = 10_000_000  # from the first to the last used one, over all sheets
 MOST_SHEETS = 200
@@ -34,13 +36,14 @@ TOO_MANY_CELLS = (
     "Delete stray cells far from the table, or split it."
 )
 
-_PADDED_FORMAT = re.compile(rb'formatCode="(?:\[[^]"]*]|[^["#.,])*?00[^".,]*"')
 _FORMULA_WITHOUT_VALUE = re.compile(
     rb"<(?:/(?:[\w.-]+:)?f\s*|(?:[\w.-]+:)?f(?:\s[^<>]*)?/)>\s*"  # the end of a formula
     rb"</?(?P<prefix>[\w.-]+:|)(?:c\s*>|v\s*/>|v\s*>\s*</)"  # then no value, or an empty one
 )
 _TEXT_CELL = re.compile(rb"""\st\s*=\s*["']str["']""")
 _LONGEST_CELL = 2**16
+_DAY = timedelta(days=1)
+_FIRST_SERIAL = 61  # Spreadsheets count a 29 February 1900, so earlier numbers are a day off.
 
 
 class Sheet(msgspec.Struct):
@@ -52,7 +55,6 @@ class Sheet(msgspec.Struct):
 class Contents(msgspec.Struct):
     refusal: str = ""
     sheets: list[Sheet] = []
-    pads_numbers: bool = False
 
 
 def unpack(path: Path) -> Contents:
@@ -68,8 +70,11 @@ def unpack(path: Path) -> Contents:
                 "The workbook has formulas that were never calculated. "
                 "Open it in a spreadsheet program, and save it again."
             )
-        styles = archive.read("xl/styles.xml") if "xl/styles.xml" in archive.namelist() else b""
-    contents = Contents(pads_numbers=bool(_PADDED_FORMAT.search(styles)))
+        return _write_sheets(path, CellStyles(archive))
+
+
+def _write_sheets(path: Path, styles: CellStyles) -> Contents:
+    contents = Contents()
     with path.open("rb") as file:
         book = CalamineWorkbook.from_filelike(file)
     if len(book.sheets_metadata) > MOST_SHEETS:
@@ -77,13 +82,13 @@ def unpack(path: Path) -> Contents:
     cells = 0
     for index, about in enumerate(book.sheets_metadata):
         if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible:
-            sheet = book.get_sheet_by_index(index, load_merged_cells=True)
+            sheet = book.get_sheet_by_index(index, load_merged_cells=True, load_hyperlinks=True)
             if sheet.end is None:
                 continue
             if (cells := cells + (sheet.end[0] + 1) * sheet.width) > MOST_CELLS:
                 return Contents(TOO_MANY_CELLS)
             target = path.with_name(f"sheet-{index}")
-            _write(sheet, target)
+            _write(sheet, styles, target)
             contents.sheets.append(Sheet(about.name, str(target), sheet.height))
     return contents
 
@@ -101,8 +106,11 @@ def _lacks_values(archive: zipfile.ZipFile, part: zipfile.ZipInfo) -> bool:
     return False
 
 
-def _write(sheet: CalamineSheet, target: Path) -> None:
+def _write(sheet: CalamineSheet, styles: CellStyles, target: Path) -> None:
     _, left = sheet.start or (0, 0)
+    links = _links(sheet) | styles.link_formulas(sheet.name)
+    formatted = styles.formats(sheet.name)
+    upcoming = next(formatted, None)
     merged: dict[int, list[tuple[int, int]]] = {}
     for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
         if 0 <= column - left < sheet.width:
@@ -111,7 +119,19 @@ def _write(sheet: CalamineSheet, target: Path) -> None:
     rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
     with target.open("wb") as file:
         for index, row in enumerate(rows):
-            cells = [cell if type(cell) is str else _plain(cell) for cell in row]
+            formats: dict[int, Format] = {}
+            while upcoming and upcoming[0][0] <= index:
+                (number, column), format = upcoming
+                if number == index:
+                    formats[column - left] = format
+                upcoming = next(formatted, None)
+            cells = [
+                cell if type(cell) is str else _plain(cell, formats.get(at))
+                for at, cell in enumerate(row)
+            ]
+            for at, cell in enumerate(cells if links else ()):
+                if cell and type(cell) is str and (index, at + left) in links:
+                    cells[at] = ["link", cell, links[index, at + left]]
             # A cell that is merged downwards speaks for each row beside it.
             if spanning and any(cell != "" for cell in cells):
                 spanning = {at: span for at, span in spanning.items() if span[1] >= index}
@@ -122,16 +142,39 @@ def _write(sheet: CalamineSheet, target: Path) -> None:
             file.write(msgspec.json.encode(cells) + b"\n")
 
 
-def _plain(cell: object) -> object:
+def _links(sheet: CalamineSheet) -> dict[Position, str]:
+    last_row, last_column = sheet.end or (0, 0)
+    found = {}
+    for link in sheet.hyperlinks:
+        if link.target:
+            (top, left), (bottom, right) = link.range
+            for row in range(top, min(bottom, last_row) + 1):
+                for column in range(left, min(right, last_column) + 1):
+                    found[row, column] = "#".join(filter(None, (link.target, link.location)))
+    return found
+
+
+def _plain(cell: object, format: Format | None) -> object:
     """A list stands for a `Special`."""
-    if isinstance(cell, float):
-        return int(cell) if cell.is_integer() and abs(cell) < 1e15 else cell
-    if isinstance(cell, date | time):
-        return ["time", str(cell)]
+    if isinstance(cell, int | float) and not isinstance(cell, bool):
+        number = int(cell) if cell == int(cell) and abs(cell) < 1e15 else cell
+        if format is None:
+            return number
+        if text := shown(number, format):
+            return ["number", text, number, format]
+        return ["padded" if may_pad(format) else "number", f"{number:.15g}", number, format]
+    if isinstance(cell, date):
+        moment = cell if isinstance(cell, datetime) else datetime.combine(cell, time())
+        serial = (moment - datetime.combine(date(1899, 12, 30), time())) / _DAY
+        return ["time", str(cell), serial, format if serial >= _FIRST_SERIAL else None]
+    if isinstance(cell, time):
+        since_midnight = datetime.combine(date.min, cell) - datetime.combine(date.min, time())
+        return ["time", str(cell), since_midnight / _DAY, format]
     if isinstance(cell, timedelta):
         minutes, seconds = divmod(abs(cell.total_seconds()), 60)
         sign = "-" if cell < timedelta() else ""
-        return ["time", f"{sign}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:02g}"]
+        text = f"{sign}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:02g}"
+        return ["time", text, cell / _DAY, format]
     if isinstance(cell, CellError):
         return ["error", cell.value]
     return cell

@@ -53,13 +53,12 @@ def read(path: Path, vocabulary: Vocabulary, chosen: str) -> Table:
         sheets[chosen].height,
         sheet=chosen,
         sheets=list(sheets),
-        pads_numbers=contents.pads_numbers,
         notes=header.notes + ([f"Other sheets are not read: {unread}."] if unread else []),
     )
 
 
 def _unpacked(path: Path) -> unpack.Contents:
-    done = subprocess.run([sys.executable, "-P", unpack.__file__, path], capture_output=True)
+    done = subprocess.run([sys.executable, "-P", "-m", unpack.__name__, path], capture_output=True)
     if done.returncode < 0 or re.search(rb"MemoryError|Cell limit", done.stderr):
         raise InvalidInput(unpack.TOO_MANY_CELLS)
     if done.returncode:

@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO, Any
 
@@ -11,10 +12,13 @@ from django.http import FileResponse
 
 from shunter.errors import InvalidInput
 from shunter.parsing.wording import quote
-from shunter_jobs.services.uploads.table import as_text
+from shunter_jobs.services.uploads.table import Special, as_text
 
 EXPORT_MARK = "job.id"  # the column by which an export is known when it comes back
-BLANKS = "job.blanks"  # the arguments whose empty cell stands for a value, and not for the default
+LITERALS = "job.blanks"  # see `literals`
+DOUBTS = "job.doubts"  # the cells for which a row was skipped, where the export would hide why
+EXTRA = "job.extra"  # and a number: a skipped row's cells beyond the last column
+FILES = "job.files"  # where a ZIP has the row's result files
 CELL_LENGTH = 32_767  # in xlsx
 CONTENT_TYPES = {
     "csv": "text/csv; charset=utf-8",
@@ -38,17 +42,13 @@ def unescape(text: str) -> str:
     return _ESCAPED.sub("", text) if "'" in text else text
 
 
-def download(
-    stem: str,
-    format: str,
-    header: list[str],
-    rows: Iterable[Sequence[Any]],
-    text_columns: Iterable[int] = (),
-) -> FileResponse:
-    """`text_columns` keep what is typed into them later as text."""
+def table_file(
+    format: str, header: list[str], rows: Iterable[Sequence[Any]], text_columns: Iterable[int] = ()
+) -> IO[bytes]:
+    """A temporary file. `text_columns` keep what is typed into them later as text."""
     if format not in CONTENT_TYPES:
         raise InvalidInput(f"The format {quote(format)} is neither csv nor xlsx.")
-    file = TemporaryFile()  # noqa: SIM115 (the response closes it)
+    file = TemporaryFile()  # noqa: SIM115 (the caller closes it)
     try:
         if format == "csv":
             _write_csv(file, header, rows)
@@ -58,6 +58,10 @@ def download(
         file.close()
         raise
     file.seek(0)
+    return file
+
+
+def download(stem: str, format: str, file: IO[bytes]) -> FileResponse:
     return FileResponse(
         file, as_attachment=True, filename=f"{stem}.{format}", content_type=CONTENT_TYPES[format]
     )
@@ -86,14 +90,17 @@ def _write_xlsx(
                 sheet.set_column(at, at, width, as_typed if at in text_columns else None)
             sheet.freeze_panes(1, 0)
             sheet.set_row(0, None, book.add_format({"bold": True}))
-            _write_row(sheet, 0, header)
+            style = cache(lambda format: book.add_format({"num_format": format}))
+            _write_row(sheet, 0, header, style)
             for number, row in enumerate(rows, 1):
-                _write_row(sheet, number, row)
+                _write_row(sheet, number, row, style)
 
 
-def _write_row(sheet: Any, number: int, row: Sequence[Any]) -> None:
+def _write_row(sheet: Any, number: int, row: Sequence[Any], style: Callable[[Any], Any]) -> None:
     for at, cell in enumerate(row):
-        if isinstance(cell, bool):
+        if type(cell) is Special:
+            sheet.write_number(number, at, cell.value, style(cell.format))
+        elif isinstance(cell, bool):
             sheet.write_boolean(number, at, cell)
         elif isinstance(cell, int | float) and abs(cell) < 1e15:
             sheet.write_number(number, at, cell)
@@ -106,12 +113,3 @@ def _write_row(sheet: Any, number: int, row: Sequence[Any]) -> None:
             sheet.write_rich_string(number, at, text[0], text[1], text[2:])
         elif text:
             sheet.write_string(number, at, text)
-
-
-def blanks_among(values: dict[str, Any]) -> dict[str, str | None]:
-    """Those that a table shows as an empty cell."""
-    return {
-        name: value
-        for name, value in values.items()
-        if value is None or (isinstance(value, str) and not value.strip())
-    }

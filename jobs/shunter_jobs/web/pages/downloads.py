@@ -1,11 +1,13 @@
 """Downloads. A browser only ever saves a user's file, and never shows or runs it."""
 
 from django.http import FileResponse, HttpRequest
+from django.http.response import HttpResponseBase
 from django.views.decorators.http import require_safe
 
 from shunter.protocol.references import CHUNK
-from shunter_jobs.models import StoredFile
+from shunter_jobs.models import Batch, StoredFile
 from shunter_jobs.services.files import storage
+from shunter_jobs.services.uploads import export, result_archive
 from shunter_jobs.web.long_requests import free_connection
 from shunter_jobs.web.pages.decorators import page
 
@@ -27,6 +29,13 @@ class Download(FileResponse):
         )
         self["Content-Length"] = file.size
         free_connection()
+
+
+def batch_download(batch: Batch, format: str) -> HttpResponseBase:
+    """Its export as csv or xlsx, or as zip its result files too."""
+    response = result_archive.download(batch) if format == "zip" else export.export(batch, format)
+    free_connection()
+    return response
 
 
 @page
