@@ -7,6 +7,7 @@ from shunter_jobs.models import Batch
 from shunter_jobs.queries import access, filters, paging, records, retention
 from shunter_jobs.queries.batch_forecast import expected_finish
 from shunter_jobs.services import notifications
+from shunter_jobs.services.files import uses
 from shunter_jobs.store import trees
 from shunter_jobs.web.pages import listing
 from shunter_jobs.web.pages.decorators import page, render_live
@@ -43,6 +44,7 @@ def batch(request: HttpRequest, id: int) -> HttpResponse:
     )
     context = {
         "batch": batch,
+        "has_result_files": uses.has_result_files(batch),
         "progress": progress,
         "expected": expected_finish(batch, progress.counts),
         "every": None if is_over else refresh_period(batch.total, descendants),
