@@ -10,7 +10,7 @@ from django.test.utils import CaptureQueriesContext
 
 from shunter_jobs.models import Batch, Config, Job, LogPiece
 from shunter_jobs.queries import records
-from shunter_jobs.store import waiting
+from shunter_jobs.store import job_rows
 from shunter_jobs.web import long_requests
 from shunter_scheduler.forecast.snapshot import Alike, kind
 from shunter_scheduler.policies import Candidate
@@ -144,7 +144,7 @@ def test_a_search_finds_text_however_json_spells_it(user, text):
 def test_why_says_how_the_weight_came_about(user):
     job = Job.objects.get(id=user.submit())
     head = Candidate(job.type, None, 5, 1, 1, 1, 1, 0, None)
-    profile = waiting.scheduler_jobs([job.pk])[job.pk].profile
+    profile = job_rows.scheduler_jobs([job.pk])[job.pk].profile
     rows.lead(alikes=[Alike(head, 2.5)], kinds={kind(profile, False): 0})
     policy, weight = user("GET", f"jobs/{job.pk}/why")["weight"]
     assert (policy, weight["value"]) == ({"name": "Policy", "value": "custom"}, "2.5")

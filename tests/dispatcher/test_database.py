@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 from django.db import DataError, OperationalError, connection, transaction
 
-from shunter_jobs.dispatcher.leadership import ClockSetBack, Lease
 from shunter_jobs.dispatcher.listener import Listener
 from shunter_jobs.models import Change
 from shunter_jobs.store import changes, sql
+from shunter_jobs.store.lease import ClockSetBack, Lease
 from tests.harness import eventually
 
 pytestmark = pytest.mark.django_db(transaction=True)

@@ -10,12 +10,12 @@ from msgspec import Raw
 
 from shunter.protocol.spec import Options, Ref, Submission, TypeSpec
 from shunter.protocol.states import FINAL
-from shunter_jobs.dispatcher.leadership import Lease
 from shunter_jobs.dispatcher.loop import DispatchLoop, News
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.models import Change, Dependency, Job
 from shunter_jobs.services import control, submission
 from shunter_jobs.store import changes, sql
+from shunter_jobs.store.lease import Lease
 
 pytestmark = pytest.mark.django_db
 

@@ -11,12 +11,12 @@ from shunter.protocol.spec import Options, Submission, TypeSpec
 from shunter.protocol.states import MOVES, Outcome, State
 from shunter.protocol.wire import End, Hello, Reply, Report, Resources, Status, Update
 from shunter.worker.protocol import ProtocolState
-from shunter_jobs.dispatcher.leadership import Deposed, Lease
 from shunter_jobs.dispatcher.loop import DispatchLoop, News
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.models import Attempt, Change, Grant, Job
 from shunter_jobs.services import control, submission
 from shunter_jobs.store import sql
+from shunter_jobs.store.lease import Deposed, Lease
 
 SPEC = TypeSpec(name="tiny", schema={})
 TIMING = Timing(lost_after=20)

@@ -12,7 +12,7 @@ from shunter.protocol.states import Outcome
 from shunter_jobs import models
 from shunter_jobs.dispatcher import rates
 from shunter_jobs.services.files import signatures
-from shunter_jobs.store import dependencies, running, sql, waiting
+from shunter_jobs.store import dependencies, job_rows, sql, transitions
 from shunter_scheduler.model import Run
 from shunter_scheduler.scheduler import Scheduler
 
@@ -37,7 +37,7 @@ class Grants:
         grants = list(models.Grant.objects.all())
         rates.restore(self._scheduler, besides=[grant.pk for grant in grants])
         ids = [id for grant in grants for id in grant.job_ids]
-        jobs = waiting.scheduler_jobs(ids)
+        jobs = job_rows.scheduler_jobs(ids)
         ended = dict(models.Job.objects.filter(id__in=ids).values_list("id", "attempts_ended"))
         for grant in grants:
             granted_at = grant.granted_at.timestamp()
@@ -62,14 +62,14 @@ class Grants:
         runs = []
         for worker, offer in claims:
             if held := self.held_by(worker).get(offer):
-                answers[worker, offer] = again = _message(held.run, running.work(held.attempts))
+                answers[worker, offer] = again = _message(held.run, transitions.work(held.attempts))
                 again.age = now - held.granted_at
             elif offer not in self._by_id and (run := self._scheduler.claim(offer, worker, now)):
                 runs.append(run)
         if not runs:
             return answers, []
 
-        rows = {row[0]: row for row in running.grant([_row(run) for run in runs])}
+        rows = {row[0]: row for row in transitions.grant([_row(run) for run in runs])}
         left_out = []
         for run in runs:
             work = [rows[job.id] for job in run.jobs if job.id in rows]
@@ -125,8 +125,8 @@ class Grants:
             del self.of_job[job]
 
 
-def _row(run: Run) -> running.NewGrant:
-    return running.NewGrant(
+def _row(run: Run) -> transitions.NewGrant:
+    return transitions.NewGrant(
         run.id,
         run.worker.id,
         [job.id for job in run.jobs],
@@ -137,7 +137,7 @@ def _row(run: Run) -> running.NewGrant:
     )
 
 
-def _message(run: Run, rows: list[running.WorkRow]) -> wire.Grant:
+def _message(run: Run, rows: list[transitions.WorkRow]) -> wire.Grant:
     work = [wire.Work(job, attempt, Raw(arguments)) for job, attempt, arguments, _ in rows]
     if sizes := {row[0]: row[3] for row in rows if row[3]}:
         parents = dependencies.results(

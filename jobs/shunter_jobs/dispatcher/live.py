@@ -7,7 +7,7 @@ from django.db import DataError, transaction
 from shunter.protocol.wire import Update
 from shunter_jobs.dispatcher.grants import Grants
 from shunter_jobs.models import Grant
-from shunter_jobs.store import running
+from shunter_jobs.store import transitions
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +29,12 @@ def _record(update: Update, grants: Grants) -> None:
         held = grants.of_job.get(piece.job)
         under_way = bool(held and held.run.id in own and held.attempts[piece.job] == piece.attempt)
         pieces.append(
-            running.NewOutput(
+            transitions.NewOutput(
                 piece.job, piece.attempt, piece.position, piece.text, update.worker, under_way
             )
         )
     if pieces:
-        running.keep_output(pieces)
+        transitions.keep_output(pieces)
     for progress in update.progress:
         if progress.grant in own:
             Grant.objects.filter(id=progress.grant).update(

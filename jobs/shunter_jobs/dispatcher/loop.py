@@ -15,17 +15,17 @@ from django.db.models import Max
 from shunter.protocol.states import Outcome, State
 from shunter.protocol.wire import End, Reply, Update
 from shunter_jobs.dispatcher import configuration, learning, live, outcomes, rates
-from shunter_jobs.dispatcher.backlog import Backlog
-from shunter_jobs.dispatcher.fleet import Fleet, Member
+from shunter_jobs.dispatcher.change_feed import Backlog
 from shunter_jobs.dispatcher.grants import Grants
-from shunter_jobs.dispatcher.leadership import Lease
 from shunter_jobs.dispatcher.outcomes import Completion
 from shunter_jobs.dispatcher.resolver import DependencyResolver
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.dispatcher.transport import on_the_wire
+from shunter_jobs.dispatcher.workers import Fleet, Member
 from shunter_jobs.models import Alert, Change, Grant
 from shunter_jobs.services import schedules
 from shunter_jobs.store import changes, snapshots, sql
+from shunter_jobs.store.lease import Lease
 from shunter_scheduler.model import Offer, Preempt, Readmit, Reject
 from shunter_scheduler.placement.packing import TINY_SECONDS
 from shunter_scheduler.scheduler import Scheduler

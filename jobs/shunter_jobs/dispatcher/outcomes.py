@@ -17,7 +17,7 @@ from shunter_jobs.dispatcher.grants import Held
 from shunter_jobs.models import RetryCounters
 from shunter_jobs.services.files import uses
 from shunter_jobs.services.submission import children
-from shunter_jobs.store import running, sql
+from shunter_jobs.store import sql, transitions
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ def _record(closings: list[Completion], *, careful: bool) -> Recorded:
     (_store_or_split if careful else _store)(ends, closed, recorded)
     for closing in closings:
         if closing.running is not None:
-            running.narrow(closing.held.run.id, closing.running)
+            transitions.narrow(closing.held.run.id, closing.running)
         if len(closing.ends) < len(closing.held.attempts):
             _give_back(closing, recorded)
     return recorded
@@ -83,7 +83,7 @@ def _record(closings: list[Completion], *, careful: bool) -> Recorded:
 
 def _store(ends: list[tuple[Completion, End]], closed: list[int], recorded: Recorded) -> None:
     endings = _endings(ends)
-    recorded.batches.update(running.end(endings, closed))
+    recorded.batches.update(transitions.end(endings, closed))
     for ending in endings:
         is_final = ending.state is None or ending.state in FINAL
         (recorded.finished if is_final else recorded.waiting_again).append(ending.job)
@@ -109,12 +109,12 @@ def _store_or_split(
         _store([(closing, failure)], closed, recorded)
 
 
-def _endings(ends: list[tuple[Completion, End]]) -> list[running.Ending]:
+def _endings(ends: list[tuple[Completion, End]]) -> list[transitions.Ending]:
     pasts = _pasts([end.job for _, end in ends if end.outcome is not Outcome.SUCCEEDED])
     endings = []
     for closing, end in ends:
         held = closing.held
-        ending = running.Ending(
+        ending = transitions.Ending(
             end.job,
             held.attempts[end.job],
             held.run.id,
@@ -136,7 +136,7 @@ def _endings(ends: list[tuple[Completion, End]]) -> list[running.Ending]:
 
 
 def _add_verdict(
-    ending: running.Ending, end: End, closing: Completion, options: Options, past: RetryCounters
+    ending: transitions.Ending, end: End, closing: Completion, options: Options, past: RetryCounters
 ) -> None:
     run = closing.held.run
     facts = retry_policy.Circumstances(len(run.jobs) > 1, run.needs.memory, closing.outgrew)
@@ -166,7 +166,7 @@ def _give_back(closing: Completion, recorded: Recorded) -> None:
     for job, (_, past) in _pasts(to_write).items():
         unfit_for = past.unfit_for | {version} if job in closing.unfit else past.unfit_for
         setbacks[job] = sql.as_json(replace(past, unfit_for=unfit_for))
-    running.give_back(setbacks)
+    transitions.give_back(setbacks)
 
 
 def _pasts(ids: list[int]) -> dict[int, tuple[Options, RetryCounters]]:

@@ -6,7 +6,7 @@ generation in the next step, so a long chain never holds up the dispatcher.
 
 from shunter.protocol.states import State
 from shunter_jobs.services import notifications
-from shunter_jobs.store import batches, changes, dependencies, manual, sql, waiting
+from shunter_jobs.store import batches, changes, dependencies, job_rows, manual, sql
 from shunter_jobs.store.dependencies import InheritedPriority, Link, Need
 from shunter_scheduler.estimates import Estimator
 from shunter_scheduler.forecast.snapshot import Forecast, explain
@@ -60,13 +60,13 @@ class DependencyResolver:
             link.parent_batch for link in links if link.open and link.parent_batch
         )
         faults = {link.job: link for link in reversed(links) if link.broken or link.gone}
-        if orphans := waiting.lock_or_put_off(faults):
+        if orphans := job_rows.lock_or_put_off(faults):
             dependencies.orphan([faults[job] for job in orphans])
             changes.note_jobs(orphans)
         if blocked:
             self._pass_upstream(set(blocked), links)
         candidates = {*pending, *(link.job for link in links if not link.open)} - faults.keys()
-        return dependencies.unblock(waiting.lock_or_put_off(candidates)) > 0
+        return dependencies.unblock(job_rows.lock_or_put_off(candidates)) > 0
 
     def endangered(self, forecast: Forecast) -> list[int]:
         """Blocked jobs whose deadline is at risk, because a parent is too late for them."""
@@ -74,8 +74,8 @@ class DependencyResolver:
             return []
         finishes: dict[int, float] = {}
         last_of_batch: dict[int, tuple[float, int]] = {}
-        for row in waiting.read({*forecast.at_risk, *forecast.running, *forecast.turns}):
-            job, batch = waiting.scheduler_job(row), row[4]
+        for row in job_rows.read({*forecast.at_risk, *forecast.running, *forecast.turns}):
+            job, batch = job_rows.scheduler_job(row), row[4]
             awaited = job.id in self._awaited_jobs or batch in self._awaited_batches
             # A parent that anything needs in time has inherited a deadline.
             if awaited and job.deadline and (finish := explain(forecast, job, forecast.at).finish):
@@ -90,10 +90,10 @@ class DependencyResolver:
         """Say what these jobs ask of their parents, and give those that are still waiting."""
         needs = []
         for chunk in sql.chunks(blocked):
-            for row in waiting.read(chunk):
+            for row in job_rows.read(chunk):
                 if row[1] != State.NEW:
                     continue
-                job = waiting.scheduler_job(row)
+                job = job_rows.scheduler_job(row)
                 profile, needed_by = job.profile, job.deadline
                 if needed_by is not None:
                     estimate = self._estimator.estimate(profile.type, job.size, profile.declared)

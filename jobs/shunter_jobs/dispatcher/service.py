@@ -13,7 +13,6 @@ from functools import partial
 from django.db import InterfaceError, InternalError, OperationalError, connection
 
 from shunter.protocol.wire import Update
-from shunter_jobs.dispatcher.leadership import ClockSetBack, Deposed, Lease
 from shunter_jobs.dispatcher.listener import Listener
 from shunter_jobs.dispatcher.loop import DispatchLoop, News
 from shunter_jobs.dispatcher.timing import Timing
@@ -24,6 +23,7 @@ from shunter_jobs.maintenance import tasks as monitoring
 from shunter_jobs.maintenance import unused_files as files
 from shunter_jobs.maintenance.periodic import PeriodicTasks
 from shunter_jobs.models import Leader
+from shunter_jobs.store.lease import ClockSetBack, Deposed, Lease
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from shunter.parsing.units import format_duration
 from shunter_jobs.models import Alert, Grant, JobType
 from shunter_jobs.queries import catalog, load
-from shunter_jobs.store import lookups, sql, waiting
+from shunter_jobs.store import job_rows, lookups, sql
 
 QUIET = timedelta(hours=1)  # without a like event, after which an alert closes at the latest
 REMIND_AFTER = timedelta(hours=4)
@@ -64,7 +64,7 @@ def _overruns(now: datetime) -> dict[str, str]:
         for grant in long_running.select_related("worker")
         if (now - grant.granted_at).total_seconds() > OVERRUN_FACTOR * grant.expected_seconds
     }
-    jobs = waiting.scheduler_jobs(grants).values()
+    jobs = job_rows.scheduler_jobs(grants).values()
     names = {job.profile.type for job in jobs}
     types = JobType.objects.filter(name__in=names).exclude(learned=None)
     estimator = catalog.estimator(types)

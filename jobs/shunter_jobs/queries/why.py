@@ -11,7 +11,7 @@ from shunter.parsing.units import format_duration
 from shunter.protocol.states import State
 from shunter_jobs.models import Grant, Job, Leader, Snapshot
 from shunter_jobs.queries import paging
-from shunter_jobs.store import dependencies, sql, waiting
+from shunter_jobs.store import dependencies, job_rows, sql
 from shunter_scheduler.forecast.snapshot import Forecast, explain
 
 NO_DISPATCHER = "no dispatcher is running; an operator must start one"
@@ -73,7 +73,7 @@ class _Situation:
     def __init__(self, jobs: list[Job]) -> None:
         ids = [job.pk for job in jobs]
         self._awaited = dependencies.awaited([job.pk for job in jobs if job.blocked])
-        self._scheduled = waiting.scheduler_jobs(
+        self._scheduled = job_rows.scheduler_jobs(
             job.pk for job in jobs if job.state in (State.QUEUED, State.RUNNING)
         )
         self._now = sql.now()

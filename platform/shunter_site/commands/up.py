@@ -90,9 +90,7 @@ def _welcome(local: LocalInstance, modules: tuple[str, ...]) -> None:
         if HAS_EXTRA:
             rows["Try"] += ", or texts.summary with any text file"
         else:
-            rows["More"] = (
-                "`pip install '.[examples]'` in the clone adds two more examples"
-            )
+            rows["More"] = "`pip install '.[examples]'` in the clone adds two more examples"
     if instance.setting("SHUNTER_URL") != local.url:
         rows["Note"] = "SHUNTER_URL sends this shell's other commands elsewhere; unset it"
     lines = [f"  {label:<8} {text}" for label, text in rows.items()]

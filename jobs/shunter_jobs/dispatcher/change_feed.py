@@ -6,7 +6,7 @@ from typing import Any
 from shunter.protocol.states import FINAL, Outcome, State
 from shunter_jobs.dispatcher.grants import Grants
 from shunter_jobs.dispatcher.resolver import DependencyResolver
-from shunter_jobs.store import changes, sql, waiting
+from shunter_jobs.store import changes, job_rows, sql
 from shunter_scheduler.model import Job
 from shunter_scheduler.scheduler import Scheduler
 
@@ -35,7 +35,7 @@ class Backlog:
     def load_slice(self, now: float) -> None:
         """Read on in what was already waiting when this dispatcher took over."""
         for state, last_id in list(self._loaded_up_to.items()):
-            rows = waiting.read_after(state, last_id, _LOAD_SLICE)
+            rows = job_rows.read_after(state, last_id, _LOAD_SLICE)
             self._apply(rows, now)
             if len(rows) == _LOAD_SLICE:
                 self._loaded_up_to[state] = rows[-1][0]
@@ -44,7 +44,7 @@ class Backlog:
 
     def read_lone_note(self, now: float) -> int | None:
         """Take in the only unread note's jobs, if that needs no write. Gives the note's id."""
-        note, rows = waiting.read_lone_note()
+        note, rows = job_rows.read_lone_note()
         granted = self._grants.of_job
         if not rows or any(row[1] != State.QUEUED or row[2] or row[0] in granted for row in rows):
             return None
@@ -54,15 +54,15 @@ class Backlog:
     def read(self, ids: Iterable[int], now: float) -> None:
         """Read jobs again that have changed."""
         for chunk in sql.chunks(sorted(ids)):
-            self._apply(waiting.read(chunk), now)
+            self._apply(job_rows.read(chunk), now)
 
     def move(self, ids: list[int], source: State, target: State, reason: str = "") -> None:
         for chunk in sql.chunks(ids):
-            waiting.move(waiting.lock_or_put_off(chunk), source, target, reason)
+            job_rows.move(job_rows.lock_or_put_off(chunk), source, target, reason)
 
     def advance(self, now: float) -> bool:
         """Make the moves that time alone brings. Says whether more may be due."""
-        moved = waiting.cancel_expired() + waiting.queue_due()
+        moved = job_rows.cancel_expired() + job_rows.queue_due()
         self.read(moved, now)
         return len(moved) >= sql.CHUNK
 
@@ -77,7 +77,7 @@ class Backlog:
                 if cancel_requested:
                     self._stop(granted[id].run.id, Outcome.CANCELLED, id)
             elif state in ready and not cancel_requested:
-                ready[state].append(waiting.scheduler_job(row))
+                ready[state].append(job_rows.scheduler_job(row))
             else:
                 gone.append(id)
                 if state in FINAL:
@@ -88,8 +88,8 @@ class Backlog:
                     self._aftermath.blocked.append(id)
                 if batch is not None:
                     self._aftermath.batches.add(batch)
-        if cancelled := waiting.lock_or_put_off(cancelled):
-            waiting.finish_cancel(cancelled)
+        if cancelled := job_rows.lock_or_put_off(cancelled):
+            job_rows.finish_cancel(cancelled)
             self._aftermath.finished += cancelled
         if gone:
             self._scheduler.withdraw(gone, now)
