@@ -30,7 +30,7 @@ def exercise(shunter, crowd, workers, jobs, quiet):
     seconds, cpu = spent(parts.values(), lambda: crowd.run(quiet / 4))
     alone = [each / seconds for each in cpu]
     crowd.join(workers, [shunter_types.nap.spec], HEARTBEAT_SECONDS)
-    crowd.run(PATIENCE, lambda: all(member.conversation.known for member in crowd.members))
+    crowd.run(PATIENCE, lambda: all(member.protocol.known for member in crowd.members))
     crowd.run(HEARTBEAT_SECONDS)
 
     def report(what, count, seconds, cpu):
@@ -50,7 +50,7 @@ def exercise(shunter, crowd, workers, jobs, quiet):
     draw = random.Random(0)
     shunter.submit_many("nap", [{"seconds": draw.uniform(*JOB_SECONDS)} for _ in range(jobs)])
     measured = spent(parts.values(), lambda: crowd.run(PATIENCE, lambda: crowd.finished >= jobs))
-    crowd.run(30, lambda: all(member.conversation.settled for member in crowd.members))
+    crowd.run(30, lambda: all(member.protocol.settled for member in crowd.members))
     report("start", jobs, *measured)
     [(lost,)] = site.sql("SELECT count(*) FROM shunter_worker WHERE lost")
     [(succeeded,)] = site.sql("SELECT count(*) FROM shunter_job WHERE state = 'succeeded'")

@@ -28,7 +28,7 @@ class StandIn:
         hello = wire.Hello(
             name=name, host=name, release="", slots=SLOTS, capacity=capacity, types=types
         )
-        self.conversation = ProtocolState(name, DEFAULT_GROUP, hello)
+        self.protocol = ProtocolState(name, DEFAULT_GROUP, hello)
         self._crowd = crowd
         self._taken = 0
 
@@ -37,21 +37,20 @@ class StandIn:
         self._crowd.later(TICK_SECONDS, self.tick)
 
     def on_offer(self, message):
-        [offer], *_ = json.loads(message.body)
-        if not self.conversation.is_new(offer["id"]):
-            return
-        if self._taken < SLOTS:
-            self._taken += 1
-            self.conversation.claim(offer["id"])
-        else:
-            self._crowd.declines += 1
-            self.conversation.decline(offer["id"])
+        offers, *_ = json.loads(message.body)
+        for offer in filter(self.protocol.is_new, [offer["id"] for offer in offers]):
+            if self._taken < SLOTS:
+                self._taken += 1
+                self.protocol.claim(offer)
+            else:
+                self._crowd.declines += 1
+                self.protocol.decline(offer)
         self._speak()
 
     def on_reply(self, message):
-        news = self.conversation.receive(msgspec.json.decode(message.body, type=wire.Reply))
-        self._taken -= len(news.refusals)
-        for grant in news.grants:
+        events = self.protocol.receive(msgspec.json.decode(message.body, type=wire.Reply))
+        self._taken -= len(events.refusals)
+        for grant in events.grants:
             [work] = grant.work
             seconds = msgspec.json.decode(work.arguments)["seconds"]
             self._crowd.later(seconds, partial(self._finish, grant.id, work.job, seconds))
@@ -59,7 +58,7 @@ class StandIn:
 
     def _finish(self, grant, job, seconds):
         end = wire.End(job, Outcome.SUCCEEDED, 0, seconds, 0.9 * seconds, 50 * MIB)
-        self.conversation.report(wire.Report(grant, [end]))
+        self.protocol.report(wire.Report(grant, [end]))
         self._taken -= 1
         self._crowd.finished += 1
         self._speak()
@@ -67,7 +66,7 @@ class StandIn:
     def _speak(self):
         status = wire.Status(listening=self._taken < SLOTS)
         self._crowd.listen(self, status.listening)
-        if update := self.conversation.next_update(time.monotonic(), status):
+        if update := self.protocol.next_update(time.monotonic(), status):
             self._crowd.send(update)
 
 

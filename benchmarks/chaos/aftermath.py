@@ -15,7 +15,8 @@ from benchmarks.chaos.marks import Mark
 from benchmarks.chaos.workload import lasting
 from tests.harness import Installation, eventually
 
-# The tables show only the last outcome, so Postgres notes each change to one as it happens.
+# The tables show only the last outcome, so Postgres notes each change to one as it happens,
+# except where a lost attempt is taken back because its success has come after all.
 # It also notes each pack, of which nothing else is kept.
 WITNESS = """
     CREATE TABLE chaos_rewrite (job bigint);
@@ -23,7 +24,8 @@ WITNESS = """
         'BEGIN INSERT INTO chaos_rewrite VALUES (OLD.id); RETURN NULL; END';
     CREATE TRIGGER chaos_rewrite AFTER UPDATE ON shunter_job FOR EACH ROW
         WHEN (OLD.finished_at IS NOT NULL AND (OLD.state, OLD.result, OLD.finished_at)
-            IS DISTINCT FROM (NEW.state, NEW.result, NEW.finished_at))
+            IS DISTINCT FROM (NEW.state, NEW.result, NEW.finished_at)
+            AND NOT (NEW.state = 'running' AND OLD.error LIKE 'Worker % fell silent%'))
         EXECUTE FUNCTION chaos_rewrite();
     CREATE TABLE chaos_packed (job bigint);
     CREATE FUNCTION chaos_packed() RETURNS trigger LANGUAGE plpgsql AS

@@ -23,9 +23,8 @@ _DISPATCHER_WITHOUT_RECOVERY = """
 from shunter_site.startup import setup_django
 setup_django()
 from shunter.cli import main
-from shunter_jobs.dispatcher.workers import Fleet
-notice_silence = Fleet.silent
-Fleet.silent = lambda *arguments: notice_silence(*arguments)[:0]
+from shunter_jobs.dispatcher.workers import WorkerRegistry
+WorkerRegistry.departing = lambda registry: []
 main(["dispatcher"])
 """
 

@@ -65,6 +65,11 @@ def check_settings(**_: Any) -> list[CheckMessage]:
         conf.lost_after()
     except InvalidInput as error:
         found.append(Error(str(error), "Correct it, or leave it unset.", id="shunter.E007"))
+    try:
+        if conf.weight_function_path():
+            conf.weight_function()
+    except InvalidInput as error:
+        found.append(Warning(str(error), "Until then, custom means smart.", id="shunter.W004"))
     if not (project.broker_url() or "").startswith(_BROKER_SCHEMES):
         problem = "Shunter has no broker, or it is not RabbitMQ, so jobs will wait."
         found.append(Warning(problem, project.NO_BROKER, id="shunter.W001"))

@@ -1,10 +1,12 @@
 """Shunter's own settings: each from Django's settings, or else from the environment."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from django.conf import settings
+from django.utils.module_loading import import_string
 
 from shunter.errors import InvalidInput
 
@@ -25,6 +27,20 @@ def alert_urls() -> list[str]:
 def weight_function_path() -> str | None:
     """A team's own weight function is a setting, so that no form can name code to import."""
     return _setting("SHUNTER_WEIGHT_FUNCTION") or None
+
+
+def weight_function() -> Callable[[Any], float]:
+    path = weight_function_path()
+    try:
+        function: Callable[[Any], float] = import_string(path or "")
+        if not callable(function):
+            raise TypeError("it is no function")
+    except (Exception, SystemExit) as error:
+        cause = f"is {path!r}, which cannot be used: {error}" if path else "is not set"
+        raise InvalidInput(
+            f"SHUNTER_WEIGHT_FUNCTION {cause}. Set it to a function's dotted path."
+        ) from None
+    return function
 
 
 def lost_after() -> float:

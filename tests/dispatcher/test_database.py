@@ -3,8 +3,10 @@
 import threading
 from contextlib import closing
 
+import psycopg
 import pytest
-from django.db import DataError, OperationalError, connection, transaction
+from django.db import OperationalError, connection, transaction
+from msgspec import Struct
 
 from shunter_jobs.dispatcher.listener import Listener
 from shunter_jobs.models import Change
@@ -15,6 +17,11 @@ from tests.harness import eventually
 pytestmark = pytest.mark.django_db(transaction=True)
 
 
+class Pair(Struct):
+    a: int
+    b: int
+
+
 def test_a_note_wakes_the_listener():
     hint = threading.Event()
     with closing(Listener(hint.set)):
@@ -22,8 +29,13 @@ def test_a_note_wakes_the_listener():
 
 
 def test_frequent_statements_are_prepared():
-    sql.run_often("SELECT 'often'")
-    assert ("SELECT 'often'",) in sql.run("SELECT statement FROM pg_prepared_statements")
+    assert sql.fetch_often(Pair, "SELECT 1 AS a, 2 AS b") == [Pair(1, 2)]
+    assert "SELECT 1 AS a, 2 AS b" in sql.column("SELECT statement FROM pg_prepared_statements")
+
+
+def test_columns_that_are_not_the_rows_fields_are_refused():
+    with pytest.raises(TypeError, match="not the fields of Pair"):
+        sql.fetch_often(Pair, "SELECT 1 AS b, 2 AS a")
 
 
 def test_a_fenced_transaction_is_undone_whole_and_leaves_no_setting():
@@ -39,18 +51,15 @@ def test_a_fenced_transaction_is_undone_whole_and_leaves_no_setting():
     assert sql.run("SHOW enable_seqscan") == [("on",)]
 
 
-def test_a_refused_write_undoes_only_its_own_block():
-    def refused():
-        with sql.undone_on_error():
-            changes.note(Change.Kind.CONFIG)
-            Change.objects.create(kind=Change.Kind.RESET, type="a\0b")
-
-    with transaction.atomic():
-        changes.note(Change.Kind.JOBS)
-        with pytest.raises(DataError):
-            refused()
-        changes.note(Change.Kind.BULK)
-    assert sorted(Change.objects.values_list("kind", flat=True)) == ["bulk", "jobs"]
+def test_a_fenced_transaction_holds_off_a_takeover_but_not_a_renewal():
+    with (
+        psycopg.connect(**connection.get_connection_params(), autocommit=True) as other,
+        Lease.acquire("leader", 60).fenced(),
+    ):
+        other.execute("SET lock_timeout = 50")
+        other.execute("UPDATE shunter_leader SET expires_at = now()")
+        with pytest.raises(psycopg.errors.LockNotAvailable):
+            other.execute("UPDATE shunter_leader SET epoch = epoch + 1")
 
 
 def test_a_lost_connection_counts_as_a_failure_of_postgres():

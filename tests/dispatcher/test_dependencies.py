@@ -10,12 +10,11 @@ from msgspec import Raw
 
 from shunter.protocol.spec import Options, Ref, Submission, TypeSpec
 from shunter.protocol.states import FINAL
-from shunter_jobs.dispatcher.loop import DispatchLoop, News
-from shunter_jobs.dispatcher.timing import Timing
+from shunter_jobs.dispatcher import loop
 from shunter_jobs.models import Change, Dependency, Job
 from shunter_jobs.services import control, submission
 from shunter_jobs.store import changes, sql
-from shunter_jobs.store.lease import Lease
+from tests.dispatcher.inline import lead
 
 pytestmark = pytest.mark.django_db
 
@@ -26,27 +25,28 @@ class Dispatcher:
     """It has no workers, and its clock stands still."""
 
     def __init__(self):
-        lease = Lease.acquire("leader", 600)
-        now = lease.now()
-        lease.now = lambda: now
-        self._term = DispatchLoop(lease, Timing(lost_after=20), self)
+        now = sql.now().timestamp()
+        self._loop = lead(lambda: now, self)
 
     def probe(self, sent_at):
         pass
 
     def step(self):
-        self._term.step(News(changed=True))
+        self._loop.step(loop.Inbox(hinted=True))
 
     def come_to_rest(self):
-        for _ in range(30):
+        for _ in range(300):
+            changes.release_deferred()
             self.step()
             if not Change.objects.exists():
                 return
         pytest.fail("The dispatcher keeps making work for itself.")
 
 
-@pytest.fixture
-def dispatcher():
+@pytest.fixture(params=[sql.SLICE, 2], ids=["whole", "sliced"])
+def dispatcher(request, monkeypatch):
+    monkeypatch.setattr(sql, "SLICE", request.param)
+    monkeypatch.setattr(loop, "SLICES_SECONDS", 0)  # so that a step does one slice
     return Dispatcher()
 
 
@@ -99,7 +99,7 @@ def test_a_batch_that_is_retried_and_cancelled_unseen_frees_its_dependant(dispat
     batch = submit_batch(20)
     control.cancel(rows(batch), None)
     dispatcher.come_to_rest()
-    changes.note_jobs(range(-sql.CHUNK, 0))  # a large write, behind which the retry's note waits
+    changes.note_jobs(range(-sql.SLICE, 0))  # a large write, behind which the retry's note waits
     control.retry(rows(batch), None)
     cleanup = submit(after_finished=(batch,))
     dispatcher.step()
@@ -123,7 +123,7 @@ def test_a_job_that_was_locked_when_its_parent_broke_is_not_freed_by_another(dis
 
 
 @pytest.mark.django_db(transaction=True)
-def test_a_move_that_a_lock_put_off_is_made_by_the_next_dispatcher(dispatcher):
+def test_a_move_that_a_lock_deferred_is_made_by_the_next_dispatcher(dispatcher):
     parent = submit()
     report = submit(after_finished=(parent,))
     dispatcher.come_to_rest()
@@ -142,7 +142,7 @@ def test_a_retry_revives_dependants_though_its_parent_ends_before_it_is_read(dis
     submit(after_finished=(first,))
     control.cancel(rows(batch), None)
     dispatcher.come_to_rest()
-    changes.note_jobs(range(-sql.CHUNK, 0))
+    changes.note_jobs(range(-sql.SLICE, 0))
     control.retry(rows(batch), None)
     control.cancel(rows(first), None)
     dispatcher.come_to_rest()
@@ -171,7 +171,11 @@ def check_at_rest():
             assert not unmet, job
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(
+    ("dispatcher", "seed"),
+    [*((sql.SLICE, seed) for seed in range(6)), (6, 6), (6, 7)],
+    indirect=["dispatcher"],
+)
 def test_any_cancels_retries_and_restarts_leave_each_job_in_line_with_its_parents(dispatcher, seed):
     draw, refs = random.Random(seed), [submit(), submit_batch(2)]
     for _ in range(60):
@@ -197,7 +201,7 @@ def test_any_cancels_retries_and_restarts_leave_each_job_in_line_with_its_parent
                 )
                 state = draw.choice(["succeeded", "succeeded", "failed"])
                 Job.objects.filter(id__in=ending).update(state=state, finished_at=Now())
-                changes.put_off(ending)
+                changes.note_jobs(ending)
                 dispatcher.step()
             case "step":
                 dispatcher = draw.choice([dispatcher, dispatcher, None]) or Dispatcher()

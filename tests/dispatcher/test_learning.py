@@ -1,8 +1,8 @@
 import pytest
 
 from shunter.protocol.states import Outcome
-from shunter.protocol.wire import End
-from shunter_jobs.dispatcher.grants import Held
+from shunter.protocol.wire import End, Report
+from shunter_jobs.dispatcher.grants import ActiveGrant
 from shunter_jobs.dispatcher.learning import learn
 from shunter_jobs.dispatcher.outcomes import Completion
 from shunter_scheduler.estimates import Estimator
@@ -22,7 +22,10 @@ def runs_needed(outcome, seconds_of, jobs):
         for first, run in list(driver.runs.items()):
             ends = [End(job.id, outcome, 0, seconds_of(job.id)) for job in run.jobs]
             learn(
-                Completion(Held(run, driver.now, {}), ends), driver.scheduler, estimator, driver.now
+                Completion(ActiveGrant(run, driver.now, {}), Report(run.id, ends), ends),
+                driver.scheduler,
+                estimator,
+                driver.now,
             )
             driver.finish(first)
             runs += 1

@@ -11,15 +11,14 @@ from shunter.protocol.spec import Options, Submission, TypeSpec
 from shunter.protocol.states import MOVES, Outcome, State
 from shunter.protocol.wire import End, Hello, Reply, Report, Resources, Status, Update
 from shunter.worker.protocol import ProtocolState
-from shunter_jobs.dispatcher.loop import DispatchLoop, News
-from shunter_jobs.dispatcher.timing import Timing
-from shunter_jobs.models import Attempt, Change, Grant, Job
+from shunter_jobs.dispatcher.loop import Inbox
+from shunter_jobs.models import Attempt, Grant, Job
 from shunter_jobs.services import control, submission
 from shunter_jobs.store import sql
-from shunter_jobs.store.lease import Deposed, Lease
+from shunter_jobs.store.lease import Deposed
+from tests.dispatcher.inline import TIMING, lead
 
 SPEC = TypeSpec(name="tiny", schema={})
-TIMING = Timing(lost_after=20)
 SLOTS = 2
 
 
@@ -29,28 +28,26 @@ class StandIn:
     def __init__(self, name):
         capacity = Resources(SLOTS, 2**32)
         hello = Hello(name=name, host="", release="", slots=SLOTS, capacity=capacity, types=[SPEC])
-        self.conversation = ProtocolState(name, "default", hello)
+        self.protocol = ProtocolState(name, "default", hello)
         self.taken = set()
         self.work = {}
         self.ends = {}
 
     def on_offer(self, offer):
-        if not self.conversation.is_new(offer):
+        if not self.protocol.is_new(offer):
             return
         if len(self.taken) < SLOTS:
             self.taken.add(offer)
-            self.conversation.claim(offer)
+            self.protocol.claim(offer)
         else:
-            self.conversation.decline(offer)
+            self.protocol.decline(offer)
 
     def on_reply(self, reply):
-        news = self.conversation.receive(reply)
-        self.taken -= set(news.refusals)
-        for offer in news.offers:
-            self.on_offer(offer.id)
-        for grant in news.grants:
+        events = self.protocol.receive(reply)
+        self.taken -= set(events.refusals)
+        for grant in events.grants:
             self.work[grant.id], self.ends[grant.id] = grant.work, []
-        return news
+        return events
 
     def end(self, grant, outcome, split=False):
         """Gives the work that ran. With `split`, a pack's second member runs long."""
@@ -65,7 +62,7 @@ class StandIn:
             self.work[grant], self.ends[grant] = work[1:2], ends
         else:
             self.taken.remove(grant)
-        self.conversation.report(Report(grant, ends, work[1].job if split else None))
+        self.protocol.report(Report(grant, ends, work[1].job if split else None))
         return ran
 
 
@@ -79,19 +76,22 @@ class Network:
         self.ran = Counter()
         self.granted = set()
         self.never = set()
-        self.term = self.lead()
+        self.loop = self.lead()
         self.submit(3)
         self.run_without_faults(rounds=6)
 
     def lead(self):
-        lease = Lease.acquire("leader", 600)
-        lease.now = lambda: self.now
-        return DispatchLoop(lease, TIMING, self)
+        return lead(lambda: self.now, self)
 
-    # The dispatcher's outbox.
+    # The dispatcher's transport.
 
-    def offer(self, offer):
-        self.flight.append((None if offer.shared else offer.run.worker.id, offer.run.id))
+    def locate(self, group, worker, status):
+        pass
+
+    def offer(self, offers):
+        shared = offers[0].shared and len(offers) == 1
+        ids = [offer.run.id for offer in offers]
+        self.flight.append((None if shared else offers[0].run.worker.id, ids))
 
     def reply(self, group, worker, reply):
         self.flight.append((worker, reply))
@@ -102,25 +102,26 @@ class Network:
     def deliver(self, message):
         name, body = message
         if isinstance(body, Update):
-            self.term.step(News(updates=[body]))
+            self.loop.step(Inbox(updates=[body]))
         elif isinstance(body, float):
-            self.term.step(News(probes=[body]))
+            self.loop.step(Inbox(probes=[body]))
         elif worker := self.workers.get(name or self.random.choice(sorted(self.workers))):
             if isinstance(body, Reply):
-                news = worker.on_reply(body)
-                self.granted |= {work.job for grant in news.grants for work in grant.work}
-                for stop in news.stops:
+                events = worker.on_reply(body)
+                self.granted |= {work.job for grant in events.grants for work in grant.work}
+                for stop in events.stops:
                     if stop.grant in worker.work and stop.job in (
                         None,
                         worker.work[stop.grant][0].job,
                     ):
                         self.end(worker, stop.grant, stop.outcome)
             else:
-                worker.on_offer(body)
+                for offer in body:
+                    worker.on_offer(offer)
             self.speak(worker)
 
     def speak(self, worker):
-        if update := worker.conversation.next_update(self.now, Status(listening=True)):
+        if update := worker.protocol.next_update(self.now, Status(listening=True)):
             self.flight.append((None, update))
 
     def end(self, worker, grant, outcome, split=False):
@@ -153,7 +154,7 @@ class Network:
         arguments, options = [msgspec.Raw(b"{}")] * jobs, Options(rerun_if_lost=not once)
         jobs = Submission(type=SPEC.name, arguments=arguments, options=options, spec=SPEC)
         (submission.submit if len(arguments) == 1 else submission.submit_many)(jobs, None)
-        self.term.step(News(changed=True))
+        self.loop.step(Inbox(hinted=True))
 
     def cancel(self):
         if unfinished := list(Job.objects.filter(finished_at=None).order_by("id")):
@@ -181,7 +182,7 @@ class Network:
 
     def wait(self, seconds):
         self.now += seconds
-        self.term.step(News())
+        self.loop.step(Inbox())
         for worker in self.workers.values():
             self.speak(worker)
 
@@ -193,16 +194,16 @@ class Network:
         for _ in range(6):
             self.now += TIMING.longest_gap - 0.5
             self.speak(present)
-            self.term.step(News(updates=[self.flight.pop()[1]], probes=[self.now]))
+            self.loop.step(Inbox(updates=[self.flight.pop()[1]], probes=[self.now]))
         if self.random.random() < 0.5:
             name = next(self.names)
             absent = StandIn(name)
         self.workers[name] = absent
 
     def take_over(self):
-        deposed, self.term = self.term, self.lead()
+        deposed, self.loop = self.loop, self.lead()
         with pytest.raises(Deposed):
-            deposed.step(News(changed=True))
+            deposed.step(Inbox(hinted=True))
 
     def finish_and_check(self):
         for _ in range(60):
@@ -244,8 +245,14 @@ def test_lost_late_and_repeated_messages_harm_no_job(seed):
 
 
 @pytest.mark.django_db
-@pytest.mark.parametrize("flaw", [{"error": "a\0b"}, {"result": msgspec.Raw(b'"\xff"')}])
-def test_a_report_that_postgres_refuses_fails_only_the_job_at_fault(flaw):
+@pytest.mark.parametrize(
+    "flaw",
+    [
+        {"error": "a\0b", "peak_memory": 10**30, "retry_after": 1e300},
+        {"result": msgspec.Raw(b'"\xff"')},
+    ],
+)
+def test_a_report_that_postgres_would_refuse_fails_only_the_job_at_fault(flaw):
     network = Network(seed=0)
     network.run_without_faults(rounds=6)
     network.submit(40)
@@ -257,45 +264,24 @@ def test_a_report_that_postgres_refuses_fails_only_the_job_at_fault(flaw):
     ends = [End(work.job, Outcome.SUCCEEDED, 0, 1e-3, result=msgspec.Raw(b"1")) for work in pack]
     outcome = Outcome.FAILED if "error" in flaw else Outcome.SUCCEEDED
     ends[1] = End(ends[1].job, outcome, 0, 1e-3, **flaw)
-    worker.conversation.report(Report(grant, ends))
+    worker.protocol.report(Report(grant, ends))
     network.finish_and_check()
     [failed] = Job.objects.exclude(state=State.SUCCEEDED)
-    assert (failed.pk, failed.error[:15]) == (ends[1].job, "Could not store")
-
-
-@pytest.mark.django_db
-@pytest.mark.parametrize("cancelled", [False, True])
-def test_a_lone_job_is_offered_and_granted_in_one_step(cancelled):
-    network = Network(seed=0)
-    network.run_without_faults(rounds=6)
-    job = submission.submit(
-        Submission(type=SPEC.name, arguments=[msgspec.Raw(b"{}")], spec=SPEC), None
+    assert failed.pk == ends[1].job
+    assert failed.error.startswith(
+        "a\N{REPLACEMENT CHARACTER}b" if "error" in flaw else "Could not"
     )
 
-    def claim_in_time(seconds):
-        if cancelled:
-            control.cancel(Job.objects.filter(id=job), None)
-        network.deliver(network.flight.pop())
-        return News(updates=[network.flight.pop()[1]])
-
-    network.flight.clear()
-    network.term.step(News(changed=True), claim_in_time)
-    [(_, reply)] = network.flight
-    assert (len(reply.grants), len(reply.refusals)) == ((0, 1) if cancelled else (1, 0))
-    assert Change.objects.count() == (2 if cancelled else 0)  # the cancel's and the refusal's
-    network.finish_and_check()
-
 
 @pytest.mark.django_db
-def test_tiny_jobs_that_may_not_be_packed_are_offered_in_replies():
+def test_one_workers_tiny_jobs_that_may_not_be_packed_share_a_task():
     network = Network(seed=0)
     network.run_without_faults(rounds=6)
+    network.run_without_faults(rounds=2, seconds=1)
+    network.flight.clear()
     network.submit(40, once=True)
-    network.run_without_faults(rounds=4)
-    offers = [body.offers for _, body in network.flight if isinstance(body, Reply)]
-    network.run_without_faults(rounds=1)
-    offers += [body.offers for _, body in network.flight if isinstance(body, Reply)]
-    assert {offer.jobs for each in offers for offer in each} == {1}
+    tasks = [(worker, len(body)) for worker, body in network.flight if isinstance(body, list)]
+    assert sorted(tasks) == [(name, SLOTS) for name in network.workers]
     network.finish_and_check()
 
 
@@ -322,11 +308,12 @@ def test_another_groups_worker_cannot_touch_an_open_offer(word):
     network.run_without_faults(rounds=6)
     network.flight.clear()
     network.submit(1)
-    [(_, offer)] = offers = network.flight[:]
+    [(_, [offer])] = offers = network.flight[:]
     hello = Hello(name="x", host="", release="", slots=1, capacity=Resources(1, 2**32), types=[])
     for worker in ("stranger", *network.workers):  # under its own id, and under a borrowed one
         said = {"hello": hello, "status": Status(listening=True), word: [offer]}
         network.deliver((None, Update(worker=worker, group="other", number=99, **said)))
+    network.wait(0)
     assert not Grant.objects.exists()
     network.flight = offers
     network.deliver(network.flight.pop())

@@ -13,7 +13,7 @@ from tests.pages.fixtures import dead_mail_server
 
 def watched(client, state="succeeded", **fields):
     job = rows.job(client.user, state, **fields)
-    watch(client.user, job_id=job.pk)
+    watch(client.user, jobs=[job.pk])
     return job
 
 
@@ -50,7 +50,7 @@ def test_a_result_that_its_owner_has_seen_is_not_told(cast):
 def test_a_batch_is_one_notice_and_another_after_a_retry(owner):
     earlier = timezone.now() - notices.GRACE
     batch = rows.batch(owner.user, "succeeded", "failed", finished_at=earlier, notify=True)
-    watch(owner.user, batch_id=batch.pk)
+    watch(owner.user, batches=[batch.pk])
     notify()
     owner.post(f"/jobs/retry/?batch={batch.pk}", {"newest": 10**9})
     notify()
@@ -65,7 +65,7 @@ def test_a_batch_is_one_notice_and_another_after_a_retry(owner):
 def test_a_deadline_at_risk_is_told_once_for_a_job_and_for_a_batch(owner):
     soon = timezone.now() + timedelta(minutes=1)
     job, batch = watched(owner, "queued", deadline=soon), rows.batch(owner.user)
-    watch(owner.user, batch_id=batch.pk)
+    watch(owner.user, batches=[batch.pk])
     others = [rows.job(owner.user, deadline=soon, batch=each) for each in (batch, batch, None)]
     rows.lead(at_risk=[each.pk for each in (job, *others, watched(owner, "queued"))])
     notify()
@@ -127,7 +127,7 @@ def test_an_email_outlasts_a_dead_mail_server(owner, mailoutbox):
 
 def test_old_notices_and_watches_of_deleted_jobs_are_dropped(owner):
     kept = watched(owner, "queued")
-    watch(owner.user, job_id=kept.pk + 1)
+    watch(owner.user, jobs=[kept.pk + 1])
     for age in (notices.KEPT, timedelta()):
         Notice.objects.create(owner=owner.user, job=kept, created_at=timezone.now() - age)
     notices.forget_old()
@@ -162,7 +162,7 @@ def test_a_batch_is_told_of_what_its_jobs_submitted(owner):
     batch = rows.batch(owner.user, "succeeded", finished_at=timezone.now() - notices.GRACE)
     rows.job(owner.user, parent=rows.job(owner.user, "succeeded"))  # no descendant of it
     rows.job(owner.user, "failed", parent=rows.job(owner.user, "succeeded", batch=batch))
-    watch(owner.user, batch_id=batch.pk)
+    watch(owner.user, batches=[batch.pk])
     notify()
     assert Notice.objects.get().title.endswith("has finished, with 1 follow-up job failed")
 

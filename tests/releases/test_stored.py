@@ -11,9 +11,9 @@ from django.core.management import call_command
 from django.db import models
 
 from benchmarks.visitor import Visitor
+from shunter.protocol.retry_policy import RetryCounters
 from shunter.protocol.spec import Options, TypeSpec
 from shunter.protocol.wire import Resources, Status
-from shunter_jobs.models import RetryCounters
 from shunter_jobs.models.fields import JsonText
 from shunter_jobs.store.totals import Totals
 from shunter_scheduler.estimates.learned import Learned
@@ -27,7 +27,7 @@ from tests.releases.store import STORED
 FORMATS = {
     "Grant.resources": dict[str, int],
     "Job.other_options": Options,
-    "Job.setbacks": RetryCounters,
+    "Job.retry_counters": RetryCounters,
     "JobType.description": TypeSpec,
     "JobType.learned": Learned,
     "Ledger.totals": Totals,
@@ -42,7 +42,7 @@ FORMATS = {
 }
 SEEN_IN_ANSWERS = {
     *("CeleryNote.meta", "Job.args", "Job.result", "Schedule.args"),
-    *("RowChunk.columns", "RowChunk.rows"),
+    *("ChildSlice.data", "RowChunk.columns", "RowChunk.rows"),
 }
 COLUMNS = {
     f"{model.__name__}.{field.name}": (model._meta.db_table, field.column)

@@ -1,5 +1,7 @@
 """What the dispatcher stores for one attempt. `dispatcher/test_pipelines.py` runs such jobs."""
 
+from contextlib import nullcontext
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -7,10 +9,9 @@ from msgspec import Raw
 
 from shunter import InvalidInput, limits
 from shunter.protocol.spec import Child, Options, Ref, Submission, TypeSpec
-from shunter_jobs.models import Dependency, Job, Watch
+from shunter_jobs.models import Dependency, Job, JobType, Watch
 from shunter_jobs.services import submission
 from shunter_jobs.services.submission import children
-from shunter_jobs.services.submission.preparation import Preparation
 from shunter_jobs.store import sql
 
 pytestmark = pytest.mark.django_db
@@ -46,7 +47,7 @@ def test_children_wait_for_the_siblings_that_they_name(parent):
 def test_a_long_chain_takes_few_statements(parent):
     with CaptureQueriesContext(connection) as queries:
         children.submit(parent, [child(), *map(child, range(6_000))])
-    assert len(queries) < 10
+    assert len(queries) < 100
     ids = list(Job.objects.filter(parent=parent).order_by("id").values_list("id", flat=True))
     assert list(Dependency.objects.order_by("job").values_list("parent", flat=True)) == ids[:-1]
 
@@ -56,23 +57,48 @@ def test_children_that_notify_or_wait_for_stored_jobs_take_few_statements(admin_
     later = [child(place, notify=True) for place in range(100)]
     with CaptureQueriesContext(connection) as queries:
         children.submit(parent, [*[child()] * 100, child(batch_of=1), *later])
-    assert len(queries) < 25
+    assert len(queries) < 30
     assert Watch.objects.count() == Dependency.objects.count() == 100
 
 
-def test_the_transaction_is_not_left_idle_while_all_children_are_prepared(parent, monkeypatch):
-    """Postgres would end it, and again each time that the worker repeats its report."""
-    rows, last = Preparation.rows, child()
-    stored_before = []
+def test_children_are_read_as_a_stream(parent):
+    """Postgres would end a transaction that is left idle while all are prepared."""
 
-    def watched_rows(self, submitted):
-        if submitted.arguments is last.submission.arguments:
-            stored_before.append(Job.objects.filter(parent=parent).count())
-        return rows(self, submitted)
+    def stream():
+        yield from [child()] * (sql.SLICE + 1)
+        assert Job.objects.filter(parent=parent).count() == sql.SLICE
 
-    monkeypatch.setattr(Preparation, "rows", watched_rows)
-    children.submit(parent, [*[child()] * sql.CHUNK, last])
-    assert stored_before == [sql.CHUNK]
+    children.submit(parent, stream())
+
+
+def after(*refs):
+    waiting = child()
+    waiting.submission.options = Options(after=refs)
+    return waiting
+
+
+@pytest.mark.parametrize("staff", [True, False, None])
+def test_a_child_waits_only_for_what_its_parent_was_given_or_its_owner_may_see(
+    django_user_model, staff
+):
+    owner = (
+        None if staff is None else django_user_model.objects.create(username="o", is_staff=staff)
+    )
+    stranger = django_user_model.objects.create(username="stranger")
+    JobType.objects.create(name=SPEC.name, description=SPEC, public=True)
+
+    def work_of(user):
+        batch = submission.submit_many(child(batch_of=1).submission, user)
+        job = submission.submit(child().submission, user)
+        return Ref("job", job), Ref("batch", batch.pk), Ref("job", batch.jobs.get().pk)
+
+    given, own, foreign = work_of(owner), work_of(owner), work_of(stranger)
+    parent = submission.submit(after(*given[:2]).submission, owner)
+    children.submit(parent, [after(*given, Ref("job", parent))])
+    for ref in (*own, *foreign):
+        allowed = staff is False and ref in own
+        with nullcontext() if allowed else pytest.raises(InvalidInput, match="to wait for"):
+            children.submit(parent, [after(ref)])
 
 
 @pytest.mark.parametrize("last", [child(1), child(2), child(-1), child(1, batch_of=1)])
@@ -82,14 +108,14 @@ def test_a_child_cannot_wait_for_itself_or_a_later_one(parent, last):
 
 
 TOO_MANY = {
-    "jobs": [child(batch_of=limits.CHILDREN), child()],
-    "batches": [child(batch_of=1)] * (limits.CHILD_BATCHES + 1),
+    "jobs": [child(), child(batch_of=limits.CHILDREN)],
+    "batches": [child(batch_of=1)] * 3,
     "dependencies": [*[child()] * 3, child(0, 1, 2, batch_of=limits.CHILD_DEPENDENCIES // 3 + 1)],
 }
 
 
 @pytest.mark.parametrize("what", TOO_MANY)
-def test_one_attempt_cannot_hold_up_the_dispatcher_for_long(parent, what):
+def test_what_one_attempt_submits_is_limited(parent, what, monkeypatch):
+    monkeypatch.setitem(children._LIMITS, "batches", 2)
     with pytest.raises(InvalidInput, match=f"{what} are too many"):
         children.submit(parent, TOO_MANY[what])
-    assert not Job.objects.filter(parent=parent).exists()

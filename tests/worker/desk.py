@@ -70,11 +70,8 @@ class Desk:
         self.publish(Offer(grant.id, f"{JOBS}.{job_type}", needs, len(work)), **sending)
         return grant
 
-    def publish(self, offer, *, shared=False, in_reply=False):
-        if in_reply:
-            self.reply(offers=[offer, offer])
-            return
-        task = self._tasks.as_task_v2(f"offer-{next(_ids)}", topology.RUN_TASK, args=[offer])
+    def publish(self, *offers, shared=False):
+        task = self._tasks.as_task_v2(f"offer-{next(_ids)}", topology.RUN_TASK, args=offers)
         own = topology.worker_queue(self.group, self.updates[0].worker, self.status.offer_queue)
         self._sender.send(
             msgspec.json.encode(task.body),

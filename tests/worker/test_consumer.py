@@ -1,9 +1,10 @@
 """The gate's place inside Celery, which Celery does not promise, and its remote control."""
 
 import pytest
+from msgspec import Raw
 
 from shunter.broker import topology
-from shunter.protocol.wire import Offer, Resources
+from shunter.protocol.wire import Grant, Offer, Resources, Work
 from tests.harness import Proxy, eventually
 from tests.harness.process import PROJECT
 from tests.worker.desk import JOBS, Desk, pid_in, result
@@ -64,12 +65,16 @@ def test_repeated_offers_and_grants_start_nothing_twice(desk, tmp_path):
     assert len((tmp_path / "job.started").read_text().split()) == 1
 
 
-def test_an_offer_in_a_reply_passes_the_same_gate(desk, tmp_path):
-    assert result(desk.end(desk.offer("echo", {"value": 1}, in_reply=True))) == 1
-    assert desk.end(desk.offer("act", {"what": "raise"}, in_reply=True)).outcome == "failed"
-    fill_slots(desk, tmp_path)
-    extra = desk.offer("echo", {}, in_reply=True)
-    eventually(lambda: extra.id in desk.said("declines"))
+def test_each_offer_of_one_task_passes_the_gate_by_itself(desk):
+    def offer(id, job_type, memory=1):
+        desk.grants[id] = Grant(id, [Work(id, 1, Raw(b'{"value": %d}' % id))])
+        return Offer(id, f"{JOBS}.{job_type}", Resources(0.1, memory))
+
+    desk.publish(
+        offer(9001, "unknown"), offer(9002, "echo"), offer(9003, "echo", 2**60), offer(9004, "echo")
+    )
+    assert [result(desk.end(desk.grants[id])) for id in (9002, 9004)] == [9002, 9004]
+    eventually(lambda: {9001, 9003} <= set(desk.said("declines")))
     assert "A slot failed" not in desk.worker.log
 
 

@@ -1,24 +1,31 @@
-"""The book of grants, which mirrors their table, and the answers to claims."""
+"""The grants in force, which mirror their table, and the answers to claims and page requests."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 
+import msgspec
+from django.db.models.functions import Now
 from msgspec import Raw
 
-from shunter import limits
+from shunter.limits import MIB
 from shunter.protocol import wire
 from shunter.protocol.states import Outcome
-from shunter_jobs import models
-from shunter_jobs.dispatcher import rates
+from shunter_jobs.dispatcher.outbox import Outbox
+from shunter_jobs.models import Change, Grant, Job, RateStart
 from shunter_jobs.services.files import signatures
-from shunter_jobs.store import dependencies, job_rows, sql, transitions
-from shunter_scheduler.model import Run
+from shunter_jobs.store import changes, job_rows, parent_results, sql, transitions
+from shunter_jobs.store.transitions import GrantedJob
+from shunter_scheduler.model import Limit, Run
 from shunter_scheduler.scheduler import Scheduler
+
+_STEP_BYTES = 2 * MIB  # of large arguments, after which the rest wait for the next step
+_PAGES_WITH_GRANTS = 64  # of parents' results, shared by all the grants of a step
 
 
 @dataclass
-class Held:
+class ActiveGrant:
     run: Run
     granted_at: float
     attempts: dict[int, int]  # the number of the attempt under way, for each job
@@ -26,106 +33,169 @@ class Held:
 
 
 class Grants:
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, outbox: Outbox) -> None:
+        self.of_job: dict[int, ActiveGrant] = {}
         self._scheduler = scheduler
-        self._by_worker: defaultdict[str, dict[int, Held]] = defaultdict(dict)
-        self._by_id: dict[int, Held] = {}
-        self.of_job: dict[int, Held] = {}
+        self._outbox = outbox
+        self._by_worker: defaultdict[str, dict[int, ActiveGrant]] = defaultdict(dict)
+        self._by_id: dict[int, ActiveGrant] = {}
+        self._unsent: dict[int, None] = {}  # grants that are claimed again, or have large arguments
+        self._page_requests: dict[wire.PageRequest, ActiveGrant] = {}
+
+    @property
+    def behind(self) -> bool:
+        return bool(self._unsent or self._page_requests)
+
+    def held_by(self, worker: str) -> dict[int, ActiveGrant]:
+        return self._by_worker.get(worker, {})
 
     def restore(self, now: float) -> None:
-        """Take over the grants that an earlier leader made."""
-        grants = list(models.Grant.objects.all())
-        rates.restore(self._scheduler, besides=[grant.pk for grant in grants])
-        ids = [id for grant in grants for id in grant.job_ids]
+        """Take over the grants that an earlier leader made, and the starts that count for rates."""
+        rows = list(Grant.objects.all())
+        # The scheduler counts the starts of grants in force as it takes them over.
+        starts = RateStart.objects.filter(until__gt=Now()).exclude(pk__in=[row.pk for row in rows])
+        for start in starts.order_by("at"):
+            limit = msgspec.convert(start.limit, Limit)
+            for _ in range(start.count):
+                self._scheduler.restore_start(limit, start.at.timestamp())
+        self.adopt(rows, now)
+        changes.defer(Change.Kind.JOBS, self.of_job)  # any of them may have been cancelled
+
+    def adopt(self, rows: list[Grant], now: float) -> None:
+        ids = [id for row in rows for id in row.job_ids]
         jobs = job_rows.scheduler_jobs(ids)
-        ended = dict(models.Job.objects.filter(id__in=ids).values_list("id", "attempts_ended"))
-        for grant in grants:
-            granted_at = grant.granted_at.timestamp()
+        ended = dict(Job.objects.filter(id__in=ids).values_list("id", "attempts_ended"))
+        for row in rows:
+            granted_at = row.granted_at.timestamp()
             run = self._scheduler.restore(
-                grant.pk,
-                [jobs[id] for id in grant.job_ids],
-                grant.worker_id,
-                wire.Resources(grant.cpus, grant.memory, grant.resources),
+                row.pk,
+                [jobs[id] for id in row.job_ids],
+                row.worker_id,
+                wire.Resources(row.cpus, row.memory, row.resources),
                 granted_at,
                 now,
             )
-            self._enter(Held(run, granted_at, {id: ended[id] + 1 for id in grant.job_ids}))
+            self._enter(ActiveGrant(run, granted_at, {id: ended[id] + 1 for id in row.job_ids}))
 
-    def held_by(self, worker: str) -> dict[int, Held]:
-        return self._by_worker.get(worker, {})
+    def answer(self, updates: list[wire.Update], now: float) -> None:
+        runs: dict[int, Run] = {}
+        for update in updates:
+            own = self.held_by(update.worker)
+            for offer in update.declines:
+                self._scheduler.decline(offer, update.worker, now)
+            for offer in update.claims:
+                if offer in own:
+                    self._unsent[offer] = None
+                elif run := self._scheduler.claim(offer, update.worker, now):
+                    runs[offer] = run
+                elif offer not in runs or runs[offer].worker.id != update.worker:
+                    self._outbox.refuse(update, offer)
+            for request in update.page_requests:
+                if (grant := self.of_job.get(request.job)) and grant.run.id in own:
+                    self._page_requests[request] = grant
+        if runs:
+            self._grant(list(runs.values()), now)
+        self._send_large(now)
 
-    def answer(
-        self, claims: Iterable[tuple[str, int]], now: float
-    ) -> tuple[dict[tuple[str, int], wire.Grant], list[int]]:
-        """Grant what can be granted. Also gives the jobs that were left out, to be read again."""
-        answers = {}
-        runs = []
-        for worker, offer in claims:
-            if held := self.held_by(worker).get(offer):
-                answers[worker, offer] = again = _message(held.run, transitions.work(held.attempts))
-                again.age = now - held.granted_at
-            elif offer not in self._by_id and (run := self._scheduler.claim(offer, worker, now)):
-                runs.append(run)
-        if not runs:
-            return answers, []
-
-        rows = {row[0]: row for row in transitions.grant([_row(run) for run in runs])}
-        left_out = []
-        for run in runs:
-            work = [rows[job.id] for job in run.jobs if job.id in rows]
-            if len(work) < len(run.jobs):
-                left_out += [job.id for job in run.jobs if job.id not in rows]
-                if not work:
-                    self._scheduler.finish(run.id, now)
-                    continue
-                run.jobs = [job for job in run.jobs if job.id in rows]
-            self._enter(Held(run, now, {row[0]: row[1] for row in work}))
-            rates.keep(run, now)
-            answers[run.worker.id, run.id] = _message(run, work)
-        return answers, left_out
-
-    def stop(self, grant: int, outcome: Outcome, job: int | None = None) -> str | None:
-        """Ask for a stop until the grant ends. Gives the worker to tell."""
-        if held := self._by_id.get(grant):
-            held.stops.setdefault(job, outcome)
-            return held.run.worker.id
-        return None
+    def stop(self, grant_id: int, outcome: Outcome, job: int | None = None) -> None:
+        """Ask for a stop, in every reply until the grant ends."""
+        if grant := self._by_id.get(grant_id):
+            grant.stops.setdefault(job, outcome)
+            self._outbox.reply_to(grant.run.worker)
 
     def stops_for(self, worker: str, listed: Iterable[int]) -> list[wire.Stop]:
         """What a worker must stop, given the grants that it says it holds."""
         own = self.held_by(worker)
-        void = [wire.Stop(grant, Outcome.LOST) for grant in listed if grant not in own]
+        void = [wire.Stop(id, Outcome.LOST) for id in listed if id not in own]
         return void + [
-            wire.Stop(grant, outcome, job)
-            for grant, held in own.items()
-            for job, outcome in held.stops.items()
+            wire.Stop(id, outcome, job)
+            for id, grant in own.items()
+            for job, outcome in grant.stops.items()
         ]
 
-    def narrow(self, held: Held, job: int) -> None:
-        self._forget_jobs(held)
-        held.attempts = {job: held.attempts[job]}
-        held.run.jobs = [each for each in held.run.jobs if each.id == job]
-        held.stops = {key: outcome for key, outcome in held.stops.items() if key in (None, job)}
-        self.of_job[job] = held
+    def narrow(self, grant: ActiveGrant, job: int) -> None:
+        self._forget_jobs(grant)
+        grant.attempts = {job: grant.attempts[job]}
+        grant.run.jobs = [each for each in grant.run.jobs if each.id == job]
+        grant.stops = {key: outcome for key, outcome in grant.stops.items() if key in (None, job)}
+        self.of_job[job] = grant
 
-    def close(self, held: Held, now: float) -> None:
-        self._forget_jobs(held)
-        worker = held.run.worker.id
-        del self._by_id[held.run.id], self._by_worker[worker][held.run.id]
+    def close(self, grant: ActiveGrant, now: float) -> None:
+        self._forget_jobs(grant)
+        id, worker = grant.run.id, grant.run.worker.id
+        del self._by_id[id], self._by_worker[worker][id]
         if not self._by_worker[worker]:
             del self._by_worker[worker]
-        self._scheduler.finish(held.run.id, now)
+        self._unsent.pop(id, None)
+        self._scheduler.finish(id, now)
 
-    def _enter(self, held: Held) -> None:
-        self._by_id[held.run.id] = self._by_worker[held.run.worker.id][held.run.id] = held
-        self.of_job.update(dict.fromkeys(held.attempts, held))
+    def _grant(self, runs: list[Run], now: float) -> None:
+        started = {job.id: job for job in transitions.start(list(map(_new_grant, runs)))}
+        left_out, small = [], []
+        for run in runs:
+            jobs = [started[job.id] for job in run.jobs if job.id in started]
+            if len(jobs) < len(run.jobs):
+                left_out += [job.id for job in run.jobs if job.id not in started]
+                if not jobs:
+                    self._scheduler.finish(run.id, now)
+                    self._outbox.reply_to(run.worker).refusals.append(run.id)
+                    continue
+                run.jobs = [job for job in run.jobs if job.id in started]
+            self._enter(grant := ActiveGrant(run, now, {job.id: job.attempt for job in jobs}))
+            if all(job.args for job in jobs):
+                small.append((grant, jobs))
+            else:
+                self._unsent[run.id] = None
+        changes.defer(Change.Kind.JOBS, left_out)
+        if counted := [
+            start for run in runs if run.id in self._by_id for start in _starts(run, now)
+        ]:
+            RateStart.objects.bulk_create(counted)
+        self._send(small, now)
 
-    def _forget_jobs(self, held: Held) -> None:
-        for job in held.attempts:
+    def _send_large(self, now: float) -> None:
+        size = 0
+        while self._unsent and size < _STEP_BYTES:
+            grant = self._by_id[id := next(iter(self._unsent))]
+            del self._unsent[id]
+            jobs = job_rows.read_granted(grant.attempts)
+            size += sum(len(job.args or "") for job in jobs) + transitions.SMALL_ARGS_BYTES
+            self._send([(grant, jobs)], now)
+        if self._page_requests:
+            grant = self._page_requests.pop(request := next(iter(self._page_requests)))
+            page = parent_results.read([request.job], request.after)[request.job]
+            self._outbox.reply_to(grant.run.worker).pages.append((request, page))
+
+    def _send(self, grants: list[tuple[ActiveGrant, list[GrantedJob]]], now: float) -> None:
+        dependants = [job.id for _, jobs in grants for job in jobs if job.has_parents]
+        pages = parent_results.read(dependants, pages=_PAGES_WITH_GRANTS) if dependants else {}
+        for grant, jobs in grants:
+            run, profile = grant.run, grant.run.jobs[0].profile
+            work = [wire.Work(job.id, job.attempt, Raw(job.args or "")) for job in jobs]
+            for each in work if pages else ():
+                if page := pages.get(each.job):
+                    each.parents = Raw(b"null") if page.next else page.entries
+            message = wire.Grant(
+                run.id,
+                work,
+                profile.timeout,
+                signatures.sign(run.id),
+                now - grant.granted_at,
+                profile.user,
+                profile.declared.cpus,
+            )
+            self._outbox.reply_to(run.worker).grants.append(message)
+
+    def _enter(self, grant: ActiveGrant) -> None:
+        self._by_id[grant.run.id] = self._by_worker[grant.run.worker.id][grant.run.id] = grant
+        self.of_job.update(dict.fromkeys(grant.attempts, grant))
+
+    def _forget_jobs(self, grant: ActiveGrant) -> None:
+        for job in grant.attempts:
             del self.of_job[job]
 
 
-def _row(run: Run) -> transitions.NewGrant:
+def _new_grant(run: Run) -> transitions.NewGrant:
     return transitions.NewGrant(
         run.id,
         run.worker.id,
@@ -137,21 +207,11 @@ def _row(run: Run) -> transitions.NewGrant:
     )
 
 
-def _message(run: Run, rows: list[transitions.WorkRow]) -> wire.Grant:
-    work = [wire.Work(job, attempt, Raw(arguments)) for job, attempt, arguments, _ in rows]
-    if sizes := {row[0]: row[3] for row in rows if row[3]}:
-        parents = dependencies.results(
-            [job for job, size in sizes.items() if size <= limits.PARENT_RESULTS_BYTES]
-        )
-        for each in work:
-            if each.job in sizes:
-                each.parents = Raw(parents.get(each.job, "null"))
-    profile = run.jobs[0].profile
-    return wire.Grant(
-        run.id,
-        work,
-        profile.timeout,
-        signatures.sign(run.id),
-        owner=profile.user,
-        declared_cpus=profile.declared.cpus,
-    )
+def _starts(run: Run, now: float) -> list[RateStart]:
+    """Starts that count against a rate are stored, so that it holds across a takeover."""
+    limit = run.jobs[0].profile.limit
+    if not (limit and limit.rate):
+        return []
+    at = datetime.fromtimestamp(now, UTC)
+    until = at + timedelta(seconds=limit.rate.seconds)
+    return [RateStart(grant_id=run.id, limit=limit, count=len(run.jobs), at=at, until=until)]

@@ -17,24 +17,19 @@ def load() -> Estimator:
     return Estimator({name: bytes(learned or b"") for name, learned in rows})
 
 
-def save(estimator: Estimator) -> None:
-    for name, learned in estimator.changed().items():
-        JobType.objects.filter(name=name).update(learned=learned)
-
-
-def outgrew(closing: Completion, scheduler: Scheduler) -> int | None:
+def outgrew(completion: Completion, scheduler: Scheduler) -> int | None:
     """The memory of the largest worker, if a job that was stopped for memory had all of it."""
-    run = closing.held.run
+    run = completion.grant.run
     capacity = run.worker.capacity.memory
-    for end in closing.ends:
+    for end in completion.ends:
         stopped = end.outcome is Outcome.OUT_OF_MEMORY
         if stopped and max(run.needs.memory, end.peak_memory or 0) >= capacity:
             return capacity if scheduler.is_largest(run.worker.id, run.jobs[0].profile) else None
     return None
 
 
-def learn(closing: Completion, scheduler: Scheduler, estimator: Estimator, now: float) -> None:
-    run = closing.held.run
+def learn(completion: Completion, scheduler: Scheduler, estimator: Estimator, now: float) -> None:
+    run = completion.grant.run
     jobs = {job.id: job for job in run.jobs}
 
     def observe(ends: list[End], *, complete: bool) -> None:
@@ -56,14 +51,14 @@ def learn(closing: Completion, scheduler: Scheduler, estimator: Estimator, now: 
 
     # Counted singly, only a pack's slowest failures would be news, and its type would look slow.
     whole = _OWN_ENDS if len(run.jobs) > 1 else (Outcome.SUCCEEDED,)
-    if completed := [end for end in closing.ends if end.outcome in whole]:
+    if completed := [end for end in completion.ends if end.outcome in whole]:
         observe(completed, complete=True)
-    if len(completed) == len(closing.ends):
+    if len(completed) == len(completion.ends):
         return
-    for end in closing.ends:
+    for end in completion.ends:
         # How long a lost attempt ran is a guess.
         if end.outcome not in (*whole, Outcome.LOST):
-            if end.outcome is Outcome.OUT_OF_MEMORY and closing.outgrew is not None:
+            if end.outcome is Outcome.OUT_OF_MEMORY and completion.outgrew is not None:
                 job = jobs[end.job]
-                estimator.observe_failure_alone(job.profile.type, job.size, closing.outgrew)
+                estimator.observe_failure_alone(job.profile.type, job.size, completion.outgrew)
             observe([end], complete=False)

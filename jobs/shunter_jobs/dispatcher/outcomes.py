@@ -1,178 +1,202 @@
 """Recording what workers report."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Self
 
 import msgspec
-from django.db import DataError, OperationalError, transaction
+from django.db import transaction
 from msgspec.structs import replace
 
-from shunter.errors import ShunterError
-from shunter.protocol.references import TEXT_MARK
-from shunter.protocol.spec import Options
-from shunter.protocol.states import FINAL, Outcome
+from shunter import limits
+from shunter.errors import InvalidInput
+from shunter.parsing.wording import storable
+from shunter.protocol import retry_policy
+from shunter.protocol.references import MARK
+from shunter.protocol.spec import Child
+from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End, Report
-from shunter_jobs.dispatcher import retry_policy
-from shunter_jobs.dispatcher.grants import Held
-from shunter_jobs.models import RetryCounters
+from shunter_jobs.dispatcher.grants import ActiveGrant
+from shunter_jobs.models import ChildSlice
 from shunter_jobs.services.files import uses
 from shunter_jobs.services.submission import children
-from shunter_jobs.store import sql, transitions
+from shunter_jobs.store import job_rows, sql, transitions
+from shunter_jobs.store.job_rows import JobRow
+from shunter_jobs.store.transitions import Ending, Moves
 
 log = logging.getLogger(__name__)
 
-_BAD_DATA = (DataError, RecursionError, ValueError, ShunterError)
+_decode_child = msgspec.json.Decoder(Child).decode
 
 
 @dataclass
 class Completion:
     """A report, cut down to the jobs that its grant still holds."""
 
-    held: Held
+    grant: ActiveGrant
+    report: Report
     ends: list[End]
     running: int | None = None
-    unfit: list[int] = field(default_factory=list)
-    outgrew: int | None = None  # see `retry_policy.Circumstances`
+    result_bytes: int = 0
+    has_attachments: bool = False  # children or files, which take an unbounded time to store
+    outgrew: int | None = None  # see `retry_policy.Placement`
 
     @classmethod
-    def of(cls, report: Report, held: Held) -> "Completion":
-        ends = {end.job: end for end in report.ends if end.job in held.attempts}
-        unfit = [job for job in report.unfit if job in held.attempts and job not in ends]
-        still_running = report.running in held.attempts and report.running not in ends
-        return cls(held, list(ends.values()), report.running if still_running else None, unfit)
+    def of(cls, grant: ActiveGrant, report: Report) -> Self:
+        ends = {end.job: end for end in report.ends if end.job in grant.attempts}
+        still_running = report.running in grant.attempts and report.running not in ends
+        results = b"".join([end.result for end in ends.values()])
+        has_children = bool(report.sliced) or any(end.children for end in ends.values())
+        return cls(
+            grant,
+            report,
+            list(ends.values()),
+            report.running if still_running else None,
+            len(results),
+            has_children or MARK in results,
+        )
 
-    def unrun(self) -> set[int]:
-        return self.held.attempts.keys() - {end.job for end in self.ends} - {self.running or 0}
+    @property
+    def is_whole(self) -> bool:
+        return len(self.ends) == len(self.grant.attempts)
 
 
 @dataclass
 class Recorded:
-    closings: list[Completion]
-    finished: list[int] = field(default_factory=list)
-    batches: set[int] = field(default_factory=set)
-    waiting_again: list[int] = field(default_factory=list)
+    moves: Moves
+    grants: set[int]  # all but those with a job that is locked
+    unrun: list[int] = field(default_factory=list)
 
 
-def record(closings: list[Completion]) -> list[Recorded]:
-    """Leaves out a closing that waits for a lock in a user's open transaction."""
-    try:
-        with sql.undone_on_error():
-            return [_record(closings, careful=False)]
-    except (OperationalError, *_BAD_DATA) as error:
-        if isinstance(error, OperationalError) and not sql.is_lock_timeout(error):
-            raise
-    recorded = []
-    for closing in closings:
-        with sql.unless_locked():
-            recorded.append(_record([closing], careful=True))
-    return recorded
-
-
-def _record(closings: list[Completion], *, careful: bool) -> Recorded:
-    recorded = Recorded(closings)
-    ends = [(closing, end) for closing in closings for end in closing.ends]
-    closed = [closing.held.run.id for closing in closings if closing.running is None]
-    (_store_or_split if careful else _store)(ends, closed, recorded)
-    for closing in closings:
-        if closing.running is not None:
-            transitions.narrow(closing.held.run.id, closing.running)
-        if len(closing.ends) < len(closing.held.attempts):
-            _give_back(closing, recorded)
-    return recorded
-
-
-def _store(ends: list[tuple[Completion, End]], closed: list[int], recorded: Recorded) -> None:
-    endings = _endings(ends)
-    recorded.batches.update(transitions.end(endings, closed))
+def record(completions: list[Completion]) -> Recorded:
+    """Their attachments must have been stored."""
+    if partial := [each for each in completions if not each.is_whole]:
+        free = {each.grant.run.id for each in _lock(partial)}
+        completions = [each for each in completions if each.is_whole or each.grant.run.id in free]
+    failed = [
+        end.job for each in completions for end in each.ends if end.outcome is not Outcome.SUCCEEDED
+    ]
+    rows = {row.id: row for row in job_rows.read(failed)} if failed else {}
+    endings = [_ending(end, each, rows) for each in completions for end in each.ends]
+    moves = transitions.end(endings, [c.grant.run.id for c in completions if c.running is None])
+    locked = set(moves.locked)
+    completions = [each for each in completions if locked.isdisjoint(each.grant.attempts)]
+    recorded = Recorded(moves, {each.grant.run.id for each in completions})
+    for each in completions:
+        if each.running is not None:
+            transitions.narrow(each.grant.run.id, each.running)
+        if not each.is_whole:
+            recorded.unrun += _give_back(each)
     for ending in endings:
-        is_final = ending.state is None or ending.state in FINAL
-        (recorded.finished if is_final else recorded.waiting_again).append(ending.job)
+        if ending.outcome and ending.grant_id in recorded.grants:
+            facts = ending.number, ending.outcome, ending.state
+            log.info("Attempt %d ended as %s, so the job is %s.", *facts, extra={"job": ending.job})
+    return recorded
 
 
-def _store_or_split(
-    ends: list[tuple[Completion, End]], closed: list[int], recorded: Recorded
-) -> None:
-    """Store the ends. If their data is refused, find the one at fault and fail only that job."""
+def store_attachments(completions: list[Completion], *, patient: bool) -> list[Completion]:
+    """Store children and files. Returns the completions that met no lock.
+
+    An attempt whose children or files are refused fails instead.
+    """
+    # Or the checks would all come at the commit, for which the loop waits.
+    sql.command(f"SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL lock_timeout = {500 if patient else 20}")
+    stored = []
+    for completion in _lock(completions):
+        with sql.unless_locked():
+            completion.ends = [_attach(end, completion) for end in completion.ends]
+            stored.append(completion)
+    return stored
+
+
+def record_attached(completions: list[Completion]) -> Recorded:
+    if sliced := [end.job for c in completions for end in c.ends if end.job in c.report.sliced]:
+        ChildSlice.objects.filter(job__in=sliced).delete()
+    return record(completions)
+
+
+def _lock(completions: list[Completion]) -> list[Completion]:
+    free = job_rows.lock(job for each in completions for job in each.grant.attempts).keys()
+    return [each for each in completions if each.grant.attempts.keys() <= free]
+
+
+def _attach(end: End, completion: Completion) -> End:
+    slices = completion.report.sliced.get(end.job)
+    has_children, has_files = bool(slices or end.children), MARK in bytes(end.result)
+    if end.outcome is not Outcome.SUCCEEDED or not (has_children or has_files):
+        return end
     try:
         with transaction.atomic():
-            _store(ends, closed, recorded)
-    except _BAD_DATA as error:
-        if len(ends) > 1:
-            half = len(ends) // 2
-            _store_or_split(ends[:half], [], recorded)
-            _store_or_split(ends[half:], closed, recorded)
-            return
-        [(closing, end)] = ends
-        cause = str(error).partition("\n")[0][:500].replace("\0", "")
-        what = "the jobs that it submitted" if end.children else "its outcome"
-        failure = End(end.job, Outcome.ABORTED, 0, 0, error=f"Could not store {what}: {cause}")
-        _store([(closing, failure)], closed, recorded)
+            result = str(end.result, "utf-8")
+            if has_files:
+                uses.add_result(end.job, result)
+            if has_children:
+                submitted = _from_slices(end.job, completion, slices) if slices else end.children
+                children.submit(end.job, submitted)
+    except Exception as error:
+        if sql.is_outage(error) or sql.is_lock_conflict(error):
+            raise
+        return _refused(end, "the jobs that it submitted" if has_children else "its outcome", error)
+    return end
 
 
-def _endings(ends: list[tuple[Completion, End]]) -> list[transitions.Ending]:
-    pasts = _pasts([end.job for _, end in ends if end.outcome is not Outcome.SUCCEEDED])
-    endings = []
-    for closing, end in ends:
-        held = closing.held
-        ending = transitions.Ending(
-            end.job,
-            held.attempts[end.job],
-            held.run.id,
-            end.offset,
-            end.seconds,
-            end.cpu_seconds,
-            end.peak_memory,
-        )
-        if end.outcome is Outcome.SUCCEEDED:
-            ending.result = str(end.result, "utf-8")
-            if TEXT_MARK in ending.result:
-                uses.add_result(end.job, ending.result)
-            if end.children:
-                children.submit(end.job, end.children)
-        else:
-            _add_verdict(ending, end, closing, *pasts[end.job])
-        endings.append(ending)
-    return endings
+def _from_slices(job: int, completion: Completion, count: int) -> Iterator[Child]:
+    stored = ChildSlice.objects.filter(job=job, grant_id=completion.grant.run.id)
+    data = bytearray()
+    for position in range(count):
+        data += stored.get(position=position).data
+        if len(data) > limits.CHILDREN_BYTES:
+            raise InvalidInput("They are over the limit on size.")
+    return map(_decode_child, msgspec.json.decode(data, type=list[msgspec.Raw]))
 
 
-def _add_verdict(
-    ending: transitions.Ending, end: End, closing: Completion, options: Options, past: RetryCounters
-) -> None:
-    run = closing.held.run
-    facts = retry_policy.Circumstances(len(run.jobs) > 1, run.needs.memory, closing.outgrew)
-    verdict = retry_policy.judge(end, options, past, facts)
-    ending.outcome, ending.error, ending.traceback = end.outcome, end.error, end.traceback
-    ending.state, ending.reason, ending.job_error = verdict.state, verdict.reason, verdict.error
-    ending.setbacks, ending.retry_in = sql.as_json(verdict.setbacks), verdict.retry_in
-    log.info(
-        "Attempt %d ended as %s, so the job is %s.",
-        ending.number,
-        end.outcome,
-        verdict.state,
-        extra={"job": end.job},
+def _refused(end: End, what: str, error: Exception) -> End:
+    message = f"Could not store {what}: {sql.first_line(error)[:500]}"
+    return End(end.job, Outcome.ABORTED, end.offset, end.seconds, error=message)
+
+
+def _ending(end: End, completion: Completion, rows: dict[int, JobRow]) -> Ending:
+    grant = completion.grant
+    ending = Ending(
+        end.job,
+        grant.attempts[end.job],
+        grant.run.id,
+        end.offset,
+        end.seconds,
+        end.cpu_seconds,
+        end.peak_memory,
     )
+    if end.outcome is Outcome.SUCCEEDED:
+        try:
+            ending.result = str(end.result, "utf-8")
+        except UnicodeDecodeError as error:
+            end, rows = _refused(end, "its outcome", error), {end.job: job_rows.read([end.job])[0]}
+        else:
+            return ending
+    end = replace(end, error=storable(end.error, limits.ERROR_LENGTH))
+    ending.outcome, ending.error = end.outcome, end.error
+    ending.traceback = storable(end.traceback, limits.TRACEBACK_LENGTH)
+    if row := rows.get(end.job):
+        run = grant.run
+        placement = retry_policy.Placement(len(run.jobs) > 1, run.needs.memory, completion.outgrew)
+        decision = retry_policy.decide(end, row.options, row.counters, placement)
+        ending.state, ending.reason = decision.state, decision.reason
+        ending.job_error, ending.retry_in = decision.error, decision.retry_in
+        ending.counters = sql.as_json(decision.counters)
+    return ending
 
 
-def _give_back(closing: Completion, recorded: Recorded) -> None:
-    run = closing.held.run
-    unrun = closing.unrun()
-    recorded.waiting_again += unrun
-    # The rows of a pack's members still say `queued`, so only these need a write.
-    to_write = list(unrun) if len(run.jobs) == 1 else closing.unfit
-    if not to_write:
-        return
+def _give_back(completion: Completion) -> set[int]:
+    """Returns the jobs that never started."""
+    run, mismatched = completion.grant.run, set(completion.report.unfit)
+    unrun = completion.grant.attempts.keys() - {end.job for end in completion.ends}
+    unrun.discard(completion.running or 0)
     version = (run.worker.types or {}).get(run.jobs[0].profile.type, "")
-    setbacks = {}
-    for job, (_, past) in _pasts(to_write).items():
-        unfit_for = past.unfit_for | {version} if job in closing.unfit else past.unfit_for
-        setbacks[job] = sql.as_json(replace(past, unfit_for=unfit_for))
-    transitions.give_back(setbacks)
-
-
-def _pasts(ids: list[int]) -> dict[int, tuple[Options, RetryCounters]]:
-    query = "SELECT id, other_options, setbacks FROM shunter_job WHERE id = ANY(%(ids)s)"
-    decode = msgspec.json.decode
-    return {
-        id: (decode(options, type=Options), decode(setbacks, type=RetryCounters))
-        for id, options, setbacks in (sql.run(query, ids=sql.as_array(ids)) if ids else ())
-    }
+    # The rows of a pack's members still say `queued`, so only some need a write.
+    if to_write := unrun if len(run.jobs) == 1 else unrun & mismatched:
+        counters = {row.id: row.counters for row in job_rows.read(to_write)}
+        for job in counters.keys() & mismatched:
+            counters[job] = replace(counters[job], unfit_for=counters[job].unfit_for | {version})
+        transitions.give_back({job: sql.as_json(each) for job, each in counters.items()})
+    return unrun

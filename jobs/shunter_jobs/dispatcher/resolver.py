@@ -1,114 +1,141 @@
 """What a job's end, retry or cancel means for its batch and for the jobs around it.
 
-A step goes one generation up or down. The jobs that it moves get a note, which brings the next
-generation in the next step, so a long chain never holds up the dispatcher.
+Each call reviews about one slice of dependencies, one generation up or down. It leaves the rest as
+changes for later steps, so no width or depth holds up the loop. Each returns the jobs it queued.
 """
 
-from shunter.protocol.states import State
-from shunter_jobs.services import notifications
-from shunter_jobs.store import batches, changes, dependencies, job_rows, manual, sql
-from shunter_jobs.store.dependencies import InheritedPriority, Link, Need
-from shunter_scheduler.estimates import Estimator
-from shunter_scheduler.forecast.snapshot import Forecast, explain
+from collections.abc import Collection, Mapping
+from functools import partial
 
-_MOST_ENDANGERED = 1_000
-_MOST_AT_ONCE = 4 * sql.CHUNK  # dependants; more are read from notes, a chunk in each step
+from shunter.protocol.states import FINAL, State
+from shunter_jobs.dispatcher.background import Background, Thread
+from shunter_jobs.models import Change
+from shunter_jobs.services import notifications
+from shunter_jobs.store import batches, changes, dependencies, job_rows, transitions
+from shunter_jobs.store.changes import Taken
+from shunter_jobs.store.dependencies import InheritedPriority, Link, Review, Scan
+from shunter_jobs.store.job_rows import JobRow
+from shunter_scheduler.estimates import Estimator
+
+Kind = Change.Kind
+_SCANS = {
+    Kind.JOB_DEPENDANTS: Scan.ON_JOB,
+    Kind.BATCH_DEPENDANTS: Scan.ON_BATCH,
+    Kind.BATCH_MEMBERS: Scan.BATCH_MEMBERS,
+}
 
 
 class DependencyResolver:
-    def __init__(self, estimator: Estimator) -> None:
-        self.finished: list[int] = []
-        self.batches: set[int] = set()  # that may have finished, or opened again
-        self.blocked: list[int] = []  # just submitted, retried, changed or cancelled
+    def __init__(self, estimator: Estimator, background: Background) -> None:
         self._estimator = estimator
-        # Most jobs have no dependants, and these sets spare them a query.
-        awaited = dependencies.awaited_parents()
-        self._awaited_jobs = {job for job, _ in awaited if job}
-        self._awaited_batches = {batch for _, batch in awaited if batch}
+        self._background = background
         self._passed_to_batch: dict[int, InheritedPriority] = {}
 
-    def settle(self) -> bool:
-        """Says whether any job was freed to be queued."""
-        ended_jobs = self._awaited_jobs.intersection(self.finished)
-        moved = batches.update_finished(self.batches) if self.batches else []
-        ended_batches = self._awaited_batches.intersection(id for id, ended in moved if ended)
-        # A batch that was retried and cancelled before either was read has not moved.
-        if unmoved := (self._awaited_batches & self.batches).difference(id for id, _ in moved):
-            ended_batches.update(batches.finished(unmoved))
-        reopened = [id for id, ended in moved if not ended]
-        blocked = self.blocked
-        self.finished, self.batches, self.blocked = [], set(), []
-        if not (ended_jobs or ended_batches or reopened or blocked):
-            return False
+    def jobs_changed(self, rows: list[JobRow], turn: int) -> list[int]:
+        """For jobs that are not ready to run: submitted, retried, changed or ended."""
+        unreviewed = [row for row in rows if row.review_from is not None]
+        queued = self._review_jobs(unreviewed, turn) if unreviewed else []
+        parents = [
+            row.id
+            for row in rows
+            if row.state in FINAL or row.cancel_requested or row.review_from == 0
+        ]
+        queued += self.parents_changed(parents)
+        return queued + self.batches_changed({row.batch_id for row in rows if row.batch_id})
 
-        self._awaited_jobs -= ended_jobs
-        self._awaited_batches -= ended_batches
-        for batch in ended_batches:
-            self._passed_to_batch.pop(batch, None)
-        pending = self._state_needs(blocked)
-        if (pending or reopened) and (revived := dependencies.lock_orphans(pending, reopened)):
-            manual.retry(revived)
-            notifications.watch_again(revived)
-            changes.note_jobs(revived)
-        parents, parent_batches = [*ended_jobs, *pending], [*ended_batches, *reopened]
-        if len(dependants := dependencies.dependants(parents, parent_batches)) > _MOST_AT_ONCE:
-            changes.note_jobs(dependants)
-            parents = parent_batches = []
-        links = dependencies.review(jobs=blocked, parents=parents, batches=parent_batches)
-        self._awaited_jobs.update(link.parent for link in links if link.open and link.parent)
-        self._awaited_batches.update(
-            link.parent_batch for link in links if link.open and link.parent_batch
-        )
-        faults = {link.job: link for link in reversed(links) if link.broken or link.gone}
-        if orphans := job_rows.lock_or_put_off(faults):
-            dependencies.orphan([faults[job] for job in orphans])
-            changes.note_jobs(orphans)
-        if blocked:
-            self._pass_upstream(set(blocked), links)
-        candidates = {*pending, *(link.job for link in links if not link.open)} - faults.keys()
-        return dependencies.unblock(job_rows.lock_or_put_off(candidates)) > 0
+    def parents_changed(self, ids: Collection[int]) -> list[int]:
+        return self._scan(Kind.JOB_DEPENDANTS, dict.fromkeys(ids, 0))
 
-    def endangered(self, forecast: Forecast) -> list[int]:
-        """Blocked jobs whose deadline is at risk, because a parent is too late for them."""
-        if not (self._awaited_jobs or self._awaited_batches):
+    def batches_changed(self, ids: Collection[int]) -> list[int]:
+        """For batches that may have finished, or opened again."""
+        states = batches.update_finished(ids) if ids else []
+        changes.defer(Kind.BATCHES, [batch.id for batch in states if batch.locked])
+        for batch in states:
+            if batch.finished:
+                self._passed_to_batch.pop(batch.id, None)
+        # One that was retried and cancelled before either was read is finished, yet unchanged.
+        moved = [batch.id for batch in states if batch.finished or batch.changed]
+        return self._scan(Kind.BATCH_DEPENDANTS, dict.fromkeys(moved, 0))
+
+    def resume(self, change: Taken) -> list[int]:
+        if change.kind == Kind.BATCHES:
+            return self.batches_changed(change.ids)
+        if change.kind == Kind.DEPENDENCIES:
+            return self._review(list(map(Review, change.ids)))
+        cursors = dict(zip(change.ids, change.cursors, strict=True))
+        return self._scan(Kind(change.kind), cursors, change.turn)
+
+    def _scan(self, kind: Kind, cursors: Mapping[int, int], turn: int = 0) -> list[int]:
+        if not cursors:
             return []
-        finishes: dict[int, float] = {}
-        last_of_batch: dict[int, tuple[float, int]] = {}
-        for row in job_rows.read({*forecast.at_risk, *forecast.running, *forecast.turns}):
-            job, batch = job_rows.scheduler_job(row), row[4]
-            awaited = job.id in self._awaited_jobs or batch in self._awaited_batches
-            # A parent that anything needs in time has inherited a deadline.
-            if awaited and job.deadline and (finish := explain(forecast, job, forecast.at).finish):
-                if job.id in self._awaited_jobs:
-                    finishes[job.id] = finish
-                if batch in self._awaited_batches:
-                    last_of_batch[batch] = max(last_of_batch.get(batch, (0, 0)), (finish, job.id))
-        finishes.update({id: finish for finish, id in last_of_batch.values()})
-        return dependencies.endangered(finishes, _MOST_ENDANGERED)
+        found, rest = dependencies.scan(_SCANS[kind], cursors)
+        changes.note_rest(kind, rest, turn + 1)
+        ids = [id for each in found.values() for id in each]
+        if kind == Kind.BATCH_MEMBERS:
+            changes.note_jobs(dependencies.inherit(ids))
+            return []
+        return self._review(list(map(Review, ids)))
 
-    def _state_needs(self, blocked: list[int]) -> list[int]:
-        """Say what these jobs ask of their parents, and give those that are still waiting."""
-        needs = []
-        for chunk in sql.chunks(blocked):
-            for row in job_rows.read(chunk):
-                if row[1] != State.NEW:
-                    continue
-                job = job_rows.scheduler_job(row)
-                profile, needed_by = job.profile, job.deadline
-                if needed_by is not None:
-                    estimate = self._estimator.estimate(profile.type, job.size, profile.declared)
-                    needed_by = max(needed_by - estimate.seconds, 0)
-                needs.append(Need(job.id, profile.priority, needed_by))
-        if needs:
-            dependencies.state_needs(needs)
-        return [need.job for need in needs]
+    def _review_jobs(self, rows: list[JobRow], turn: int) -> list[int]:
+        """Review these jobs' own dependencies, and tell their parents what they ask of them."""
+        locked = job_rows.lock(row.id for row in rows)
+        # One that has changed since it was read is read again.
+        cursors = {
+            row.id: row.review_from or 0
+            for row in rows
+            if (now := locked.get(row.id))
+            and (now.state, now.review_from) == (row.state, row.review_from)
+        }
+        changes.defer(Kind.JOBS, [row.id for row in rows if row.id not in cursors])
+        if not cursors:
+            return []
+        found, rest = dependencies.scan(Scan.OF_JOB, cursors)
+        reviews = []
+        for row in rows:
+            if links := found.get(row.id):
+                needed_by = self._needed_by(row)
+                reviews += [Review(link, row.priority, needed_by) for link in links]
+        queued = self._review(reviews, reviewed=cursors.keys() - rest.keys(), cursors=rest)
+        changes.note_jobs(list(rest), turn + 1)
+        # What a retried job inherited is out of date.
+        changes.note_jobs(dependencies.inherit([id for id in cursors if not cursors[id]]))
+        return queued
 
-    def _pass_upstream(self, jobs: set[int], links: list[Link]) -> None:
-        parents = {link.parent for link in links if link.parent and {link.job, link.parent} & jobs}
-        named = {link.parent_batch for link in links if link.parent_batch and link.job in jobs}
+    def _review(
+        self, reviews: list[Review], reviewed: Collection[int] = (), cursors: Mapping[int, int] = {}
+    ) -> list[int]:
+        """`reviewed` and `cursors` say how far these reviews take their jobs."""
+        links = dependencies.review(reviews) if reviews else []
+        changes.defer(Kind.DEPENDENCIES, [link.id for link in links if link.locked])
+        faults = {link.job: link for link in reversed(links) if link.waits and link.fault}
+        closed = {link.job for link in links if link.waits and not link.pending}
+        queued = []
+        if candidates := closed.union(reviewed) - faults.keys():
+            queued = transitions.unblock(candidates, reviewed).jobs
+        if unsaved := dict.fromkeys(set(reviewed).difference(queued)) | dict(cursors):
+            dependencies.save_cursors(unsaved)
+        if faults:
+            causes = [(job, link.id, link.fault or "") for job, link in faults.items()]
+            changes.note_jobs(transitions.orphan(causes).jobs)
+        if revived := [link.job for link in links if link.orphaned and not link.fault]:
+            changes.note_jobs(transitions.retry(revived).jobs)
+            self._background.run(Thread.BOOKKEEPING, partial(notifications.watch_again, revived))
+        self._pass_upstream([link for link in links if link.changed and link.pending])
+        return queued
+
+    def _pass_upstream(self, links: list[Link]) -> None:
+        if parents := {link.parent for link in links if link.parent}:
+            changes.note_jobs(dependencies.inherit(parents))
         # Each job of a batch is read only if that batch is now needed more, or less, than before.
-        asked = dependencies.asked_of(named & self._awaited_batches) if named else {}
-        changed = {id for id, haste in asked.items() if haste != self._passed_to_batch.get(id)}
-        self._passed_to_batch |= asked
-        if parents or changed:
-            changes.note_jobs(dependencies.inherit(parents, changed))
+        if named := {link.parent_batch for link in links if link.parent_batch}:
+            asked = dependencies.asked_of(named)
+            changed = [each for each in asked if each != self._passed_to_batch.get(each.batch)]
+            self._passed_to_batch |= {each.batch: each for each in changed}
+            self._scan(Kind.BATCH_MEMBERS, {each.batch: 0 for each in changed})
+
+    def _needed_by(self, row: JobRow) -> float | None:
+        if row.deadline is None or row.state != State.NEW:
+            return None
+        profile = row.for_scheduler().profile
+        estimate = self._estimator.estimate(profile.type, row.size, profile.declared)
+        return max(row.deadline - estimate.seconds, 0)

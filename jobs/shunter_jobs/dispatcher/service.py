@@ -5,38 +5,38 @@ import os
 import queue
 import signal
 import socket
+import sys
 import time
 import uuid
 from contextlib import closing, suppress
 from functools import partial
 
-from django.db import InterfaceError, InternalError, OperationalError, connection
+from django.db import connection
 
 from shunter.protocol.wire import Update
+from shunter_jobs.dispatcher.background import Background
 from shunter_jobs.dispatcher.listener import Listener
-from shunter_jobs.dispatcher.loop import DispatchLoop, News
+from shunter_jobs.dispatcher.loop import DispatchLoop, Inbox
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.dispatcher.transport import BrokerTransport
-from shunter_jobs.maintenance import abandoned_uploads as uploads
-from shunter_jobs.maintenance import notification_tasks as notifications
-from shunter_jobs.maintenance import tasks as monitoring
-from shunter_jobs.maintenance import unused_files as files
+from shunter_jobs.maintenance import tasks
 from shunter_jobs.maintenance.periodic import PeriodicTasks
 from shunter_jobs.models import Leader
+from shunter_jobs.store import sql
 from shunter_jobs.store.lease import ClockSetBack, Deposed, Lease
 
 log = logging.getLogger(__name__)
 
 _UPDATES_AT_ONCE = 200
-# An internal error is how Postgres ends the transaction of a leader that was frozen.
-_POSTGRES_FAILURES = (InterfaceError, InternalError, OperationalError)
-_TASKS = [*files.TASKS, *monitoring.TASKS, *notifications.TASKS, *uploads.TASKS]
+# The loop gives up the interpreter at each query, and waits this long for a busy thread each time.
+_SWITCH_SECONDS = 0.0005
 
-_Inbox = queue.SimpleQueue[Update | float | None]  # an update, a probe, or a hint from Postgres
+_Arrivals = queue.SimpleQueue[Update | float | None]  # an update, a probe, or a hint
 
 
 def run(broker_url: str) -> None:
     """Dispatch until SIGTERM or Ctrl-C."""
+    sys.setswitchinterval(_SWITCH_SECONDS)
     service = _Service(broker_url)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, service.stop)
@@ -67,8 +67,8 @@ class _Service:
                 self._say(logging.WARNING, "Another dispatcher has taken over.")
             except ClockSetBack:
                 self._say(logging.WARNING, "Postgres's clock was set back. Starting over.")
-            except _POSTGRES_FAILURES as error:
-                cause = str(error).partition("\n")[0]
+            except sql.FAILURES as error:
+                cause = sql.first_line(error)
                 self._say(logging.WARNING, f"Postgres failed ({cause}). Trying until it is back.")
                 connection.close()
             except Exception:
@@ -90,33 +90,33 @@ class _Service:
         return None
 
     def _hears_broker(self) -> bool:
-        inbox: _Inbox = queue.SimpleQueue()
+        arrivals: _Arrivals = queue.SimpleQueue()
         until = time.monotonic() + self._timing.longest_gap
-        with closing(BrokerTransport(self._broker_url, 0, inbox.put)) as post:
+        with closing(BrokerTransport(self._broker_url, 0, arrivals.put)) as transport:
             while time.monotonic() < until:
-                post.probe(0.0)
-                if _gather(inbox, 0.1).probes:
+                transport.probe(0.0)
+                if _gather(arrivals, 0.1).probes:
                     return True
         return False
 
     def _step_aside(self) -> None:
         """Give a standby its chance, and let health checks see that nobody leads."""
-        with suppress(*_POSTGRES_FAILURES):
+        with suppress(*sql.FAILURES):
             Lease.release(self._name)
         time.sleep(self._timing.heartbeat)
 
     def _lead(self, lease: Lease) -> None:
-        inbox: _Inbox = queue.SimpleQueue()
+        arrivals: _Arrivals = queue.SimpleQueue()
         with (
-            closing(BrokerTransport(self._broker_url, lease.epoch, inbox.put)) as post,
-            closing(Listener(lambda: inbox.put(None))),
-            closing(PeriodicTasks(_TASKS)),
+            closing(BrokerTransport(self._broker_url, lease.epoch, arrivals.put)) as transport,
+            closing(Listener(partial(arrivals.put, None))),
+            closing(Background(lease, partial(arrivals.put, None))) as background,
+            closing(PeriodicTasks(tasks.of_leader(lease))),
         ):
-            term = DispatchLoop(lease, self._timing, post)
-            gather = partial(_gather, inbox)
+            loop = DispatchLoop(lease, self._timing, transport, background)
             while not self._stopping:
-                term.step(gather(term.idle_seconds()), gather)
-            term.end()
+                loop.step(_gather(arrivals, loop.idle_seconds()))
+            loop.end()
             Lease.release(self._name)
 
     def _say(self, level: int, message: str) -> None:
@@ -125,18 +125,18 @@ class _Service:
             log.log(level, "%s", message)
 
 
-def _gather(inbox: _Inbox, patience: float) -> News:
-    news = News()
+def _gather(arrivals: _Arrivals, patience: float) -> Inbox:
+    inbox = Inbox()
     with suppress(queue.Empty):
-        item = inbox.get(timeout=patience)
+        item = arrivals.get(timeout=patience)
         while True:
             if item is None:
-                news.changed = True
+                inbox.hinted = True
             elif isinstance(item, Update):
-                news.updates.append(item)
+                inbox.updates.append(item)
             else:
-                news.probes.append(item)
-            if len(news.updates) == _UPDATES_AT_ONCE:
+                inbox.probes.append(item)
+            if len(inbox.updates) == _UPDATES_AT_ONCE:
                 break
-            item = inbox.get_nowait()
-    return news
+            item = arrivals.get_nowait()
+    return inbox

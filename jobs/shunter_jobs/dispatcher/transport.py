@@ -21,7 +21,7 @@ _UNHEARD = wire.Status(listening=False)
 _decode_update = msgspec.json.Decoder(wire.Update).decode
 
 
-def on_the_wire(offer: Offer) -> wire.Offer:
+def _on_the_wire(offer: Offer) -> wire.Offer:
     run = offer.run
     type = run.jobs[0].profile.type
     return wire.Offer(run.id, type, run.needs, len(run.jobs), offer.over_cpu, int(offer.level))
@@ -52,10 +52,12 @@ class BrokerTransport:
         if len(self._statuses) > _WORKERS_REMEMBERED:
             self._statuses.popitem(last=False)
 
-    def offer(self, offer: Offer) -> None:
-        run = offer.run
-        first, message = run.jobs[0], on_the_wire(offer)
-        more = f" and {message.jobs - 1} more" if message.jobs > 1 else ""
+    def offer(self, offers: list[Offer]) -> None:
+        """As one Celery task. Several are all for the same worker, and go on its own queue."""
+        offer, messages = offers[0], list(map(_on_the_wire, offers))
+        run, message = offer.run, messages[0]
+        first, others = run.jobs[0], sum(each.jobs for each in messages) - 1
+        more = f" and {others} more" if others else ""
         # Celery's task protocol 2, without the dozen empty headers that `as_task_v2` would add.
         headers = {
             "task": topology.RUN_TASK,
@@ -65,9 +67,10 @@ class BrokerTransport:
         }
         group, worker = run.worker.group, run.worker.id
         number = self._statuses.get((group, worker), _UNHEARD).offer_queue
+        shared = offer.shared and len(offers) == 1
         self._sender.send(
-            msgspec.json.encode([[message], {}, {}]),
-            routing_key=_offer_queue(group, None if offer.shared else worker, number),
+            msgspec.json.encode([messages, {}, {}]),
+            routing_key=_offer_queue(group, None if shared else worker, number),
             headers=headers,
             content_type="application/json",
             content_encoding="utf-8",

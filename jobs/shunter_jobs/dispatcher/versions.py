@@ -9,10 +9,13 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import msgspec
+from django.db import transaction
 
+from shunter.parsing.wording import quote, storable
 from shunter.protocol.spec import TypeSpec
-from shunter_jobs.models import JobType, TypeVersion
+from shunter_jobs.models import Alert, JobType, TypeVersion
 from shunter_jobs.services import job_types, schedules
+from shunter_jobs.store import sql
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +46,24 @@ def describe_by_newest(names: Collection[str], live: list[Code]) -> None:
     for group in dict.fromkeys([None, *(code.group for code in live)]):
         had = [code.versions for code in live if code.group == group]
         if digests := {versions[name] for name in names for versions in had if name in versions}:
-            _describe(_newest(digests), group)
+            _describe_each(_newest(digests), group)
+
+
+def _describe_each(specs: list[TypeSpec], group: str | None) -> None:
+    """A type that cannot be stored is set aside, and the rest go on."""
+    try:
+        with transaction.atomic():
+            _describe(specs, group)
+    except Exception as error:
+        if sql.is_outage(error) or sql.is_lock_conflict(error):
+            raise
+        if half := len(specs) // 2:
+            _describe_each(specs[:half], group)
+            _describe_each(specs[half:], group)
+        else:
+            name = quote(specs[0].name)
+            message = f"The job type {name} could not be registered: {sql.first_line(error)}"
+            Alert.note(Alert.Kind.FAILURE, f"type {name}", storable(message, 1_000))
 
 
 def _newest(digests: set[str]) -> list[TypeSpec]:

@@ -1,19 +1,19 @@
-"""Which workers are alive."""
+"""Which workers are alive. Their rows, types and schedules are written in the background."""
 
 import logging
-from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 import msgspec
 from django.db.models.functions import Now
 
-from shunter.protocol.spec import DEFAULT_GROUP
-from shunter.protocol.wire import Hello, Status, Update
-from shunter_jobs import models
-from shunter_jobs.dispatcher import versions
+from shunter.protocol.wire import Status, Update
+from shunter_jobs.dispatcher import registration
+from shunter_jobs.dispatcher.background import Background, Thread
+from shunter_jobs.dispatcher.outbox import Outbox
 from shunter_jobs.dispatcher.timing import Timing
-from shunter_jobs.store import sql
+from shunter_jobs.models import Worker
 from shunter_scheduler.model import WorkerSpec
 from shunter_scheduler.scheduler import Scheduler
 
@@ -24,133 +24,145 @@ REMEMBERED_FOR = timedelta(days=3)
 
 
 @dataclass
-class Member:
-    worker: WorkerSpec
+class LiveWorker:
+    spec: WorkerSpec
     status: Status
-    code: versions.Code
     heard_at: float
     last_number: int = -1
     drain_requested: bool = False
+    lost: bool = False
 
 
-class Fleet:
-    def __init__(self, scheduler: Scheduler, timing: Timing, now: float) -> None:
-        self.members: dict[str, Member] = {}
+class WorkerRegistry:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        timing: Timing,
+        outbox: Outbox,
+        background: Background,
+        now: float,
+    ) -> None:
         self._scheduler = scheduler
         self._timing = timing
-        self._unsaved: set[str] = set()
+        self._outbox = outbox
+        self._background = background
+        self._live: dict[str, LiveWorker] = {}
+        self._joining: dict[tuple[str, str], list[Update]] = {}  # with what each says meanwhile
+        self._unheard: list[Update] = []  # what those said that have now joined
+        self._departing: dict[str, LiveWorker] = {}  # until their grants are closed
+        self._heard: dict[str, Status] = {}
         self._hearing_since = self._last_probe_at = now
-        for row in models.Worker.objects.filter(ended_at=None):
-            self._enter(row, now)
+        for row in Worker.objects.filter(ended_at=None):
+            outbox.greet(self._enter(row, now).spec, row.status)
 
-    def recall_departed(self) -> None:
-        departed = models.Worker.objects.filter(ended_at__gt=Now() - REMEMBERED_FOR)
-        latest = departed.order_by("name", "-ended_at").distinct("name")
-        self._scheduler.know(map(_worker, latest))
+    def hear(self, updates: list[Update], now: float) -> list[Update]:
+        """Returns the updates of live workers."""
+        updates, self._unheard = self._unheard + updates, []
+        known = []
+        for update in updates:
+            worker = self._live.get(update.worker)
+            if worker is None and update.hello:
+                self._register(update)
+            elif worker is None or worker.spec.group != update.group:
+                self._outbox.answer(update, known=False)
+            else:
+                self._outbox.answer(update, known=True)
+                self._hear(worker, update, now)
+                known.append(update)
+        return known
 
-    def admit(self, update: Update, hello: Hello, now: float) -> None:
-        """Take in a new worker, or one that was given up for lost."""
-        row, created = models.Worker.objects.get_or_create(
-            id=update.worker,
-            defaults={
-                "name": hello.name,
-                "group": update.group,
-                "trusted": update.group == DEFAULT_GROUP or not update.by_group_login,
-                "host": hello.host,
-                "release": hello.release,
-                "slots": hello.slots,
-                "resources": msgspec.to_builtins(hello.capacity),
-                "types": versions.of(hello.types),
-                "last_status": msgspec.to_builtins(update.status),
-            },
-        )
-        if created:
-            versions.keep(hello.types)
-            models.WorkerGroup.objects.get_or_create(name=update.group)
-        elif row.lost and row.group == update.group:
-            models.Worker.objects.filter(id=row.id).update(ended_at=None, lost=False)
-        else:
-            return  # a late word from a worker that has left
-        self._describe(row.types, also=[_code(row)])
-        self._enter(row, now)
-        log.info("Worker %s joined group %s.", row.name, row.group)
+    def heard(self) -> dict[str, Status]:
+        """The status of each worker that has spoken since the last call."""
+        heard, self._heard = self._heard, {}
+        return heard
 
-    def hear(self, member: Member, update: Update, now: float) -> None:
-        member.heard_at = now
-        self._unsaved.add(update.worker)
-        if update.number > member.last_number:
-            member.last_number, member.status = update.number, update.status
-            self._tell_scheduler(member, now)
-
-    def request_drains(self, now: float) -> list[str]:
-        asked = models.Worker.objects.filter(ended_at=None, drain_requested=True)
-        ids = [id for id in asked.values_list("id", flat=True) if id in self.members]
-        for id in ids:
-            self.members[id].drain_requested = True
-            self._tell_scheduler(self.members[id], now)
-        return ids
-
-    def silent(self, probe_sent_at: float, now: float) -> list[Member]:
-        """Who is lost, now that a probe is back. Silence counts only while probes are prompt."""
+    def notice_silence(self, probe_sent_at: float, now: float) -> None:
+        """Give up on silent workers. Silence counts only while probes come back promptly."""
         if now - min(probe_sent_at, self._last_probe_at) > self._timing.longest_gap:
             self._hearing_since = now
         self._last_probe_at = now
-        return [
-            member
-            for member in self.members.values()
-            if probe_sent_at - max(member.heard_at, self._hearing_since) > self._timing.lost_after
-        ]
+        for id, worker in self._live.items():
+            silence = probe_sent_at - max(worker.heard_at, self._hearing_since)
+            if silence > self._timing.lost_after and id not in self._departing:
+                worker.lost, self._departing[id] = True, worker
 
     def hears_broker(self, now: float) -> bool:
         return now - self._last_probe_at <= self._timing.longest_gap
 
-    def dismiss(self, member: Member, now: float, *, lost: bool) -> None:
-        worker = member.worker
-        del self.members[worker.id]
-        self._unsaved.discard(worker.id)
-        self._scheduler.leave(worker.id, now)
-        models.Worker.objects.filter(id=worker.id).update(ended_at=Now(), lost=lost)
-        self._describe(member.code.versions)
-        if lost:
-            message = f"Worker {worker.name} fell silent. Its jobs go to other workers."
-            models.Alert.note(models.Alert.Kind.LOST_WORKER, worker.group, message)
-            log.warning("%s", message)
+    def departing(self) -> list[LiveWorker]:
+        return list(self._departing.values())
 
-    def save(self) -> None:
-        if self._unsaved:
-            sql.run(
-                """
-                UPDATE shunter_worker SET last_status = heard.value, seen_at = statement_timestamp()
-                FROM json_each_text(%(statuses)s) heard WHERE id = heard.key
-                """,
-                statuses=sql.as_json({id: self.members[id].status for id in self._unsaved}),
-            )
-            self._unsaved.clear()
+    def dismiss(self, worker: LiveWorker, now: float) -> None:
+        id = worker.spec.id
+        del self._live[id], self._departing[id]
+        self._heard.pop(id, None)
+        self._scheduler.leave(id, now)
 
-    def _describe(self, names: Collection[str], also: Iterable[versions.Code] = ()) -> None:
-        live = [member.code for member in self.members.values()]
-        versions.describe_by_newest(names, [*live, *also])
+        def write(done: bool | None = None, now: float = 0) -> None:
+            if not done:
+                work = partial(registration.deregister, id, lost=worker.lost)
+                self._background.run(Thread.REGISTRY, work, then=write)
 
-    def _enter(self, row: models.Worker, now: float) -> None:
-        member = Member(
-            _worker(row), row.status, _code(row), now, drain_requested=row.drain_requested
-        )
-        self.members[row.id] = member
-        self._scheduler.join(member.worker, now)
-        self._tell_scheduler(member, now)
+        write()
 
-    def _tell_scheduler(self, member: Member, now: float) -> None:
-        status = member.status
-        if member.drain_requested:
+    def request_drains(self, now: float) -> None:
+        asked = Worker.objects.filter(ended_at=None, drain_requested=True)
+        for id in asked.values_list("id", flat=True):
+            if worker := self._live.get(id):
+                worker.drain_requested = True
+                self._tell_scheduler(worker, now)
+                self._outbox.reply_to(worker.spec)
+
+    def is_draining(self, id: str) -> bool:
+        return id in self._live and self._live[id].drain_requested
+
+    def recall_departed(self) -> None:
+        departed = Worker.objects.filter(ended_at__gt=Now() - REMEMBERED_FOR)
+        self._scheduler.know(map(_spec, departed.order_by("name", "-ended_at").distinct("name")))
+
+    def _register(self, update: Update) -> None:
+        def joined(row: Worker | None, now: float) -> None:
+            said = self._joining.pop((update.group, update.worker))
+            if row:
+                self._enter(row, now)
+                self._unheard += said
+                log.info("Worker %s joined group %s.", row.name, row.group)
+            else:
+                self._outbox.answer(update, known=False)
+
+        said = self._joining.setdefault((update.group, update.worker), [])
+        said.append(update)
+        if len(said) == 1:
+            work = partial(registration.register, update)
+            self._background.run(Thread.REGISTRY, work, then=joined)
+
+    def _hear(self, worker: LiveWorker, update: Update, now: float) -> None:
+        worker.heard_at = now
+        if worker.lost:
+            worker.lost = False
+            del self._departing[update.worker]
+        if update.leaving:
+            self._departing[update.worker] = worker
+        if update.number > worker.last_number:
+            worker.last_number, worker.status = update.number, update.status
+            self._tell_scheduler(worker, now)
+        self._heard[update.worker] = worker.status
+
+    def _enter(self, row: Worker, now: float) -> LiveWorker:
+        worker = LiveWorker(_spec(row), row.status, now, drain_requested=row.drain_requested)
+        self._live[row.id] = worker
+        self._scheduler.join(worker.spec, now)
+        self._tell_scheduler(worker, now)
+        return worker
+
+    def _tell_scheduler(self, worker: LiveWorker, now: float) -> None:
+        status = worker.status
+        if worker.drain_requested:
             status = msgspec.structs.replace(status, draining=True)
-        self._scheduler.update(member.worker.id, status, now)
+        self._scheduler.update(worker.spec.id, status, now)
 
 
-def _code(row: models.Worker) -> versions.Code:
-    return versions.Code(row.types, None if row.trusted else row.group)
-
-
-def _worker(row: models.Worker) -> WorkerSpec:
+def _spec(row: Worker) -> WorkerSpec:
     return WorkerSpec(
         id=row.id,
         name=row.name,

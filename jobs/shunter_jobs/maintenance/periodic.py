@@ -1,41 +1,45 @@
-"""Slow chores of the leader. Each has its own thread, so that none delays a job or another."""
+"""Periodic tasks. Each has its own thread, so that none delays a job or another."""
 
 import logging
 import threading
 from collections.abc import Callable
 
-from django.db import InterfaceError, OperationalError, connection
+from django.db import connection
+
+from shunter_jobs.store import sql
+from shunter_jobs.store.lease import Deposed
 
 log = logging.getLogger(__name__)
 
-# The seconds between runs, and a chore. Around a takeover two may run at once, so each chore must
-# be safe to repeat.
+# The seconds between runs, and a task.
 PeriodicTask = tuple[float, Callable[[], object]]
 
 
 class PeriodicTasks:
-    def __init__(self, chores: list[PeriodicTask]) -> None:
+    def __init__(self, tasks: list[PeriodicTask]) -> None:
         self._closing = threading.Event()
-        for period, chore in chores:
-            threading.Thread(target=self._repeat, args=(period, chore), daemon=True).start()
+        for period, task in tasks:
+            threading.Thread(target=self._repeat, args=(period, task), daemon=True).start()
 
     def close(self) -> None:
         self._closing.set()
 
-    def _repeat(self, period: float, chore: Callable[[], object]) -> None:
+    def _repeat(self, period: float, task: Callable[[], object]) -> None:
         failing = False
         while not self._closing.is_set():
             try:
-                chore()
+                task()
                 failing = False
-            except (OperationalError, InterfaceError) as error:
+            except Deposed:
+                break
+            except sql.FAILURES as error:
                 if not failing:  # once, however long an outage lasts
-                    cause = str(error).partition("\n")[0]
-                    log.warning("The chore %s waits for Postgres: %s", chore.__name__, cause)
+                    cause = sql.first_line(error)
+                    log.warning("The task %s waits for Postgres: %s", task.__name__, cause)
                 failing = True
                 connection.close()
             except Exception:
-                log.exception("The chore %s failed, and will be tried again.", chore.__name__)
+                log.exception("The task %s failed, and will be tried again.", task.__name__)
                 connection.close()
             self._closing.wait(period)
         connection.close()

@@ -8,59 +8,18 @@ from typing import Any
 from django.db import transaction
 from django.db.models import QuerySet
 
-from shunter_jobs.maintenance.unused_files import release as release_files
-from shunter_jobs.models import (
-    Alert,
-    Attempt,
-    Batch,
-    CeleryNote,
-    Dependency,
-    LogPiece,
-    Notice,
-    Period,
-    Watch,
-)
+from shunter_jobs.models import Alert, Batch, CeleryNote, Period
 from shunter_jobs.queries.retention import period
-from shunter_jobs.store import periods, rollup, sql
+from shunter_jobs.store import periods, pruning, rollup, sql
+from shunter_jobs.store.lease import Fence
 
 ROWS_AT_ONCE = 5_000
 _REST_FACTOR = 100  # so that looking at rows which must stay takes at most 1% of the time
 
 
-def _needed(link: str) -> str:
-    """Whether a job that stays, and so may run or be retried, depends on a parent."""
-    return f"""EXISTS (
-        SELECT FROM shunter_dependency JOIN shunter_job dependant ON dependant.id = job_id
-        WHERE {link} AND coalesce(dependant.finished_at >= %(cutoff)s, true) OFFSET 0
-    )"""
-
-
-# What may be pruned. A batch goes first, and only when all of it may go. Its jobs then follow a
-# few at a time, so nobody ever sees a batch with some of its jobs missing.
-_BATCH_MAY_GO = f"""
-    finished_at < %(cutoff)s AND NOT {_needed("parent_batch_id = old.id")} AND NOT EXISTS (
-        SELECT FROM shunter_job member WHERE batch_id = old.id AND (
-            coalesce(finished_at >= %(cutoff)s, true)
-            OR {_needed("shunter_dependency.parent_id = member.id")}
-        ) OFFSET 0
-    )
-"""
-_JOB_MAY_GO = f"""
-    finished_at < %(cutoff)s AND NOT {_needed("shunter_dependency.parent_id = old.id")}
-    AND (batch_id IS NULL OR NOT EXISTS (SELECT FROM shunter_batch WHERE id = old.batch_id))
-"""
-
-# What goes with a job, besides its files. Each has a column `job_id`.
-_WITH_A_JOB = (Attempt, LogPiece, Dependency, Notice, Watch, CeleryNote)
-
-
 def _delete_jobs(ids: list[int]) -> None:
     rollup.roll_up()  # the totals outlive the jobs
-    array = sql.as_array(ids)
-    for model in _WITH_A_JOB:
-        sql.run(f"DELETE FROM {model._meta.db_table} WHERE job_id = ANY(%(ids)s)", ids=array)
-    release_files(ids)
-    sql.run("DELETE FROM shunter_job WHERE id = ANY(%(ids)s)", ids=array)
+    pruning.delete_jobs(ids)
 
 
 def _delete_batches(ids: list[int]) -> None:
@@ -69,15 +28,16 @@ def _delete_batches(ids: list[int]) -> None:
 
 
 class Pruner:
-    def __init__(self) -> None:
+    def __init__(self, fence: Fence = transaction.atomic) -> None:
+        self._fence = fence
         self._resting_until = 0.0
 
     def prune(self) -> None:
         if time.monotonic() < self._resting_until or (cutoff := _cutoff()) is None:
             return
         rollup.roll_up()
-        wasted = _sweep("shunter_batch", _BATCH_MAY_GO, _delete_batches, cutoff)
-        wasted += _sweep("shunter_job", _JOB_MAY_GO, _delete_jobs, cutoff)
+        wasted = _sweep("shunter_batch", _delete_batches, cutoff, self._fence)
+        wasted += _sweep("shunter_job", _delete_jobs, cutoff, self._fence)
         self._resting_until = time.monotonic() + _REST_FACTOR * wasted
         # Longer periods stay for ever, as the totals behind reports.
         minutes_until = min(cutoff, sql.now() - periods.MINUTES_KEPT)
@@ -96,8 +56,10 @@ def _cutoff() -> datetime | None:
     return None if kept is None else sql.now() - kept
 
 
-def _sweep(table: str, may_go: str, delete: Callable[[list[int]], None], cutoff: datetime) -> float:
-    """Walk a table from its oldest row, and give the seconds spent on stretches that all stay.
+def _sweep(
+    table: pruning.Table, delete: Callable[[list[int]], None], cutoff: datetime, fence: Fence
+) -> float:
+    """Walk a table from its oldest row, and return the seconds spent on stretches that all stay.
 
     Nothing finishes before it is created, so the order of ids serves. An index on the finishing
     time would cost the dispatcher a write for each job.
@@ -106,33 +68,11 @@ def _sweep(table: str, may_go: str, delete: Callable[[list[int]], None], cutoff:
     # An operator who sees a mistake can stop a long sweep by raising the period.
     while (allowed := _cutoff()) is not None and allowed >= cutoff:
         began = time.monotonic()
-        with transaction.atomic():
-            [(last, *_)] = sql.run(
-                f"""
-                SELECT max(id) FILTER (WHERE created_at < %(cutoff)s),
-                    set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)
-                FROM (
-                    SELECT id, created_at FROM {table} WHERE id > %(after)s
-                    ORDER BY id LIMIT %(count)s
-                ) next
-                """,
-                after=after,
-                cutoff=cutoff,
-                count=ROWS_AT_ONCE,
-            )
-            if last is None:
+        with fence():
+            if (last := pruning.next_stretch(table, after, ROWS_AT_ONCE, cutoff)) is None:
                 break
-            rows = sql.run(
-                f"""
-                SELECT id FROM {table} old WHERE id > %(after)s AND id <= %(last)s AND {may_go}
-                FOR UPDATE SKIP LOCKED
-                """,
-                after=after,
-                last=last,
-                cutoff=cutoff,
-            )
-            if rows:
-                delete([id for (id,) in rows])
+            if ids := pruning.lock_expired(table, after, last, cutoff):
+                delete(ids)
             else:
                 wasted += time.monotonic() - began
         after = last

@@ -1,13 +1,66 @@
-from shunter_jobs.maintenance import alert_delivery, alerts, retention, sampling
-from shunter_jobs.maintenance.periodic import PeriodicTask
-from shunter_jobs.store import arrivals, rollup
+"""The services that the leading dispatcher runs beside its loop."""
 
-TASKS: list[PeriodicTask] = [
-    (5, rollup.roll_up),
-    (5, arrivals.count_submitted),
-    (5, sampling.sample_load),
-    (15, alerts.review),
-    (5, alert_delivery.send_due),
-    (300, sampling.add_up_files),
-    (10, retention.Pruner().prune),
-]
+from collections.abc import Callable
+from functools import wraps
+
+from django.db.models.functions import Now
+
+from shunter_jobs.maintenance import (
+    abandoned_uploads,
+    alert_delivery,
+    alerts,
+    retention,
+    sampling,
+    unused_files,
+)
+from shunter_jobs.maintenance.periodic import PeriodicTask
+from shunter_jobs.models import RateStart
+from shunter_jobs.services import schedules
+from shunter_jobs.services.notifications import emails, notices
+from shunter_jobs.store import arrivals, rollup, sql
+from shunter_jobs.store.lease import Lease
+
+
+def of_leader(lease: Lease) -> list[PeriodicTask]:
+    """None runs once another dispatcher leads.
+
+    Those that decide something do so in a fenced transaction. The others may be under way during
+    a takeover, and are safe to run twice at once.
+    """
+
+    def while_leading(task: Callable[[], object]) -> Callable[[], object]:
+        @wraps(task)
+        def run() -> None:
+            with lease.fenced():
+                pass
+            task()
+
+        return run
+
+    def fire_schedules() -> None:
+        schedules.fire(sql.now(), lease.fenced)
+
+    repeatable: list[PeriodicTask] = [
+        (5, rollup.roll_up),
+        (5, arrivals.count_submitted),
+        (5, sampling.sample_load),
+        (300, sampling.add_up_files),
+        (5, alert_delivery.send_due),
+        (4, notices.tell_of_endings),
+        (5, notices.warn_of_deadlines),
+        (10, emails.send_due),
+        (3600, notices.forget_old),
+        (60, _forget_past_starts),
+        *abandoned_uploads.TASKS,
+        *unused_files.TASKS,
+    ]
+    return [
+        (1, fire_schedules),
+        (15, lease.fenced()(alerts.review)),
+        (10, retention.Pruner(lease.fenced).prune),
+        *((period, while_leading(task)) for period, task in repeatable),
+    ]
+
+
+def _forget_past_starts() -> None:
+    RateStart.objects.filter(until__lte=Now()).delete()

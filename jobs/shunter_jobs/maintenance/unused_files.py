@@ -18,18 +18,6 @@ _AT_ONCE = 200
 _AGAIN_IN = timedelta(hours=1)  # for files that a draft or a schedule keeps
 
 
-def release(job_ids: list[int]) -> None:
-    """Call it in the transaction that deletes these jobs."""
-    sql.run(
-        """
-        WITH dropped AS (DELETE FROM shunter_fileuse WHERE job_id = ANY(%(ids)s) RETURNING file_id)
-        UPDATE shunter_storedfile SET review_at = coalesce(review_at, statement_timestamp())
-        WHERE id IN (SELECT file_id FROM dropped)
-        """,
-        ids=sql.as_array(job_ids),
-    )
-
-
 def remove_unused_files() -> None:
     more = True
     while more:

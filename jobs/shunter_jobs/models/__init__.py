@@ -1,12 +1,12 @@
 from shunter_jobs.models.accounts import Account, AuditRecord, Token
 from shunter_jobs.models.alerts import Alert, RejectedJob
-from shunter_jobs.models.attempts import Attempt, Grant, LogPiece, RateStart
+from shunter_jobs.models.attempts import Attempt, ChildSlice, Grant, LogPiece, RateStart
 from shunter_jobs.models.celery_notes import CeleryNote
 from shunter_jobs.models.dispatching import Change, Config, Leader, Snapshot
 from shunter_jobs.models.files import FileUse, StoredFile
 from shunter_jobs.models.fleet import JobType, TypeVersion, Worker, WorkerGroup
 from shunter_jobs.models.history import Ledger, Period
-from shunter_jobs.models.jobs import Batch, Job, RetryCounters
+from shunter_jobs.models.jobs import Batch, Job
 from shunter_jobs.models.logins import Throttle
 from shunter_jobs.models.notifications import Notice, Watch
 from shunter_jobs.models.pipelines import Dependency, Schedule
@@ -20,6 +20,7 @@ __all__ = [
     "Batch",
     "CeleryNote",
     "Change",
+    "ChildSlice",
     "Config",
     "Dependency",
     "FileUse",
@@ -33,7 +34,6 @@ __all__ = [
     "Period",
     "RateStart",
     "RejectedJob",
-    "RetryCounters",
     "RowChunk",
     "RowFingerprint",
     "Schedule",

@@ -10,7 +10,7 @@ from shunter_jobs.models.jobs import Job
 
 
 class Grant(models.Model):
-    """Leave for one worker to run a job or a pack. It stands for the attempts under way."""
+    """Permission for one worker to run a job or a pack. It stands for the attempts under way."""
 
     id = models.BigIntegerField(primary_key=True)
     worker = models.ForeignKey(Worker, models.DO_NOTHING, related_name="grants", **UNCHECKED)
@@ -57,6 +57,9 @@ class Attempt(models.Model):
     peak_memory = models.BigIntegerField(null=True, blank=True)
     error = models.TextField(blank=True)
     traceback = models.TextField(blank=True)
+    lost_grant = models.BigIntegerField(
+        null=True, blank=True, help_text="Of a lost attempt, whose success may yet be reported."
+    )
 
     class Meta:
         constraints = [
@@ -68,6 +71,25 @@ class Attempt(models.Model):
 
     def __str__(self) -> str:
         return f"Attempt {self.number} of job {self.job_id}"
+
+
+class ChildSlice(models.Model):
+    """A part of what an attempt submitted, kept until its outcome is recorded."""
+
+    job = models.ForeignKey(Job, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    grant_id = models.BigIntegerField()
+    position = models.PositiveIntegerField()
+    data = models.BinaryField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["job", "grant_id", "position"], name="shunter_childslice_once"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"Children of job {self.job_id}"
 
 
 class LogPiece(models.Model):

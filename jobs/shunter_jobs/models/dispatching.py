@@ -9,23 +9,32 @@ THE_ROW = 1  # the key in each table that has one row
 
 
 class Change(models.Model):
-    """A note to the dispatcher, committed with the write that it tells of and deleted when read.
+    """A slice of work for the dispatcher, committed with its cause and deleted when it is done.
 
-    Job ids commit out of order, so the dispatcher cannot find news by looking past the last id.
+    Job ids commit out of order, so the dispatcher cannot find new jobs by looking past the last id.
     """
 
     class Kind(models.TextChoices):
-        JOBS = "jobs"  # read `job_ids` again
-        BULK = "bulk"  # the same, for part of a large write; other changes go first
+        JOBS = "jobs"  # read these jobs again
+        BATCHES = "batches"  # see whether these have finished
+        DEPENDENCIES = "dependencies"  # review these
+        # Scans that go on from `cursors`.
+        JOB_DEPENDANTS = "job_dependants"
+        BATCH_DEPENDANTS = "batch_dependants"
+        BATCH_MEMBERS = "batch_members"  # which inherit from their batch's dependants
         CONFIG = "config"  # read the policy, pauses and drains again
         RESET = "reset"  # forget what was learned of `type`
 
     kind = models.TextField(choices=Kind)
-    job_ids = ArrayField(models.BigIntegerField(), db_default=[])
+    ids = ArrayField(models.BigIntegerField(), db_default=[])
+    cursors = ArrayField(models.BigIntegerField(), db_default=[])
     type = models.TextField(db_default="", blank=True)
+    # How many slices of the same cause come before it. The lowest goes first, so a large write
+    # delays no small one. It is null while the work waits for a lock.
+    turn = models.IntegerField(db_default=0, null=True, blank=True)
 
     class Meta:
-        indexes = [models.Index(fields=["kind", "id"], name="shunter_change_kind")]
+        indexes = [models.Index(fields=["turn", "id"], name="shunter_change_turn")]
 
     def __str__(self) -> str:
         return f"Change {self.pk}"
@@ -34,7 +43,7 @@ class Change(models.Model):
 class Leader(models.Model):
     """The lease of the one dispatcher that may write."""
 
-    epoch = models.BigIntegerField()
+    epoch = models.BigIntegerField(unique=True)
     holder = models.TextField()
     expires_at = models.DateTimeField()
     hears_broker = models.BooleanField(db_default=False)
@@ -54,7 +63,7 @@ class Snapshot(models.Model):
     taken_at = models.DateTimeField()
 
     def __str__(self) -> str:
-        return f"Outlook at {self.taken_at}"
+        return f"Forecast at {self.taken_at}"
 
 
 class Config(models.Model):

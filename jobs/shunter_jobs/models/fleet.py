@@ -56,6 +56,11 @@ class TypeVersion(models.Model):
 class WorkerGroup(models.Model):
     name = models.TextField(primary_key=True)
     paused = models.BooleanField(default=False, editable=False)
+    dedicated_only = models.BooleanField(
+        db_default=False,
+        default=False,
+        help_text="Its workers are given no general jobs, only those dedicated to this group.",
+    )
 
     def __str__(self) -> str:
         return self.name

@@ -16,20 +16,6 @@ def _in(*states: State) -> Q:
     return Q(state__in=[state.value for state in states])
 
 
-class RetryCounters(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What has counted against a job since it was submitted or last retried by hand."""
-
-    failures: int = 0
-    retries_asked: int = 0
-    crashes: int = 0
-    losses: int = 0
-    preemptions: int = 0
-    memory_stops: int = 0
-    least_memory: int = 0
-    solo: bool = False  # never packed again
-    unfit_for: frozenset[str] = frozenset()  # versions of its type that refused its arguments
-
-
 class Batch(models.Model):
     """Jobs that were submitted together."""
 
@@ -72,7 +58,7 @@ class Batch(models.Model):
 
 
 class Job(models.Model):
-    """Written by `submission`, `control` and the dispatcher, and by nothing else."""
+    """Its state is changed by `store.transitions`, and by nothing else."""
 
     type = models.TextField()
     args = JsonText()
@@ -109,14 +95,17 @@ class Job(models.Model):
     orphaned_by = models.BigIntegerField(
         null=True, blank=True, help_text="The dependency that cancelled it."
     )
-    parents_bytes = models.BigIntegerField(null=True, blank=True, help_text="Of their results.")
+    has_parents = models.BooleanField(db_default=False, help_text="It has dependencies.")
+    review_from = models.BigIntegerField(
+        null=True, blank=True, help_text="Its dependencies past this id are yet to be reviewed."
+    )
     # The highest priority and the earliest need among the jobs that wait for it.
     inherited_priority = models.PositiveSmallIntegerField(null=True, blank=True)
     inherited_deadline = models.DateTimeField(null=True, blank=True)
     cancel_requested = models.BooleanField(db_default=False)
     forced = models.BooleanField(db_default=False, help_text="To be tried although rejected.")
     attempts_ended = models.PositiveIntegerField(db_default=0)
-    setbacks = JsonText(db_default={})
+    retry_counters = JsonText(db_default={})
     reason = models.TextField(db_default="", blank=True, help_text="Why it is in this state.")
     result = JsonText(null=True, blank=True)
     error = models.TextField(db_default="", blank=True)

@@ -28,12 +28,12 @@ class Dependency(models.Model):
             models.Index(fields=["job", "id"], name="shunter_dependency_job"),
             models.Index(fields=["job"], condition=Q(open=True), name="shunter_dependency_open"),
             models.Index(
-                fields=["parent"],
+                fields=["parent", "id"],
                 condition=Q(parent__isnull=False),
                 name="shunter_dependency_parent",
             ),
             models.Index(
-                fields=["parent_batch"],
+                fields=["parent_batch", "id"],
                 condition=Q(parent_batch__isnull=False),
                 name="shunter_dependency_batch",
             ),
@@ -41,6 +41,18 @@ class Dependency(models.Model):
                 fields=["needed_by"],
                 condition=Q(open=True, needed_by__isnull=False),
                 name="shunter_dependency_needed",
+            ),
+            # The most that a parent's dependants ask of it.
+            *(
+                models.Index(
+                    fields=[parent, asked],
+                    condition=Q(
+                        open=True, **{f"{each}__isnull": False for each in (parent, asked)}
+                    ),
+                    name=f"shunter_{parent}_{asked}",
+                )
+                for parent in ("parent", "parent_batch")
+                for asked in ("priority", "needed_by")
             ),
         ]
 
@@ -70,9 +82,7 @@ class Schedule(models.Model):
     last_job = models.ForeignKey(
         Job, models.DO_NOTHING, null=True, editable=False, related_name="+", **UNCHECKED
     )
-    problem = models.TextField(
-        blank=True, editable=False, help_text="Why its last run was refused."
-    )
+    problem = models.TextField(blank=True, editable=False, help_text="Why it does not run.")
 
     def __str__(self) -> str:
         return self.name

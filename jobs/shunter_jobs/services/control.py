@@ -6,24 +6,26 @@ to, and returns how many that was.
 
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Case, QuerySet, When
 from django.db.models.functions import Now
 from msgspec import structs
 
 from shunter.errors import Forbidden, InvalidInput, NotFound
 from shunter.protocol.spec import Options
-from shunter.protocol.states import WAITING, State, sources
+from shunter.protocol.states import UNFINISHED, WAITING, State
+from shunter_jobs import conf
 from shunter_jobs.models import AuditRecord, Change, Config, Job, JobType, Worker, WorkerGroup
 from shunter_jobs.queries import access, catalog
 from shunter_jobs.queries.access import User
 from shunter_jobs.services import notifications
-from shunter_jobs.store import changes, manual, sql
+from shunter_jobs.store import changes, dependencies, job_rows, sql, transitions
 
 APPLIES_TO: dict[str, Sequence[State]] = {
-    "cancel": sources(State.CANCELLED),
+    "cancel": UNFINISHED,
     "retry": (State.FAILED, State.CANCELLED),
     "change": WAITING,
     "try_anyway": (State.REJECTED,),
@@ -39,14 +41,15 @@ def eligible(action: str, jobs: QuerySet[Job], user: User) -> QuerySet[Job]:
 def cancel(jobs: QuerySet[Job], user: User) -> int:
     """A waiting job is cancelled at once, and a running one when it has stopped."""
     reason = f"cancelled by {_name(user)}"
-    return _act("cancel", jobs, user, "cancelled", lambda ids: manual.cancel(ids, reason))
+    return _act("cancel", jobs, user, "cancelled", lambda ids: transitions.cancel(ids, reason))
 
 
 def retry(jobs: QuerySet[Job], user: User) -> int:
     """Run failed or cancelled jobs again, with all their retries and their notification."""
 
     def write(ids: list[int]) -> None:
-        manual.retry(ids)
+        transitions.retry(ids)
+        dependencies.protect_parents(ids)
         notifications.watch_again(ids)
         access.check_quota(user)  # again, since other requests may have taken the room
 
@@ -64,7 +67,13 @@ def retry(jobs: QuerySet[Job], user: User) -> int:
 def try_anyway(jobs: QuerySet[Job], user: User) -> int:
     """Run rejected jobs alone on the largest worker."""
     access.require_operator(user)
-    return _act("try_anyway", jobs, user, "overrode the rejection of", manual.force)
+    return _act(
+        "try_anyway",
+        jobs,
+        user,
+        "overrode the rejection of",
+        partial(transitions.readmit, force=True),
+    )
 
 
 def change(jobs: QuerySet[Job], options: Options, user: User) -> int:
@@ -80,12 +89,13 @@ def change(jobs: QuerySet[Job], options: Options, user: User) -> int:
     elif options.deadline is not None:
         values["deadline"] = Now() + timedelta(seconds=options.deadline)
     values = {name: value for name, value in values.items() if value is not None}
+    verb = f"changed the {' and '.join(values)} of"
+    values["review_from"] = Case(When(blocked=True, then=0))  # so that its parents inherit anew
+    if "deadline" in values:
+        # A retry would count the duration that the job was submitted with.
+        values["other_options"] = job_rows.without_option("deadline")
     return _act(
-        "change",
-        jobs,
-        user,
-        f"changed the {' and '.join(values)} of",
-        lambda ids: Job.objects.filter(id__in=ids).update(**values),
+        "change", jobs, user, verb, lambda ids: Job.objects.filter(id__in=ids).update(**values)
     )
 
 
@@ -96,6 +106,17 @@ def pause(user: User, *, type: str | None = None, group: str | None = None) -> N
 
 def resume(user: User, *, type: str | None = None, group: str | None = None) -> None:
     _set_paused(user, type, group, paused=False)
+
+
+@transaction.atomic
+def save_group(group: WorkerGroup, user: User) -> None:
+    """Save whether a group takes general jobs. That may come before its first worker."""
+    access.require_operator(user)
+    settings = {"dedicated_only": group.dedicated_only}
+    WorkerGroup.objects.update_or_create(name=group.name, defaults=settings)
+    changes.note(Change.Kind.CONFIG)
+    takes = "only its own jobs" if group.dedicated_only else "general jobs too"
+    audit(user, f"gave group {group.name} {takes}")
 
 
 @transaction.atomic
@@ -141,6 +162,8 @@ def let_describe(user: User, *, type: str, group: str | None) -> None:
 def configure(config: Config, user: User) -> None:
     """Save the configuration. A new policy applies to the waiting jobs at once."""
     access.require_operator(user)
+    if config.policy == "custom":
+        conf.weight_function()
     config.save()
     changes.note(Change.Kind.CONFIG)
     audit(user, f"saved the configuration, with the policy {config.policy}")
@@ -179,10 +202,12 @@ def _act(
     for chunk in sql.chunks(list(chosen.order_by("id").values_list("id", flat=True))):
         while chunk:
             with transaction.atomic():
-                locked = manual.lock(chunk)
-                ids = [id for id, state in locked.items() if state in states]
+                # It waits while it holds nothing, so a large selection holds up nobody else.
+                job_rows.wait_for_lock(chunk[0])
+                locked = job_rows.lock(chunk)
+                ids = [id for id, job in locked.items() if job.state in states]
                 write(ids)
-                changes.note_jobs(ids)
+                changes.note_jobs(ids, first_turn=len(done) // sql.SLICE)
             done += ids
             chunk = [id for id in chunk[1:] if id not in locked]
     if len(done) == 1:

@@ -1,5 +1,7 @@
 from collections.abc import Iterable
 
+from msgspec import Struct
+
 from shunter_jobs.store import sql
 
 # Of the row `batch`. With OFFSET 0 it is a probe for each batch, never a hash of the backlog.
@@ -9,22 +11,34 @@ UNFINISHED_JOBS = """
 """
 
 
-def update_finished(ids: Iterable[int]) -> list[tuple[int, bool]]:
-    """Mark batches finished, or open again after a retry. Gives each that moved, and which way."""
-    return sql.run_often(
+class BatchState(Struct):
+    id: int
+    finished: bool
+    changed: bool
+    locked: bool  # so the change is still to be stored
+
+
+def update_finished(ids: Iterable[int]) -> list[BatchState]:
+    """Mark batches finished, or open again after a retry."""
+    return sql.fetch_often(
+        BatchState,
         f"""
-        UPDATE shunter_batch batch
-        SET finished_at = CASE WHEN finished_at IS NULL THEN statement_timestamp() END
-        WHERE id = ANY(%(ids)s) AND (finished_at IS NOT NULL) = EXISTS ({UNFINISHED_JOBS} OFFSET 0)
-        RETURNING id, finished_at IS NOT NULL
+        WITH judged AS MATERIALIZED (
+            SELECT id, finished_at, NOT EXISTS ({UNFINISHED_JOBS} OFFSET 0) AS finished
+            FROM shunter_batch batch WHERE id = ANY(%(ids)s)
+        ), stored AS (
+            UPDATE shunter_batch
+            SET finished_at = CASE WHEN finished_at IS NULL THEN statement_timestamp() END
+            WHERE id = ANY(ARRAY(
+                SELECT id FROM shunter_batch
+                WHERE id = ANY(ARRAY(SELECT id FROM judged WHERE finished = (finished_at IS NULL)))
+                FOR NO KEY UPDATE SKIP LOCKED
+            ))
+            RETURNING id
+        )
+        SELECT id, finished, finished = (finished_at IS NULL) AS changed,
+            finished = (finished_at IS NULL) AND id NOT IN (TABLE stored) AS locked
+        FROM judged
         """,
         ids=sql.as_array(ids),
     )
-
-
-def finished(ids: Iterable[int]) -> list[int]:
-    rows = sql.run(
-        "SELECT id FROM shunter_batch WHERE id = ANY(%(ids)s) AND finished_at IS NOT NULL",
-        ids=sql.as_array(ids),
-    )
-    return [id for (id,) in rows]

@@ -1,68 +1,86 @@
-"""The notes that tell the dispatcher what to read again."""
+"""The dispatcher's queue of work, in Postgres. Each `Change` is a slice of it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec import Struct
 
 from shunter_jobs.models import Change
 from shunter_jobs.store import sql
 
 CHANNEL = "shunter"
-_NOTES_AT_ONCE = 2_000
+_AT_ONCE = 100
 
 
-def kind_for(count: int) -> Change.Kind:
-    return Change.Kind.BULK if count > 10 else Change.Kind.JOBS
+class Taken(Struct):
+    kind: str
+    ids: list[int]
+    cursors: list[int]
+    type: str
+    turn: int
+    size: int  # about how many rows it stands for
 
 
-def note(kind: Change.Kind, job_ids: Sequence[int] = (), type: str = "") -> None:
+def note(
+    kind: Change.Kind,
+    ids: Iterable[int] = (),
+    *,
+    cursors: Iterable[int] = (),
+    type: str = "",
+    turn: int = 0,
+) -> None:
     sql.run(
         """
-        INSERT INTO shunter_change (kind, job_ids, type) VALUES (%(kind)s, %(ids)s, %(type)s)
+        INSERT INTO shunter_change (kind, ids, cursors, type, turn)
+        VALUES (%(kind)s, %(ids)s, %(cursors)s, %(type)s, %(turn)s)
         RETURNING pg_notify(%(channel)s, '')
         """,
         kind=kind.value,
-        ids=sql.as_array(job_ids),
+        ids=sql.as_array(ids),
+        cursors=sql.as_array(cursors),
         type=type,
+        turn=turn,
         channel=CHANNEL,
     )
 
 
-def note_jobs(job_ids: Sequence[int]) -> None:
-    for chunk in sql.chunks(job_ids):
-        note(kind_for(len(job_ids)), chunk)
+def note_jobs(ids: Sequence[int], first_turn: int = 0) -> None:
+    for turn, part in enumerate(sql.chunks(ids, sql.SLICE), first_turn):
+        note(Change.Kind.JOBS, part, turn=turn)
 
 
-def put_off(job_ids: Iterable[int]) -> None:
-    """Read these again at the next poll. With a hint, the dispatcher would spin on a locked job."""
-    for chunk in sql.chunks(job_ids):
-        Change.objects.create(kind=Change.Kind.JOBS, job_ids=chunk)
+def note_rest(kind: Change.Kind, cursors: Mapping[int, int], turn: int) -> None:
+    """Have an unfinished scan go on. One that has just begun replaces any older one."""
+    if cursors:
+        if turn == 1:
+            Change.objects.filter(turn__gt=0, kind=kind, ids=list(cursors)).delete()
+        note(kind, cursors, cursors=cursors.values(), turn=turn)
 
 
-def take() -> list[tuple[str, list[int], str]]:
-    """The small notes, and about one chunk of a large write, so that it delays nothing urgent."""
-    return sql.run_often(
-        """
-        WITH bulk AS (
-            SELECT id, sum(size) OVER (ORDER BY id) - size AS before
-            FROM (
-                SELECT id, cardinality(job_ids) AS size FROM shunter_change
-                WHERE kind = 'bulk' ORDER BY id LIMIT 20
-            ) oldest
+def defer(kind: Change.Kind, ids: Iterable[int]) -> None:
+    """Leave work on locked rows until `release_deferred`, so as not to spin on them."""
+    for part in sql.chunks(ids, sql.SLICE):
+        Change.objects.create(kind=kind, ids=part, turn=None)
+
+
+def release_deferred() -> None:
+    sql.run("UPDATE shunter_change SET turn = 1 WHERE turn IS NULL")
+
+
+def take() -> list[Taken]:
+    """Delete and return about one slice of work."""
+    return sql.fetch_often(
+        Taken,
+        f"""
+        WITH next AS (
+            SELECT id, size, sum(size) OVER (ORDER BY turn, id) - size AS before FROM (
+                SELECT id, turn, CASE WHEN cursors = '{{}}' AND turn <= 1
+                    THEN greatest(cardinality(ids), {max(sql.SLICE // _AT_ONCE, 1)})
+                    ELSE {sql.SLICE} END AS size
+                FROM shunter_change WHERE turn >= 0 ORDER BY turn, id LIMIT {_AT_ONCE}
+            ) sized
         )
-        DELETE FROM shunter_change WHERE id = ANY(ARRAY(
-            (SELECT id FROM shunter_change WHERE kind = ANY('{config,jobs,reset}')
-             ORDER BY kind, id LIMIT %(notes)s)
-            UNION ALL SELECT id FROM bulk WHERE before < %(jobs)s
-        ))
-        RETURNING kind, job_ids, type
+        DELETE FROM shunter_change change
+        WHERE id = ANY(ARRAY(SELECT id FROM next WHERE before < {sql.SLICE}))
+        RETURNING kind, ids, cursors, type, turn, (SELECT size FROM next WHERE id = change.id)
         """,
-        notes=_NOTES_AT_ONCE,
-        jobs=sql.CHUNK,
     )
-
-
-def drop(note: int) -> None:
-    sql.run_often("DELETE FROM shunter_change WHERE id = %(id)s RETURNING id", id=note)
-
-
-def may_have_more(taken: list[tuple[str, list[int], str]]) -> bool:
-    return len(taken) >= _NOTES_AT_ONCE or any(kind == Change.Kind.BULK for kind, _, _ in taken)

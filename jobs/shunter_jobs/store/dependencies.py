@@ -1,15 +1,13 @@
-"""The statements on dependencies."""
+"""The statements on dependencies. Those of the dispatcher's loop touch a bounded number of rows."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
-from typing import NamedTuple
+from enum import Enum
 
 from msgspec import Struct
 
 from shunter_jobs.store import sql
-
-_UNFINISHED = "('new', 'queued', 'rejected', 'running')"
-_BYTES_BESIDE_A_RESULT = 40
+from shunter_jobs.store.batches import UNFINISHED_JOBS
 
 
 class NewDependency(Struct, gc=False):
@@ -19,38 +17,65 @@ class NewDependency(Struct, gc=False):
     must_succeed: bool
 
 
-class Need(Struct, gc=False):
-    """What a blocked job asks of its parents."""
+class Scan(Enum):
+    """Rows that can be walked in the order of their ids: a table, and the column of their key."""
 
-    job: int
-    priority: int
-    needed_by: float | None
-
-
-class InheritedPriority(NamedTuple):
-    """The most that its dependants ask of a parent."""
-
-    priority: int | None
-    needed_by: datetime | None
+    OF_JOB = "shunter_dependency", "job_id"
+    ON_JOB = "shunter_dependency", "parent_id"
+    ON_BATCH = "shunter_dependency", "parent_batch_id"
+    BATCH_MEMBERS = "shunter_job", "batch_id"
 
 
-class Link(NamedTuple):
+class _Found(Struct):
+    key: int
+    ids: list[int]
+
+
+class Review(Struct, omit_defaults=True, gc=False):
+    """A dependency to review, and what its job now asks of the parent, if that is known."""
+
+    link: int
+    asked_priority: int | None = None
+    asked_by: float | None = None
+
+
+class Link(Struct, gc=False):
+    """A dependency, as it was found to be."""
+
     id: int
     job: int
     parent: int | None
     parent_batch: int | None
-    open: bool
+    locked: bool  # its job is, so it was left as it was
+    waits: bool  # its job is blocked
+    orphaned: bool  # it is why its job was cancelled
+    pending: bool  # the parent has not ended
     broken: bool  # the parent had to succeed, and did not
     gone: bool  # retention has deleted the parent, and its result
+    changed: bool
 
     @property
-    def fault(self) -> str:
-        """Of one that is broken or gone."""
+    def fault(self) -> str | None:
         if self.gone:
             return "what it waited for has since been deleted; submit it anew"
+        if not self.broken:
+            return None
         if self.parent:
             return f"job {self.parent}, which it waited for, did not succeed"
         return f"not every job succeeded in batch {self.parent_batch}, which it waited for"
+
+
+class InheritedPriority(Struct):
+    """The most that its dependants ask of a batch."""
+
+    batch: int
+    priority: int | None
+    needed_by: datetime | None
+
+
+class _Awaited(Struct):
+    job: int
+    names: list[str]
 
 
 def insert(dependencies: list[NewDependency]) -> None:
@@ -66,204 +91,151 @@ def insert(dependencies: list[NewDependency]) -> None:
     )
 
 
-def awaited_parents() -> list[tuple[int | None, int | None]]:
-    return sql.run("SELECT DISTINCT parent_id, parent_batch_id FROM shunter_dependency WHERE open")
-
-
-def dependants(parents: Iterable[int], batches: Iterable[int]) -> list[int]:
-    [(ids,)] = sql.run(
-        """
-        SELECT ARRAY(
-            SELECT DISTINCT job_id FROM shunter_dependency
-            WHERE parent_id = ANY(%(parents)s) OR parent_batch_id = ANY(%(batches)s) ORDER BY 1
+def protect_parents(jobs: Iterable[int]) -> None:
+    """Keep retention off these jobs' parents until the commit shows it that they are needed."""
+    for table, column in ("shunter_job", "parent_id"), ("shunter_batch", "parent_batch_id"):
+        sql.run(
+            f"""
+            SELECT count(*) FROM (
+                SELECT FROM {table} WHERE id = ANY(ARRAY(
+                    SELECT {column} FROM shunter_dependency WHERE job_id = ANY(%(ids)s)
+                )) FOR KEY SHARE
+            ) protected
+            """,
+            ids=sql.as_array(jobs),
         )
+
+
+def scan(rows: Scan, cursors: Mapping[int, int]) -> tuple[dict[int, list[int]], dict[int, int]]:
+    """The next ids under each key, and the new cursors of those keys that may have more."""
+    table, column = rows.value
+    share = max(2, sql.SLICE // len(cursors))
+    found = sql.fetch_often(
+        _Found,
+        f"""
+        SELECT key, ARRAY(
+            SELECT id FROM {table} WHERE {column} = key AND ({column}, id) > (key, cursor)
+            ORDER BY {column}, id LIMIT %(share)s
+        ) AS ids FROM unnest(%(keys)s::bigint[], %(cursors)s::bigint[]) given(key, cursor)
         """,
-        parents=sql.as_array(parents),
-        batches=sql.as_array(batches),
+        keys=sql.as_array(cursors),
+        cursors=sql.as_array(cursors.values()),
+        share=share,
     )
-    return list(ids)
+    rest = {each.key: each.ids[-1] for each in found if len(each.ids) == share}
+    return {each.key: each.ids for each in found}, rest
 
 
-def state_needs(needs: list[Need]) -> None:
+def save_cursors(cursors: Mapping[int, int | None]) -> None:
+    """Note how far each job's dependencies are reviewed. The caller has locked the jobs."""
     sql.run(
         """
-        UPDATE shunter_dependency dependency
-        SET priority = need.priority, needed_by = to_timestamp(need.needed_by)
-        FROM json_to_recordset(%(needs)s) AS need(job bigint, priority int, needed_by float)
-        WHERE job_id = need.job
+        UPDATE shunter_job SET review_from = value::bigint
+        FROM json_each_text(%(cursors)s) WHERE id = key::bigint
         """,
-        needs=sql.as_json(needs),
+        cursors=sql.as_json(cursors),
     )
 
 
-def review(
-    *, jobs: Iterable[int] = (), parents: Iterable[int] = (), batches: Iterable[int] = ()
-) -> list[Link]:
-    """Bring the dependencies of these jobs, or on these parents, in line with what has ended.
-
-    One stays open in the table until its job's own note is read, and a broken one until its job is
-    cancelled, which a lock may put off. So another parent's end cannot free that job meanwhile.
-    """
-    rows = sql.run(
+def review(reviews: list[Review]) -> list[Link]:
+    """Lock the jobs of these dependencies, and open or close each by its parent's state."""
+    return sql.fetch_often(
+        Link,
         f"""
-        WITH chosen AS MATERIALIZED (
-            SELECT * FROM shunter_dependency WHERE job_id = ANY(%(jobs)s)
-                OR parent_id = ANY(%(parents)s) OR parent_batch_id = ANY(%(batches)s)
+        WITH link AS MATERIALIZED (
+            SELECT link.*, given.*, waits, orphaned,
+                (SELECT state FROM shunter_job WHERE id = link.parent_id) AS parent_state
+            FROM json_to_recordset(%(reviews)s)
+                AS given(link bigint, asked_priority smallint, asked_by float)
+            JOIN LATERAL (
+                SELECT * FROM shunter_dependency WHERE id = given.link
+                    AND EXISTS (SELECT FROM shunter_job WHERE id = job_id OFFSET 0) OFFSET 0
+            ) link ON true
+            LEFT JOIN LATERAL (
+                SELECT state = 'new' AND blocked, orphaned_by = link.id FROM shunter_job
+                WHERE id = link.job_id FOR NO KEY UPDATE SKIP LOCKED
+            ) dependant(waits, orphaned) ON true
         ), batch AS MATERIALIZED (
-            SELECT id, running, NOT running AND EXISTS (
-                SELECT FROM shunter_job
-                WHERE batch_id = named.id AND state IN ('failed', 'cancelled') OFFSET 0
-            ) AS failed, EXISTS (SELECT FROM shunter_batch WHERE id = named.id OFFSET 0) AS kept
-            FROM (SELECT DISTINCT parent_batch_id FROM chosen) named(id), LATERAL (
-                SELECT EXISTS (
+            SELECT id, CASE
+                WHEN EXISTS ({UNFINISHED_JOBS} OFFSET 0) THEN 'running'
+                WHEN EXISTS (
                     SELECT FROM shunter_job
-                    WHERE batch_id = named.id AND state IN {_UNFINISHED} OFFSET 0
-                ) OFFSET 0
-            ) progress(running)
+                    WHERE batch_id = batch.id AND state IN ('failed', 'cancelled') OFFSET 0
+                ) THEN 'failed' ELSE 'succeeded' END AS state
+            FROM shunter_batch batch WHERE id = ANY(ARRAY(SELECT parent_batch_id FROM link))
         ), judged AS MATERIALIZED (
-            SELECT chosen.id, job_id, chosen.parent_id, parent_batch_id, open AS was_open,
-                waits AND coalesce(parent.state IN {_UNFINISHED}, batch.running, false) AS open,
-                waits AND must_succeed
-                    AND coalesce(parent.state IN ('failed', 'cancelled'), batch.failed, false)
-                    AS broken,
-                waits AND parent.state IS NULL AND batch.kept IS NOT TRUE AS gone,
-                waits AND chosen.priority IS NULL AS unread  -- `state_needs` sets it
-            FROM chosen LEFT JOIN batch ON batch.id = parent_batch_id,
-                LATERAL (
-                    SELECT (SELECT state FROM shunter_job WHERE id = chosen.parent_id) OFFSET 0
-                ) parent(state),
-                LATERAL (
-                    SELECT state = 'new' AND blocked FROM shunter_job WHERE id = job_id OFFSET 0
-                ) dependant(waits)
-        ), closed AS (
-            UPDATE shunter_dependency SET open = NOT open
-            WHERE id = ANY(ARRAY(
-                SELECT id FROM judged WHERE (open OR broken OR gone OR unread) <> was_open
-            ))
+            SELECT link.*, facts.*, waits AND pending AS now_open,
+                (open, priority, needed_by) IS DISTINCT FROM (waits AND pending, most, soonest)
+                    AND waits IS NOT NULL AS changed
+            FROM link LEFT JOIN batch ON batch.id = parent_batch_id,
+                coalesce(parent_state, batch.state, 'gone') found, LATERAL (
+                    SELECT found IN ('new', 'queued', 'rejected', 'running') AS pending,
+                        must_succeed AND found IN ('failed', 'cancelled') AS broken,
+                        found = 'gone' AS gone, coalesce(asked_priority, priority) AS most,
+                        CASE WHEN asked_priority IS NULL THEN needed_by
+                            ELSE to_timestamp(asked_by) END AS soonest
+                ) facts
+        ), stored AS (
+            UPDATE shunter_dependency dependency
+            SET open = now_open, priority = most, needed_by = soonest
+            FROM judged WHERE dependency.id = judged.id AND changed
         )
-        SELECT id, job_id, parent_id, parent_batch_id, open, broken, gone FROM judged ORDER BY id
+        SELECT id, job_id AS job, parent_id AS parent, parent_batch_id AS parent_batch,
+            waits IS NULL AS locked, waits IS TRUE AS waits, orphaned IS TRUE AS orphaned,
+            pending, broken, gone, changed
+        FROM judged ORDER BY id
         """,
-        jobs=sql.as_array(jobs),
-        parents=sql.as_array(parents),
-        batches=sql.as_array(batches),
-    )
-    return list(map(Link._make, rows))
-
-
-def orphan(links: list[Link]) -> None:
-    """Cancel the job of each."""
-    sql.run(
-        """
-        UPDATE shunter_job SET
-            state = 'cancelled', orphaned_by = link, reason = why,
-            finished_at = statement_timestamp()
-        FROM json_to_recordset(%(rows)s) AS given(job bigint, link bigint, why text)
-        WHERE id = job AND finished_at IS NULL
-        """,
-        rows=sql.as_json([{"job": each.job, "link": each.id, "why": each.fault} for each in links]),
+        reviews=sql.as_json(reviews),
     )
 
 
-def lock_orphans(parents: Iterable[int], batches: Iterable[int]) -> list[int]:
-    """Those cancelled for these very parents. Revived by another, one would be cancelled anew."""
-    rows = sql.run(
-        """
-        SELECT orphan.id FROM shunter_dependency link, LATERAL (
-            SELECT id FROM shunter_job WHERE id = link.job_id AND orphaned_by = link.id
-            FOR UPDATE SKIP LOCKED
-        ) orphan
-        WHERE link.parent_id = ANY(%(parents)s) OR parent_batch_id = ANY(%(batches)s)
-        """,
-        parents=sql.as_array(parents),
-        batches=sql.as_array(batches),
-    )
-    return [id for (id,) in rows]
-
-
-def unblock(ids: Iterable[int]) -> int:
-    """Free those of the jobs that wait for nothing any more, and count them."""
-    size = f"coalesce(octet_length(result), 0) + octet_length(error) + {_BYTES_BESIDE_A_RESULT}"
-    rows = sql.run(
+def asked_of(batches: Iterable[int]) -> list[InheritedPriority]:
+    return sql.fetch(
+        InheritedPriority,
         f"""
-        WITH free AS MATERIALIZED (
-            SELECT id FROM unnest(%(ids)s::bigint[]) given(id) WHERE NOT EXISTS (
-                SELECT FROM shunter_dependency WHERE job_id = given.id AND open OFFSET 0
-            )
-        ), link AS MATERIALIZED (
-            SELECT * FROM shunter_dependency WHERE job_id = ANY(ARRAY(SELECT id FROM free))
-        ), batch AS MATERIALIZED (
-            SELECT id, (SELECT sum({size}) FROM shunter_job WHERE batch_id = named.id) AS bytes
-            FROM (SELECT DISTINCT parent_batch_id FROM link) named(id)
-        ), sized AS MATERIALIZED (
-            SELECT id, sum(bytes) AS bytes FROM (
-                SELECT id, NULL FROM free
-                UNION ALL
-                SELECT job_id, coalesce(
-                    batch.bytes, (SELECT {size} FROM shunter_job WHERE id = link.parent_id)
-                )
-                FROM link LEFT JOIN batch ON batch.id = parent_batch_id
-            ) parts(id, bytes) GROUP BY id
-        )
-        UPDATE shunter_job job SET
-            blocked = false, parents_bytes = bytes,
-            start_at = greatest(start_at, statement_timestamp())
-        FROM sized WHERE job.id = sized.id AND blocked AND finished_at IS NULL
-        RETURNING job.id
-        """,
-        ids=sql.as_array(ids),
-    )
-    return len(rows)
-
-
-def asked_of(batches: Iterable[int]) -> dict[int, InheritedPriority]:
-    rows = sql.run(
-        """
-        SELECT batch.id, haste.* FROM unnest(%(batches)s::bigint[]) batch(id), LATERAL (
-            SELECT max(priority), min(needed_by) FROM shunter_dependency
-            WHERE parent_batch_id = batch.id AND open
-        ) haste
+        SELECT batch, asked.* FROM unnest(%(batches)s::bigint[]) batch,
+            {_asked("parent_batch_id = batch")} asked
         """,
         batches=sql.as_array(batches),
     )
-    return {id: InheritedPriority(*haste) for id, *haste in rows}
 
 
-def inherit(parents: Iterable[int], batches: Iterable[int]) -> list[int]:
-    """Give unfinished parents their dependants' priority and needs. Returns those that changed."""
-    facts = "id, batch_id, priority AS own, inherited_priority, inherited_deadline"
-    rows = sql.run(
+def inherit(ids: Collection[int]) -> list[int]:
+    """Give unfinished jobs their dependants' priority and deadline. Returns those that changed."""
+    return sql.column(
         f"""
-        WITH parent AS MATERIALIZED (
-            SELECT {facts} FROM shunter_job WHERE id = ANY(%(parents)s) AND finished_at IS NULL
-            UNION
-            SELECT {facts} FROM shunter_job
-            WHERE batch_id = ANY(%(batches)s) AND state IN {_UNFINISHED}
-        ), batch AS MATERIALIZED (
-            SELECT parent_batch_id AS id, max(priority) AS priority, min(needed_by) AS needed_by
-            FROM shunter_dependency
-            WHERE open AND parent_batch_id = ANY(ARRAY(SELECT DISTINCT batch_id FROM parent))
-            GROUP BY 1
-        ), wanted AS MATERIALIZED (
-            SELECT parent.id, priority, needed_by
-            FROM parent LEFT JOIN batch asked(id, most, soonest) ON asked.id = batch_id, LATERAL (
-                SELECT nullif(greatest(max(priority) FILTER (WHERE open), most, own), own),
-                    least(min(needed_by) FILTER (WHERE open), soonest)
-                FROM shunter_dependency WHERE parent_id = parent.id
-            ) need(priority, needed_by)
-            WHERE (inherited_priority, inherited_deadline) IS DISTINCT FROM (priority, needed_by)
+        WITH wanted AS MATERIALIZED (
+            SELECT job.id, asked.* FROM shunter_job job,
+                {_asked("parent_id = job.id")} of_job,
+                {_asked("parent_batch_id = job.batch_id")} of_batch,
+                LATERAL (SELECT
+                    nullif(
+                        greatest(of_job.priority, of_batch.priority, job.priority), job.priority
+                    ),
+                    least(of_job.needed_by, of_batch.needed_by)
+                ) asked(most, soonest)
+            WHERE job.id = ANY(%(ids)s) AND finished_at IS NULL
+                AND (inherited_priority, inherited_deadline) IS DISTINCT FROM (most, soonest)
         )
-        UPDATE shunter_job job
-        SET inherited_priority = wanted.priority, inherited_deadline = needed_by
+        UPDATE shunter_job job SET inherited_priority = most, inherited_deadline = soonest,
+            review_from = CASE WHEN blocked THEN 0 END
         FROM wanted, LATERAL (
             SELECT FROM shunter_job WHERE id = wanted.id FOR NO KEY UPDATE SKIP LOCKED
         ) free
         WHERE job.id = wanted.id
         RETURNING job.id
         """,
-        parents=sql.as_array(parents),
-        batches=sql.as_array(batches),
+        ids=sql.as_array(ids),
     )
-    return [id for (id,) in rows]
+
+
+def _asked(on: str) -> str:
+    """Two probes of an index, however many dependants there are."""
+    links = f"FROM shunter_dependency link WHERE link.{on} AND open"
+    return f"""LATERAL (
+        SELECT (SELECT max(link.priority) {links}) AS priority,
+            (SELECT min(link.needed_by) {links}) AS needed_by OFFSET 0
+    )"""
 
 
 def endangered(finishes: dict[int, float], most: int) -> list[int]:
@@ -271,7 +243,7 @@ def endangered(finishes: dict[int, float], most: int) -> list[int]:
 
     A job is as late as its parent is for it. That gives its own finish, for the next generation.
     """
-    rows = sql.run(
+    return sql.column(
         """
         WITH RECURSIVE late(id, finish, delay) AS (
             SELECT key::bigint, value::float, NULL::float FROM json_each_text(%(finishes)s)
@@ -298,43 +270,22 @@ def endangered(finishes: dict[int, float], most: int) -> list[int]:
         finishes=sql.as_json(finishes),
         most=most,
     )
-    return [id for (id,) in rows]
 
 
 def awaited(ids: list[int]) -> dict[int, str]:
     """For each of these jobs that still waits, its parents in words."""
-    rows = sql.run(
+    rows = sql.fetch(
+        _Awaited,
         """
-        SELECT id, ARRAY(
+        SELECT job, ARRAY(
             SELECT coalesce('job ' || parent_id, 'batch ' || parent_batch_id)
-            FROM shunter_dependency WHERE job_id = given.id AND open LIMIT 4
-        ) FROM unnest(%(ids)s::bigint[]) given(id)
+            FROM shunter_dependency WHERE job_id = job AND open LIMIT 4
+        ) AS names FROM unnest(%(ids)s::bigint[]) job
         """,
         ids=sql.as_array(ids),
     )
     return {
-        id: ", ".join(names[:3]) + (" and others" if len(names) > 3 else "")
-        for id, names in rows
-        if names
+        row.job: ", ".join(row.names[:3]) + (" and others" if len(row.names) > 3 else "")
+        for row in rows
+        if row.names
     }
-
-
-def results(ids: list[int]) -> dict[int, str]:
-    """For each job, its parents as a JSON list of `wire.Parent`. A batch stands for its jobs."""
-    return dict(
-        sql.run(
-            """
-            SELECT job_id, '[' || string_agg(
-                format('[%%s,"%%s",%%s,%%s]', parent.id, state, coalesce(result, 'null'),
-                    to_json(CASE WHEN state = 'cancelled' THEN reason ELSE error END)),
-                ',' ORDER BY dependency.id, parent.id
-            ) || ']'
-            FROM shunter_dependency dependency, LATERAL (
-                SELECT * FROM shunter_job WHERE id = dependency.parent_id
-                UNION ALL SELECT * FROM shunter_job WHERE batch_id = parent_batch_id
-            ) parent
-            WHERE job_id = ANY(%(ids)s) GROUP BY job_id
-            """,
-            ids=sql.as_array(ids),
-        )
-    )

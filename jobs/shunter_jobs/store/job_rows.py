@@ -1,137 +1,172 @@
-"""The dispatcher's reads and moves of jobs that have not started."""
+"""Reading and locking jobs, as the dispatcher needs them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
-from shunter.protocol.states import State
-from shunter_jobs.store import changes, sql
-from shunter_jobs.store.profiles import PACKABLE_INPUT_BYTES, profile
-from shunter_scheduler.model import Job
+import msgspec
+from django.db.models.expressions import RawSQL
+from msgspec import Struct
 
-# A row is five facts for the dispatcher, three for the scheduler's job, and then its profile.
+from shunter import limits
+from shunter.protocol.retry_policy import RetryCounters
+from shunter.protocol.spec import Options
+from shunter.protocol.states import State
+from shunter_jobs.store import sql
+from shunter_jobs.store.transitions import GrantedJob
+from shunter_scheduler.estimates import Declared
+from shunter_scheduler.model import MOST_PREEMPTIONS, Job, Limit, Profile
+
+PACKABLE_ARGS_BYTES = 4 * limits.KIB  # keeps the grant of a full pack to a few megabytes
+
+
+class JobRow(Struct, gc=False):
+    id: int
+    state: str
+    cancel_requested: bool
+    review_from: int | None
+    batch_id: int | None
+    ready_at: float
+    size: float
+    deadline: float | None
+    type: str
+    owner: str | None
+    group: str
+    urgent: bool
+    priority: int
+    forced: bool
+    small: bool
+    other_options: str
+    retry_counters: str
+
+    @property
+    def options(self) -> Options:
+        return _decode_options(self.other_options)
+
+    @property
+    def counters(self) -> RetryCounters:
+        return _decode_counters(self.retry_counters)
+
+    def for_scheduler(self) -> Job:
+        profile = _profile(
+            self.type,
+            self.owner,
+            self.group,
+            self.urgent,
+            self.priority,
+            self.forced,
+            self.small,
+            self.other_options,
+            self.retry_counters,
+        )
+        return Job(self.id, profile, self.ready_at, self.size, self.deadline)
+
+
+class LockedJob(Struct, gc=False):
+    id: int
+    state: str
+    review_from: int | None
+
+
+_decode_options = msgspec.json.Decoder(Options).decode
+_decode_counters = msgspec.json.Decoder(RetryCounters).decode
 _SELECT = f"""
-    SELECT id, state, cancel_requested, blocked, batch_id,
-        date_part('epoch', coalesce(ready_at, created_at)), size,
-        date_part('epoch', least(deadline, inherited_deadline)),
-        type, owner_id::text, "group", urgent, greatest(priority, inherited_priority), forced,
-        octet_length(args) + coalesce(parents_bytes, 0) <= {PACKABLE_INPUT_BYTES},
-        other_options, setbacks
+    SELECT id, state, cancel_requested, review_from, batch_id,
+        date_part('epoch', coalesce(ready_at, created_at)) AS ready_at, size,
+        date_part('epoch', least(deadline, inherited_deadline)) AS deadline,
+        type, owner_id::text AS owner, "group", urgent,
+        greatest(priority, inherited_priority) AS priority, forced,
+        octet_length(args) <= {PACKABLE_ARGS_BYTES} AS small, other_options, retry_counters
     FROM shunter_job
 """
 
 
-def read(ids: Iterable[int]) -> list[tuple[Any, ...]]:
-    return sql.run_often(f"{_SELECT} WHERE id = ANY(%(ids)s) ORDER BY id", ids=sql.as_array(ids))
+def read(ids: Iterable[int]) -> list[JobRow]:
+    statement = f"{_SELECT} WHERE id = ANY(%(ids)s) ORDER BY id"
+    return sql.fetch_often(JobRow, statement, ids=sql.as_array(ids))
 
 
-def read_lone_note() -> tuple[int | None, list[tuple[Any, ...]]]:
-    """The only unread note and its jobs, if there is just one and it is small."""
-    rows = sql.run_often(
-        f"""
-        SELECT note, job.* FROM (
-            SELECT max(id), max(job_ids) FILTER (WHERE kind = 'jobs')
-            FROM (SELECT * FROM shunter_change ORDER BY id LIMIT 2) unread HAVING count(*) = 1
-        ) lone(note, ids), LATERAL ({_SELECT} WHERE id = ANY(ids) ORDER BY id) job
-        """
-    )
-    return rows[0][0] if rows else None, [row[1:] for row in rows]
-
-
-def read_after(state: State, last_id: int, count: int) -> list[tuple[Any, ...]]:
-    return sql.run(
-        f"{_SELECT} WHERE state = %(state)s AND id > %(last)s ORDER BY id LIMIT %(count)s",
-        state=state.value,
-        last=last_id,
-        count=count,
-    )
-
-
-def queue_due() -> list[int]:
-    """Queue the new jobs whose time has come. One that is being retried keeps its place."""
-    rows = sql.run_often(
-        """
-        UPDATE shunter_job SET
-            state = 'queued', reason = '', start_at = NULL,
-            ready_at = coalesce(ready_at, start_at),
-            deadline = coalesce(
-                deadline, start_at + (other_options::json ->> 'deadline')::float * interval '1s'
-            ),
-            expires_at = coalesce(
-                expires_at, start_at + (other_options::json ->> 'expires')::float * interval '1s'
-            )
-        WHERE id = ANY(ARRAY(
-            SELECT id FROM shunter_job
-            WHERE state = 'new' AND NOT blocked AND start_at <= statement_timestamp()
-            ORDER BY start_at LIMIT %(count)s FOR UPDATE SKIP LOCKED
-        ))
-        RETURNING id
-        """,
-        count=sql.CHUNK,
-    )
-    return [id for (id,) in rows]
-
-
-def cancel_expired() -> list[int]:
-    rows = sql.run_often(
-        """
-        UPDATE shunter_job SET
-            state = 'cancelled', reason = 'it expired before it could start',
-            finished_at = statement_timestamp()
-        WHERE id = ANY(ARRAY(
-            SELECT id FROM shunter_job
-            WHERE state IN ('new', 'queued', 'rejected') AND started_at IS NULL
-                AND expires_at <= statement_timestamp()
-                AND id NOT IN (SELECT unnest(job_ids) FROM shunter_grant)
-            ORDER BY expires_at LIMIT %(count)s FOR UPDATE SKIP LOCKED
-        ))
-        RETURNING id
-        """,
-        count=sql.CHUNK,
-    )
-    return [id for (id,) in rows]
-
-
-def lock_or_put_off(ids: Collection[int]) -> list[int]:
-    """Lock the jobs that nobody else's transaction holds. The others' move comes again."""
-    if not ids:
-        return []
-    rows = sql.run(
-        "SELECT id FROM shunter_job WHERE id = ANY(%(ids)s) FOR NO KEY UPDATE SKIP LOCKED",
-        ids=sql.as_array(ids),
-    )
-    free = [id for (id,) in rows]
-    changes.put_off(set(ids).difference(free))
-    return free
-
-
-def finish_cancel(ids: list[int]) -> None:
-    """For jobs whose cancel was asked for under a grant that has since ended."""
-    sql.run(
-        """
-        UPDATE shunter_job SET state = 'cancelled', finished_at = statement_timestamp()
-        WHERE id = ANY(%(ids)s) AND finished_at IS NULL
-        """,
-        ids=sql.as_array(ids),
-    )
-
-
-def move(ids: list[int], source: State, target: State, reason: str = "") -> None:
-    # The concatenation keeps the planner off the index of states, which may hold millions.
-    sql.run(
-        """
-        UPDATE shunter_job SET state = %(target)s, reason = %(reason)s
-        WHERE id = ANY(%(ids)s) AND state || '' = %(source)s
-        """,
-        ids=sql.as_array(ids),
-        source=source.value,
-        target=target.value,
-        reason=reason,
-    )
-
-
-def scheduler_job(row: tuple[Any, ...]) -> Job:
-    return Job(row[0], profile(*row[8:]), *row[5:8])
+def read_slice(state: State, after: int) -> list[JobRow]:
+    statement = f"{_SELECT} WHERE state = '{state}' AND id > %(after)s ORDER BY id LIMIT %(count)s"
+    return sql.fetch(JobRow, statement, after=after, count=sql.SLICE)
 
 
 def scheduler_jobs(ids: Iterable[int]) -> dict[int, Job]:
-    return {row[0]: scheduler_job(row) for row in read(ids)}
+    return {row.id: row.for_scheduler() for row in read(ids)}
+
+
+def read_granted(ids: Iterable[int]) -> list[GrantedJob]:
+    return sql.fetch_often(
+        GrantedJob,
+        """
+        SELECT id, attempts_ended + 1 AS attempt, args, has_parents FROM shunter_job
+        WHERE id = ANY(%(ids)s) ORDER BY id
+        """,
+        ids=sql.as_array(ids),
+    )
+
+
+def lock(ids: Iterable[int]) -> dict[int, LockedJob]:
+    """Lock the jobs that no other transaction holds."""
+    rows = sql.fetch_often(
+        LockedJob,
+        """
+        SELECT id, state, review_from FROM shunter_job WHERE id = ANY(%(ids)s)
+        FOR NO KEY UPDATE SKIP LOCKED
+        """,
+        ids=sql.as_array(ids),
+    )
+    return {row.id: row for row in rows}
+
+
+def wait_for_lock(id: int) -> None:
+    """Never for the dispatcher's loop, nor while holding other jobs."""
+    sql.run("SELECT FROM shunter_job WHERE id = %(id)s FOR NO KEY UPDATE", id=id)
+
+
+def without_option(name: str) -> RawSQL:
+    """A value for `other_options`."""
+    return RawSQL("(other_options::jsonb - %s::text)::text", [name])
+
+
+@lru_cache(maxsize=20_000)
+def _profile(
+    type: str,
+    owner: str | None,
+    group: str,
+    urgent: bool,
+    priority: int,
+    forced: bool,
+    small: bool,
+    other_options: str,
+    retry_counters: str,
+) -> Profile:
+    options, counters = _decode_options(other_options), _decode_counters(retry_counters)
+    may_repeat = options.rerun_if_lost is not False
+    limit = None
+    if options.limit_key is not None and (options.concurrency or options.rate):
+        limit = Limit(options.limit_key, options.concurrency, _shared(options.rate))
+    return Profile(
+        type=_shared(type),
+        user=_shared(owner),
+        group=_shared(group or None),
+        urgent=urgent,
+        priority=priority,
+        declared=_shared(Declared(options.estimate, options.memory, options.cpus)),
+        resources=_shared(tuple(sorted((options.resources or {}).items()))),
+        limit=limit,
+        preemptible=bool(options.preemptible)
+        and may_repeat
+        and counters.preemptions < MOST_PREEMPTIONS,
+        packable=small and may_repeat and not counters.solo,
+        timeout=options.timeout,
+        least_memory=counters.least_memory,
+        unfit_for=counters.unfit_for,
+        forced=forced,
+    )
+
+
+@lru_cache(maxsize=1_000)
+def _shared(value: Any) -> Any:
+    """One object for equal values. With a limit key each, there are as many profiles as jobs."""
+    return value

@@ -30,22 +30,33 @@ class NewJob(Struct, omit_defaults=True, gc=False):
     parents: int | None = None  # which of its submission's lists of parents it waits for
 
 
-def insert(jobs: list[NewJob], owner: Any, batch: int | None, parent: int | None) -> list[int]:
-    """Store jobs and tell the dispatcher, in one statement. One whose key is taken is left out."""
+class _Stored(Struct):
+    ids: list[int]
+    changes: int
+
+
+def insert(
+    jobs: list[NewJob], owner: Any, batch: int | None, parent: int | None, earlier: int = 0
+) -> list[int]:
+    """Store jobs and tell the dispatcher, in one statement. One whose key is taken is left out.
+
+    `earlier` counts the jobs that the same submission has already stored.
+    """
     # Watching for conflicts slows every row down.
     on_conflict = "ON CONFLICT DO NOTHING" if any(job.key for job in jobs) else ""
-    [(ids, _)] = sql.run_often(
+    [stored] = sql.fetch_often(
+        _Stored,
         f"""
         WITH stored AS (
             INSERT INTO shunter_job (
                 type, args, size, priority, other_options, urgent, "group", idempotency_key,
-                owner_id, batch_id, parent_id, state, blocked, start_at, ready_at, deadline,
-                expires_at
+                owner_id, batch_id, parent_id, state, blocked, has_parents, review_from, start_at,
+                ready_at, deadline, expires_at
             )
             SELECT type, args, size, priority, coalesce(options, '{{}}'), coalesce(urgent, false),
                 coalesce("group", ''), coalesce(key, ''), %(owner)s, %(batch)s, %(parent)s,
                 CASE WHEN eligible = moment THEN 'queued' ELSE 'new' END,
-                parents IS NOT NULL,
+                parents IS NOT NULL, parents IS NOT NULL, CASE WHEN parents IS NOT NULL THEN 0 END,
                 nullif(starts, moment),
                 CASE WHEN eligible = moment THEN moment END,
                 coalesce(deadline, eligible + make_interval(secs => deadline_in)),
@@ -63,15 +74,21 @@ def insert(jobs: list[NewJob], owner: Any, batch: int | None, parent: int | None
                 LATERAL (SELECT CASE WHEN parents IS NULL THEN starts END) known(eligible)
             {on_conflict}
             RETURNING id
+        ), noted AS (
+            INSERT INTO shunter_change (kind, ids, turn)
+            SELECT 'jobs', ids[first:first + {sql.SLICE - 1}],
+                (%(earlier)s::int + first - 1) / {sql.SLICE}
+            FROM (SELECT array_agg(id) FROM stored) every(ids),
+                generate_series(1, cardinality(ids), {sql.SLICE}) first
+            RETURNING pg_notify(%(channel)s, '')
         )
-        INSERT INTO shunter_change (kind, job_ids) SELECT %(kind)s, ARRAY(SELECT id FROM stored)
-        RETURNING job_ids, pg_notify(%(channel)s, '')
+        SELECT ARRAY(SELECT id FROM stored) AS ids, (SELECT count(*) FROM noted) AS changes
         """,
         jobs=sql.as_json(jobs),
         owner=get_user_model()._meta.pk.get_db_prep_value(owner, connection),
         batch=batch,
         parent=parent,
-        kind=(changes.kind_for(len(jobs) if batch is None else sql.CHUNK)).value,
+        earlier=earlier,
         channel=changes.CHANNEL,
     )
-    return list(ids)
+    return stored.ids

@@ -2,19 +2,24 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any, TypeVar
 from weakref import WeakSet
 
 import msgspec
 import psycopg
-from django.db import OperationalError, connection, transaction
+from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
 
 T = TypeVar("T")
+Row = TypeVar("Row", bound=msgspec.Struct)
 
 CHUNK = 5_000  # jobs in one statement
+SLICE = 500  # the same, in the dispatcher's loop
+# An internal error is how Postgres ends the transaction of a leader that was frozen.
+FAILURES = (InterfaceError, InternalError, OperationalError)
 
 _SEEN: WeakSet[psycopg.Connection[Any]] = WeakSet()
+_CHECKED: set[str] = set()
 
 
 def run(statement: str, **parameters: Any) -> list[tuple[Any, ...]]:
@@ -31,15 +36,32 @@ def fetch(row_type: type[T], statement: str, **parameters: Any) -> list[T]:
         return [row_type(**dict(zip(names, row, strict=True))) for row in cursor.fetchall()]
 
 
-def run_often(statement: str, **parameters: Any) -> list[tuple[Any, ...]]:
-    """For a query on every job's path, which takes Postgres longer to plan than to run."""
+def column(statement: str, **parameters: Any) -> list[Any]:
+    """The values of a query that has one column."""
+    return [only for (only,) in run(statement, **parameters)]
+
+
+def value(statement: str, **parameters: Any) -> Any:
+    [only] = column(statement, **parameters)
+    return only
+
+
+def fetch_often(row_type: type[Row], statement: str, **parameters: Any) -> list[Row]:
+    """`fetch` for a query on every job's path, which takes Postgres longer to plan than to run.
+
+    The columns must have the names of the fields, in their order.
+    """
     connection.validate_no_broken_transaction()
     connection.close_if_health_check_failed()
     connection.ensure_connection()
     with connection.wrap_database_errors:
-        return (
-            _cursor(connection.connection).execute(statement, parameters, prepare=True).fetchall()
-        )
+        cursor = _cursor(connection.connection).execute(statement, parameters, prepare=True)
+        if statement not in _CHECKED:
+            names = tuple(each.name for each in cursor.description or ())
+            if names != row_type.__struct_fields__:
+                raise TypeError(f"The columns {names} are not the fields of {row_type.__name__}.")
+            _CHECKED.add(statement)
+        return list(starmap(row_type, cursor.fetchall()))
 
 
 def command(statements: str) -> int:
@@ -54,20 +76,19 @@ def command(statements: str) -> int:
     return int(result.ntuples)
 
 
-@contextmanager
-def undone_on_error() -> Iterator[None]:
-    """An inner `atomic` in one round trip: the commit releases its savepoint."""
-    command("SAVEPOINT undone")
-    try:
-        yield
-    except Exception:
-        command("ROLLBACK TO undone")
-        transaction.set_rollback(False)
-        raise
+def is_lock_conflict(error: Exception) -> bool:
+    errors = psycopg.errors
+    return isinstance(error.__cause__, errors.LockNotAvailable | errors.DeadlockDetected)
 
 
-def is_lock_timeout(error: Exception) -> bool:
-    return isinstance(error.__cause__, psycopg.errors.LockNotAvailable)
+def is_outage(error: Exception) -> bool:
+    """Whether Postgres or the connection has failed, as opposed to a statement or its data."""
+    over_a_limit = (getattr(error.__cause__, "sqlstate", None) or "").startswith("54")
+    return isinstance(error, FAILURES) and not (over_a_limit or is_lock_conflict(error))
+
+
+def first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
 
 
 @contextmanager
@@ -77,7 +98,7 @@ def unless_locked() -> Iterator[None]:
         with transaction.atomic():
             yield
     except OperationalError as error:
-        if not is_lock_timeout(error):
+        if not is_lock_conflict(error):
             raise
 
 
@@ -97,13 +118,13 @@ def _cursor(line: psycopg.Connection[Any]) -> psycopg.Cursor[Any]:
 
 def now() -> datetime:
     """The database's clock, from which every time of record comes."""
-    moment: datetime = run("SELECT clock_timestamp()")[0][0]
+    moment: datetime = value("SELECT clock_timestamp()")
     return moment
 
 
-def as_json(value: Any) -> str:
+def as_json(data: Any) -> str:
     """Many rows go to Postgres as one JSON parameter, which Python builds fastest."""
-    return msgspec.json.encode(value).decode()
+    return msgspec.json.encode(data).decode()
 
 
 def as_array(ids: Iterable[int]) -> str:

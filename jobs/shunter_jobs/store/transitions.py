@@ -1,12 +1,29 @@
-"""The dispatcher's statements that start and end attempts."""
+"""Every change of a job's state.
 
-from collections.abc import Iterable
+Each transition locks the jobs that are free, moves those that it applies to, and checks every move
+against `MOVES`. None waits for a lock: a job that another transaction holds is returned as
+`locked`, for the caller to try again.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 from msgspec import Struct
 
-from shunter.protocol.states import Outcome, State
+from shunter.protocol.states import UNFINISHED, WAITING, Outcome, State, check_move
 from shunter_jobs.store import sql
 from shunter_jobs.store.batches import UNFINISHED_JOBS
+
+
+class Moves(Struct):
+    """What a transition did."""
+
+    kinds: list[list[str]] = []  # each pair of a source and a target that occurred
+    jobs: list[int] = []
+    waiting: list[int] = []  # those of `jobs` that are now new, queued or rejected
+    parents: list[int] = []  # those that have ended, and have dependants
+    batches: list[int] = []  # whose last unfinished jobs were among them
+    locked: list[int] = []
 
 
 class NewGrant(Struct):
@@ -17,6 +34,13 @@ class NewGrant(Struct):
     memory: int
     resources: str
     expected: float
+
+
+class GrantedJob(Struct, gc=False):
+    id: int
+    attempt: int
+    args: str | None  # left out if they are large
+    has_parents: bool
 
 
 class Ending(Struct, omit_defaults=True, gc=False):
@@ -36,22 +60,137 @@ class Ending(Struct, omit_defaults=True, gc=False):
     state: State | None = None
     job_error: str = ""
     reason: str | None = None
-    setbacks: str | None = None
+    counters: str | None = None
     retry_in: float | None = None
 
 
-# Job, attempt, arguments, and the bytes of its parents' results if it has parents.
-WorkRow = tuple[int, int, str, int | None]
+SMALL_ARGS_BYTES = 16 * 1024
+
+_NOW = "statement_timestamp()"
+_IDS = "unnest(%(ids)s::bigint[]) given(job)"
+_VALUES = "(SELECT key::bigint AS job, value FROM json_each_text(%(values)s)) given"
+_GRANTED = "IN (SELECT unnest(job_ids) FROM shunter_grant)"
+# The dependencies of a job that was blocked are reviewed, so that its parents stop inheriting.
+_REVIEW = "review_from = CASE WHEN blocked THEN 0 END"
+_CANCEL = f"state = 'cancelled', finished_at = {_NOW}, {_REVIEW}"
 
 
-def grant(grants: list[NewGrant]) -> list[WorkRow]:
-    """Grant those of the jobs that are still queued, and give their rows.
+def queue_due() -> Moves:
+    """Queue a slice of the new jobs whose time has come."""
+    due = _first(f"state = 'new' AND NOT blocked AND start_at <= {_NOW}", by="start_at")
+    return _move(due, [State.NEW], _queue("start_at"))
+
+
+def expire() -> Moves:
+    """Cancel a slice of the jobs that have not started in time."""
+    late = f"""
+        state IN ('new', 'queued', 'rejected') AND started_at IS NULL AND expires_at <= {_NOW}
+        AND NOT id {_GRANTED}
+    """
+    reason = "reason = 'it expired before it could start'"
+    return _move(_first(late, by="expires_at"), WAITING, f"{_CANCEL}, {reason}")
+
+
+def unblock(ids: Collection[int], reviewed: Collection[int]) -> Moves:
+    """Free the jobs that wait for no parent any more. The caller has locked them.
+
+    `reviewed` are jobs whose last dependency has just been reviewed.
+    """
+    free = """
+        blocked AND (review_from IS NULL OR job.id = ANY(%(reviewed)s)) AND NOT EXISTS (
+            SELECT FROM shunter_dependency WHERE job_id = job.id AND open OFFSET 0
+        )
+    """
+    not_yet_due = f"""
+        later AS (
+            UPDATE shunter_job job SET blocked = false, review_from = NULL FROM chosen
+            WHERE job.id = chosen.job AND source = 'new' AND start_at > {_NOW} AND {free}
+        ),
+    """
+    return _move(
+        _IDS,
+        [State.NEW],
+        f"blocked = false, review_from = NULL, {_queue(_NOW)}",
+        only=f"coalesce(start_at <= {_NOW}, true) AND {free}",
+        beside=not_yet_due,
+        ids=sql.as_array(ids),
+        reviewed=sql.as_array(reviewed),
+    )
+
+
+def reject(reasons: Mapping[int, str]) -> Moves:
+    change = "state = 'rejected', reason = value"
+    return _move(_VALUES, [State.QUEUED], change, values=sql.as_json(reasons))
+
+
+def readmit(ids: Iterable[int], *, force: bool = False) -> Moves:
+    """Queue rejected jobs again. With `force`, they run even if no worker seems large enough."""
+    change = "state = 'queued', reason = '', forced = forced OR %(force)s"
+    return _move(_IDS, [State.REJECTED], change, ids=sql.as_array(ids), force=force)
+
+
+def cancel(ids: Iterable[int], reason: str) -> Moves:
+    """A job that is granted is only marked, until its worker has stopped it.
+
+    The caller has locked them, as `start` does, so this sees every grant made before the cancel.
+    """
+    return _move(
+        f"(SELECT job, job {_GRANTED} AS granted FROM {_IDS}) given",
+        UNFINISHED,
+        f"""
+        reason = %(reason)s, cancel_requested = granted, {_REVIEW},
+        state = CASE WHEN granted THEN state ELSE 'cancelled' END,
+        finished_at = CASE WHEN NOT granted THEN {_NOW} END
+        """,
+        ids=sql.as_array(ids),
+        reason=reason,
+    )
+
+
+def finish_cancel(ids: Iterable[int]) -> Moves:
+    """Cancel jobs that were marked under a grant which has since ended."""
+    return _move(_IDS, WAITING, _CANCEL, only="cancel_requested", ids=sql.as_array(ids))
+
+
+def orphan(causes: Iterable[tuple[int, int, str]]) -> Moves:
+    """Cancel jobs whose parents failed them. Each cause is a job, its dependency and a reason."""
+    rows = [{"job": job, "link": link, "why": why} for job, link, why in causes]
+    return _move(
+        "json_to_recordset(%(rows)s) AS given(job bigint, link bigint, why text)",
+        [State.NEW],
+        f"{_CANCEL}, orphaned_by = link, reason = why",
+        rows=sql.as_json(rows),
+    )
+
+
+def retry(ids: Iterable[int]) -> Moves:
+    """Back to `new`, where a deadline or expiry that was given as a duration starts again.
+
+    It is blocked until the dispatcher has reviewed its dependencies.
+    """
+    return _move(
+        _IDS,
+        [State.FAILED, State.CANCELLED],
+        """
+        state = 'new', blocked = true, review_from = 0, orphaned_by = NULL,
+        cancel_requested = false, retry_counters = '{}', reason = '', error = '', expires_at = NULL,
+        deadline = CASE WHEN other_options::json -> 'deadline' IS NULL THEN deadline END,
+        ready_at = NULL, started_at = NULL, finished_at = NULL
+        """,
+        ids=sql.as_array(ids),
+    )
+
+
+def start(grants: list[NewGrant]) -> list[GrantedJob]:
+    """Grant those of the jobs that are still queued and not locked.
 
     A job that runs alone becomes `running`. A pack's rows are only locked, against a cancel, which
     saves a write for each job.
     """
-    return sql.run_often(
-        """
+    check_move(State.QUEUED, State.RUNNING)
+    return sql.fetch_often(
+        GrantedJob,
+        f"""
         WITH claim AS (
             SELECT * FROM json_to_recordset(%(grants)s) AS claim(
                 id bigint, worker text, jobs bigint[], cpus float, memory bigint, resources text,
@@ -59,11 +198,11 @@ def grant(grants: list[NewGrant]) -> list[WorkRow]:
             )
         ), locked AS MATERIALIZED (
             SELECT claim.id AS grant_id, job.* FROM claim, LATERAL (
-                SELECT id, attempts_ended, args, parents_bytes,
-                    state = 'queued' AND NOT cancel_requested AND (
-                        expires_at IS NULL OR expires_at > statement_timestamp()
-                        OR started_at IS NOT NULL
-                    ) AS free
+                SELECT id, attempts_ended + 1 AS attempt, has_parents,
+                    CASE WHEN octet_length(args) <= {SMALL_ARGS_BYTES} THEN args END AS args,
+                    state = 'queued' AND NOT cancel_requested
+                        AND (expires_at IS NULL OR expires_at > {_NOW} OR started_at IS NOT NULL)
+                        AS free
                 FROM shunter_job WHERE id = ANY(claim.jobs) FOR NO KEY UPDATE SKIP LOCKED
             ) job
         ), granted AS (
@@ -76,130 +215,207 @@ def grant(grants: list[NewGrant]) -> list[WorkRow]:
             ) members ON members.grant_id = claim.id
             RETURNING job_ids
         ), started AS (
-            UPDATE shunter_job SET
-                state = 'running', reason = '',
-                started_at = coalesce(started_at, statement_timestamp())
+            UPDATE shunter_job
+            SET state = 'running', reason = '', started_at = coalesce(started_at, {_NOW})
             WHERE id = ANY(ARRAY(SELECT job_ids[1] FROM granted WHERE cardinality(job_ids) = 1))
         )
-        SELECT id, attempts_ended + 1, args, parents_bytes FROM locked WHERE free
+        SELECT id, attempt, args, has_parents FROM locked WHERE free
         """,
         grants=sql.as_json(grants),
     )
 
 
-def work(ids: Iterable[int]) -> list[WorkRow]:
-    return sql.run(
-        """
-        SELECT id, attempts_ended + 1, args, parents_bytes FROM shunter_job
-        WHERE id = ANY(%(ids)s) ORDER BY id
+def narrow(grant: int, job: int) -> Moves:
+    """A member of a pack has run long, and keeps the grant to itself. The caller has locked it."""
+    return _move(
+        _IDS,
+        [State.QUEUED],
+        "state = 'running', started_at = coalesce(started_at, (SELECT granted_at FROM narrowed))",
+        beside="""
+        narrowed AS (
+            UPDATE shunter_grant SET job_ids = %(ids)s WHERE id = %(grant)s RETURNING granted_at
+        ),
         """,
-        ids=sql.as_array(ids),
+        ids=sql.as_array([job]),
+        grant=grant,
     )
 
 
-def end(endings: list[Ending], closed_grants: list[int]) -> list[int]:
-    """Keep the attempts, move their jobs and drop the grants. Gives batches that may be done."""
-    rows = sql.run_often(
-        f"""
-        WITH ended AS (
-            SELECT ending.*, worker_id, cpus, memory, expected_seconds,
-                least(granted_at + delay * interval '1s', statement_timestamp()) AS started,
-                least(granted_at + (delay + seconds) * interval '1s', statement_timestamp())
-                    AS finished
-            FROM json_to_recordset(%(endings)s) AS ending(
-                job bigint, number int, grant_id bigint, delay float, seconds float, cpu float,
-                peak bigint, result text, outcome text, error text, traceback text, state text,
-                job_error text, reason text, setbacks text, retry_in float
-            ) JOIN shunter_grant ON shunter_grant.id = grant_id
+def give_back(counters: Mapping[int, str]) -> Moves:
+    """Queue granted jobs again that never started."""
+    change = """
+        state = 'queued', retry_counters = value,
+        started_at = CASE WHEN attempts_ended > 0 THEN started_at END
+    """
+    return _move(_VALUES, [State.QUEUED, State.RUNNING], change, values=sql.as_json(counters))
+
+
+def end(endings: list[Ending], closed_grants: Iterable[int]) -> Moves:
+    """Store the attempts, move their jobs and drop the grants.
+
+    A grant with a locked job is left as it is, with all its jobs. A worker's figures are clamped,
+    so that no report can make the statement fail.
+    """
+    given = """
+        json_to_recordset(%(endings)s) AS given(
+            job bigint, number int, grant_id bigint, delay float, seconds float, cpu float,
+            peak numeric, result text, outcome text, error text, traceback text, state text,
+            job_error text, reason text, counters text, retry_in float
+        )
+    """
+    attempts = f"""
+        held_up AS (SELECT grant_id FROM locked), ended AS (
+            SELECT chosen.*, worker_id, cpus, memory, expected_seconds,
+                least(granted_at + {_span("delay")}, {_NOW}) AS started,
+                least(granted_at + {_span("delay")} + {_span("seconds")}, {_NOW}) AS finished
+            FROM chosen JOIN shunter_grant ON shunter_grant.id = grant_id
+            WHERE source IS NOT NULL AND grant_id NOT IN (TABLE held_up)
         ), kept AS (
             INSERT INTO shunter_attempt (
                 job_id, number, worker_id, outcome, started_at, finished_at, seconds,
-                expected_seconds, cpus, cpu_seconds, memory, peak_memory, error, traceback
+                expected_seconds, cpus, cpu_seconds, memory, peak_memory, error, traceback,
+                lost_grant
             )
             SELECT job, number, worker_id, coalesce(outcome, 'succeeded'), started, finished,
-                seconds, expected_seconds, cpus, cpu, memory, peak, coalesce(error, ''),
-                coalesce(traceback, '')
+                seconds, expected_seconds, cpus, cpu, memory,
+                CASE WHEN peak BETWEEN 0 AND 1e18 THEN peak END, coalesce(error, ''),
+                coalesce(traceback, ''), CASE WHEN outcome = 'lost' THEN grant_id END
             FROM ended
-        ), moved AS (
-            UPDATE shunter_job job SET
-                state = coalesce(ended.state, 'succeeded'),
-                attempts_ended = number,
-                result = ended.result,
-                error = coalesce(job_error, ''),
-                reason = CASE WHEN cancel_requested AND ended.state <> 'failed' THEN job.reason
-                    ELSE coalesce(ended.reason, '') END,
-                setbacks = coalesce(ended.setbacks, job.setbacks),
-                start_at = statement_timestamp() + retry_in * interval '1s',
-                started_at = coalesce(started_at, started),
-                finished_at = CASE WHEN ended.state IN ('new', 'queued') THEN NULL ELSE finished END
-            FROM ended WHERE job.id = ended.job AND job.attempts_ended = ended.number - 1
-            RETURNING batch_id
         ), closed AS (
-            DELETE FROM shunter_grant WHERE id = ANY(%(closed)s)
-        )
-        SELECT id FROM (SELECT DISTINCT batch_id FROM moved) batch(id)
-        WHERE id IS NOT NULL AND NOT EXISTS (
-            {UNFINISHED_JOBS} AND id NOT IN (SELECT job FROM ended)  -- it sees them as they were
-            OFFSET 0
-        )
-        """,
+            DELETE FROM shunter_grant WHERE id = ANY(%(closed)s) AND id NOT IN (TABLE held_up)
+        ),
+    """
+    change = f"""
+        state = coalesce(ended.state, 'succeeded'), attempts_ended = number,
+        result = ended.result, error = coalesce(job_error, ''),
+        reason = CASE WHEN cancel_requested AND ended.state <> 'failed' THEN job.reason
+            ELSE coalesce(ended.reason, '') END,
+        retry_counters = coalesce(counters, retry_counters),
+        start_at = CASE WHEN retry_in IS NOT NULL THEN {_NOW} + {_span("retry_in")} END,
+        started_at = coalesce(started_at, started),
+        finished_at = CASE WHEN ended.state IN ('new', 'queued') THEN NULL ELSE finished END
+    """
+    return _move(
+        given,
+        [State.QUEUED, State.RUNNING],
+        change,
+        only="attempts_ended = number - 1",
+        beside=attempts,
+        using="ended",
         endings=sql.as_json(endings),
         closed=sql.as_array(closed_grants),
     )
-    return [batch for (batch,) in rows]
 
 
-def narrow(grant_id: int, job_id: int) -> None:
-    """A member of a pack has run long, and now has the grant to itself."""
-    sql.run(
-        """
-        WITH narrowed AS (
-            UPDATE shunter_grant SET job_ids = ARRAY[%(job)s::bigint] WHERE id = %(grant)s
-            RETURNING granted_at
-        )
-        UPDATE shunter_job SET state = 'running', started_at = coalesce(started_at, granted_at)
-        FROM narrowed WHERE id = %(job)s
-        """,
-        grant=grant_id,
-        job=job_id,
+def reinstate(grant: int, worker: str, ids: Iterable[int]) -> Moves:
+    """Take back the loss of attempts that no other has followed, and restore their grant."""
+    given = f"""(
+        SELECT job, lost.* FROM {_IDS}, LATERAL (
+            SELECT * FROM shunter_attempt
+            WHERE job_id = job AND lost_grant = %(grant)s AND worker_id = %(worker)s OFFSET 0
+        ) lost WHERE NOT job {_GRANTED}
+    ) given"""
+    restored = """
+        latest AS (
+            SELECT chosen.* FROM chosen WHERE source IN ('queued', 'failed')
+                AND number = (SELECT attempts_ended FROM shunter_job WHERE id = chosen.job)
+                AND NOT EXISTS (TABLE locked)
+        ), dropped AS (
+            DELETE FROM shunter_attempt WHERE id = ANY(ARRAY(SELECT id FROM latest))
+        ), restored AS (
+            INSERT INTO shunter_grant (
+                id, worker_id, job_ids, cpus, memory, resources, expected_seconds, granted_at
+            )
+            SELECT lost_grant, worker_id, array_agg(job), max(cpus), max(memory), '{}',
+                max(expected_seconds), min(started_at)
+            FROM latest GROUP BY 1, 2
+        ),
+    """
+    return _move(
+        given,
+        [State.QUEUED, State.FAILED],
+        "state = 'running', attempts_ended = number - 1, finished_at = NULL, error = ''",
+        beside=restored,
+        using="latest",
+        ids=sql.as_array(ids),
+        grant=grant,
+        worker=worker,
     )
 
 
-def give_back(setbacks_by_job: dict[int, str]) -> None:
-    """Queue granted jobs again that never started."""
-    sql.run(
-        """
-        UPDATE shunter_job job SET
-            state = 'queued', setbacks = given.value,
-            started_at = CASE WHEN attempts_ended > 0 THEN started_at END
-        FROM json_each_text(%(jobs)s) given WHERE job.id = given.key::bigint
-        """,
-        jobs=sql.as_json(setbacks_by_job),
-    )
+def _move(
+    given: str,
+    sources: Iterable[State],
+    change: str,
+    *,
+    only: str = "true",
+    beside: str = "",
+    using: str = "chosen",
+    **parameters: Any,
+) -> Moves:
+    """Apply `change` to the jobs of the relation `given` that are in one of the `sources`.
 
-
-class NewOutput(Struct):
-    job: int
-    attempt: int
-    place: int
-    text: str
-    worker: str
-    running: bool
-
-
-def keep_output(pieces: list[NewOutput]) -> None:
-    """Only the worker that runs an attempt, or ran it, adds to its log."""
-    sql.run(
-        """
-        INSERT INTO shunter_logpiece (job_id, attempt, position, text)
-        SELECT job, attempt, place, text FROM json_to_recordset(%(pieces)s) AS piece(
-            job bigint, attempt int, place bigint, text text, worker text, running bool
+    `chosen` is `given` with each job's state as `source`, which is null if the job is locked.
+    `beside` holds further parts of the statement, of which `using` may take the place of `chosen`.
+    """
+    states = ", ".join(f"'{state}'" for state in sources)
+    [moves] = sql.fetch_often(
+        Moves,
+        f"""
+        WITH chosen AS MATERIALIZED (
+            SELECT given.*, (
+                SELECT state FROM shunter_job WHERE id = given.job FOR NO KEY UPDATE SKIP LOCKED
+            ) AS source FROM {given}
+        ), locked AS (
+            SELECT * FROM chosen
+            WHERE source IS NULL AND EXISTS (SELECT FROM shunter_job WHERE id = job OFFSET 0)
+        ), {beside} moved AS (
+            UPDATE shunter_job job SET {change} FROM {using}
+            WHERE job.id = {using}.job AND source IN ({states}) AND {only}
+            RETURNING job.id, batch_id, source, job.state, job.finished_at IS NOT NULL AS final
         )
-        WHERE running OR EXISTS (
-            SELECT FROM shunter_attempt
-            WHERE job_id = job AND number = attempt AND worker_id = worker
-        )
-        ON CONFLICT DO NOTHING
+        SELECT
+            ARRAY(SELECT ARRAY[source, state] FROM moved GROUP BY source, state) AS kinds,
+            ARRAY(SELECT id FROM moved) AS jobs,
+            ARRAY(SELECT id FROM moved WHERE state IN ('new', 'queued', 'rejected')) AS waiting,
+            ARRAY(
+                SELECT id FROM moved WHERE final
+                    AND EXISTS (SELECT FROM shunter_dependency WHERE parent_id = moved.id OFFSET 0)
+            ) AS parents,
+            ARRAY(
+                SELECT id FROM (SELECT DISTINCT batch_id FROM moved WHERE final) batch(id)
+                WHERE id IS NOT NULL AND NOT EXISTS (  -- the statement sees the jobs as they were
+                    {UNFINISHED_JOBS} AND id NOT IN (SELECT id FROM moved WHERE final) OFFSET 0
+                )
+            ) AS batches,
+            ARRAY(SELECT job FROM locked) AS locked
         """,
-        pieces=sql.as_json(pieces),
+        **parameters,
     )
+    for source, target in moves.kinds:
+        check_move(State(source), State(target))
+    return moves
+
+
+def _first(condition: str, by: str) -> str:
+    return f"""(
+        SELECT id AS job FROM shunter_job WHERE {condition}
+        ORDER BY {by} LIMIT {sql.SLICE} FOR NO KEY UPDATE SKIP LOCKED
+    ) given"""
+
+
+def _queue(since: str) -> str:
+    """Durations count from `since`. A job that is being retried keeps its place."""
+    return f"""
+        state = 'queued', reason = '', start_at = NULL, ready_at = coalesce(ready_at, {since}),
+        deadline = coalesce(
+            deadline, {since} + (other_options::json ->> 'deadline')::float * interval '1s'
+        ),
+        expires_at = coalesce(
+            expires_at, {since} + (other_options::json ->> 'expires')::float * interval '1s'
+        )
+    """
+
+
+def _span(seconds: str) -> str:
+    return f"least(greatest({seconds}, 0), 1e10) * interval '1s'"

@@ -24,14 +24,18 @@ MOVES: dict[State, tuple[State, ...]] = {
     State.REJECTED: (State.QUEUED, State.CANCELLED),
     State.RUNNING: (State.NEW, State.QUEUED, *FINAL),
     State.SUCCEEDED: (),
-    State.FAILED: (State.NEW,),
+    State.FAILED: (State.NEW, State.RUNNING),  # the latter when a lost attempt proves a success
     State.CANCELLED: (State.NEW,),
 }
 
 
-def sources(target: State) -> list[State]:
-    """The states from which a job may move to `target`."""
-    return [state for state, targets in MOVES.items() if target in targets]
+class IllegalMove(AssertionError):
+    """A fault in Shunter. The transaction that made the move is rolled back."""
+
+
+def check_move(source: State, target: State) -> None:
+    if source != target and target not in MOVES[source]:
+        raise IllegalMove(f"A job may not go from {source} to {target}.")
 
 
 class Outcome(StrEnum):

@@ -1,12 +1,14 @@
 """The messages between the dispatcher and its workers, sent as JSON.
 
-All that a worker says goes in an `Update`, and the dispatcher answers each with a `Reply`. An
-`Offer` travels as a Celery task or, for one tiny job, in a reply that is due anyway. Any message
-may be lost, late or repeated:
+All that a worker says goes in an `Update`, and the dispatcher answers each with a `Reply`. Every
+`Offer` travels in a Celery task, which may carry several. Any message may be lost, late or
+repeated:
 
 - A worker repeats a claim until it is granted or refused, and starts nothing before. A grant has
   the id of its offer, and a repeated claim gets the same answer.
 - It repeats reports and output until a reply confirms the `number` of an update that held them.
+  Large lists of children go with their report a slice at a time, each after the last is confirmed.
+- It repeats a request for a page of parents' results until that comes.
 - The dispatcher repeats a stop for as long as the grant is listed as held.
 """
 
@@ -68,11 +70,24 @@ class Parent(Struct, array_like=True, gc=False):
     error: str
 
 
+Cursor = tuple[int, int]  # a place among a job's parents, which only the dispatcher interprets
+
+
+class PageRequest(Struct, array_like=True, frozen=True):
+    job: int
+    after: Cursor = (0, 0)
+
+
+class ParentPage(Struct, array_like=True):
+    entries: Raw  # a list of `Parent`
+    next: Cursor | None
+
+
 class Work(Struct, array_like=True, omit_defaults=True, gc=False):
     job: int
     attempt: int  # from 1
     arguments: Raw
-    parents: Raw = Raw(b"[]")  # a list of `Parent`, or null if they are over the limit
+    parents: Raw = Raw(b"[]")  # a list of `Parent`, or null if they are to be fetched in pages
 
 
 class Grant(Struct, omit_defaults=True):
@@ -105,6 +120,14 @@ class End(Struct, array_like=True, omit_defaults=True):
     loaded_memory: int = 0  # the part of that which this attempt added
 
 
+class ChildSlice(Struct, array_like=True):
+    """A part of the JSON of an attempt's children."""
+
+    job: int
+    position: int
+    data: bytes
+
+
 class Report(Struct, omit_defaults=True):
     """Everything that has ended under a grant so far. Jobs that it does not name go back unrun.
 
@@ -116,6 +139,9 @@ class Report(Struct, omit_defaults=True):
     ends: list[End]
     running: int | None = None
     unfit: list[int] = []  # not started: this worker's code does not take their arguments
+    sliced: dict[int, int] = {}  # the count of slices, for each end whose children travel so
+    slice: ChildSlice | None = None
+    more_slices: bool = False  # so nothing is to be recorded yet
 
 
 class Output(Struct, array_like=True):
@@ -146,6 +172,7 @@ class Update(Struct, kw_only=True, omit_defaults=True):
     reports: list[Report] = []
     output: list[Output] = []
     progress: list[Progress] = []
+    page_requests: list[PageRequest] = []
     leaving: bool = False  # its last word: whatever it has not reported is lost
 
 
@@ -164,6 +191,6 @@ class Reply(Struct, kw_only=True, omit_defaults=True):
     confirmed: list[int] = []  # numbers of updates whose content Postgres now holds
     grants: list[Grant] = []
     refusals: list[int] = []
-    offers: list[Offer] = []  # of jobs that take less time than a Celery task would
+    pages: list[tuple[PageRequest, ParentPage]] = []
     stops: list[Stop] = []
     drain: bool = False  # an operator asked it to finish its jobs and exit

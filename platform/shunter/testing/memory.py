@@ -13,9 +13,10 @@ from msgspec import Raw, json, structs
 
 from shunter.client.backend import Record
 from shunter.errors import Conflict, InvalidInput, NotFound
-from shunter.limits import RETRIES_ASKED
+from shunter.protocol import retry_policy
 from shunter.protocol.equality import equal_arguments
 from shunter.protocol.references import Reference
+from shunter.protocol.retry_policy import Placement, RetryCounters
 from shunter.protocol.spec import DEFAULT_PRIORITY, Child, Options, Ref, Submission
 from shunter.protocol.states import FINAL, Outcome, State
 from shunter.protocol.wire import End, Parent, Work
@@ -51,7 +52,7 @@ class _Plan:
     arguments: Raw
     parents: dict[int, bool]  # and whether each must succeed
     awaited: set[int] = field(default_factory=set)
-    setbacks: Counter[Outcome] = field(default_factory=Counter)
+    counters: RetryCounters = field(default_factory=RetryCounters)
     orphaned: bool = False
 
 
@@ -142,7 +143,7 @@ class MemoryBackend:
         revived = list(failed)
         for job in revived:
             plan = self._plans[job.id]
-            job.state, job.error, plan.setbacks = State.NEW, "", Counter()
+            job.state, job.error, plan.counters = State.NEW, "", RetryCounters()
             for dependant in self._dependants[job.id]:
                 if self._plans[dependant.id].orphaned:
                     self._plans[dependant.id].orphaned = False
@@ -233,17 +234,17 @@ class MemoryBackend:
         work = Work(job.id, len(job.attempts) + 1, plan.arguments, Raw(json.encode(seen)))
         job.attempts.append(end := runner.run(plan.job_type, work))
         self._check_children(end)
-        plan.setbacks[end.outcome] += 1
-        retries = job.options.retries_after(end.raised)
-        allowed = {Outcome.FAILED: retries, Outcome.RETRY: RETRIES_ASKED}
         if end.outcome is Outcome.SUCCEEDED:
             job.result = json.decode(end.result)
             self._accept_children(end.children)
             self._finish(job, State.SUCCEEDED)
-        elif plan.setbacks[end.outcome] <= allowed.get(end.outcome, 0):
-            self._free(job)
+            return
+        decision = retry_policy.decide(end, job.options, plan.counters, Placement())
+        plan.counters = decision.counters
+        if decision.state in FINAL:
+            self._finish(job, decision.state, decision.error)
         else:
-            self._finish(job, State.FAILED, end.error)
+            self._free(job)
 
     def _accept_children(self, children: list[Child]) -> None:
         stored: list[Ref] = []

@@ -3,7 +3,6 @@
 import queue
 import threading
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from shunter.protocol.states import Outcome
@@ -69,9 +68,16 @@ class Admission:
 
     # From Celery's event loop.
 
-    def on_ticket(self, ticket: Ticket) -> None:
+    def on_tickets(self, tickets: list[Ticket]) -> None:
         with self._uplink.talking() as protocol:
-            self._consider(protocol, [ticket])
+            for ticket in tickets:
+                if protocol.is_new(ticket.offer.id):
+                    self._gate.hold(ticket)
+                else:
+                    ticket.discard()
+            self._sift(protocol)
+            if self._gate.holding:
+                self.offer_held.set()
 
     # From the uplink, which holds the lock.
 
@@ -100,8 +106,8 @@ class Admission:
             self._slots[stop.grant].stop(stop.outcome, stop.job)
         for offer_id in (*slots, *events.refusals):
             self._claims[offer_id].answer.put(slots.get(offer_id))
-        if events.offers:
-            self._consider(protocol, map(self._consumer.ticket_without_task, events.offers))
+        for grant_id, page in events.pages:
+            self._slots[grant_id].deliver(page)
         if events.drain:
             self.drain()
 
@@ -121,16 +127,6 @@ class Admission:
             del self._claims[offer.id]
             self._ledger.release(offer)
             self._sift(protocol)
-
-    def _consider(self, protocol: ProtocolState, tickets: Iterable[Ticket]) -> None:
-        for ticket in tickets:
-            if protocol.is_new(ticket.offer.id):
-                self._gate.hold(ticket)
-            else:
-                ticket.discard()
-        self._sift(protocol)
-        if self._gate.holding:
-            self.offer_held.set()
 
     def _sift(self, protocol: ProtocolState) -> None:
         now = time.monotonic()

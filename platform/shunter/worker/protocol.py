@@ -3,11 +3,17 @@
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
+from msgspec import json
+from msgspec.structs import replace
+
+from shunter.limits import KIB
 from shunter.protocol.wire import (
+    ChildSlice,
     Grant,
     Hello,
-    Offer,
     Output,
+    PageRequest,
+    ParentPage,
     Progress,
     Reply,
     Report,
@@ -19,6 +25,7 @@ from shunter.protocol.wire import (
 FIRST_RESEND_SECONDS = 0.5
 LONGEST_RESEND_SECONDS = 8.0
 FIRST_HEARTBEAT_SECONDS = 1.0  # until a reply names the interval
+SLICE_BYTES = 256 * KIB  # of an attempt's children
 _OFFERS_REMEMBERED = 20_000
 _SENDINGS_REMEMBERED = 16
 
@@ -29,7 +36,7 @@ class Events:
 
     grants: list[Grant] = field(default_factory=list)
     refusals: list[int] = field(default_factory=list)
-    offers: list[Offer] = field(default_factory=list)
+    pages: list[tuple[int, ParentPage]] = field(default_factory=list)  # each with its grant
     stops: list[Stop] = field(default_factory=list)
     drain: bool = False
 
@@ -51,15 +58,35 @@ class _Backoff:
         return True
 
 
-class _Parcel:
+class _Unconfirmed:
     """What is unconfirmed about one grant. It travels whole, so no report overtakes its output."""
 
     def __init__(self) -> None:
         self.output: list[Output] = []
         self.report: Report | None = None
         self.backoff = _Backoff()
+        self._slices: list[ChildSlice] = []  # that follow the one in the report
         self._confirmed = 0  # pieces of output
         self._sendings: dict[int, tuple[int, Report | None]] = {}
+
+    def take(self, report: Report) -> None:
+        """Large lists of children are cut out, to go a slice at a time."""
+        ends, sliced, self._slices = [], {}, []
+        for end in report.ends:
+            if end.children and len(data := json.encode(end.children)) > SLICE_BYTES:
+                starts = range(0, len(data), SLICE_BYTES)
+                sliced[end.job] = len(starts)
+                for position, start in enumerate(starts):
+                    part = data[start : start + SLICE_BYTES]
+                    self._slices.append(ChildSlice(end.job, position, part))
+            ends.append(replace(end, children=[]) if end.job in sliced else end)
+        self._send_next(replace(report, ends=ends, sliced=sliced) if sliced else report)
+
+    def _send_next(self, report: Report) -> None:
+        if self._slices:
+            report = replace(report, slice=self._slices.pop(0), more_slices=bool(self._slices))
+        self.report = report
+        self.backoff.reset()
 
     def load(self, update: Update) -> None:
         update.output += self.output
@@ -78,6 +105,8 @@ class _Parcel:
                 self.backoff.reset()
             if report is self.report:
                 self.report = None
+                if report and report.more_slices:
+                    self._send_next(report)
 
 
 class ProtocolState:
@@ -97,17 +126,20 @@ class ProtocolState:
         self._seen: OrderedDict[int, None] = OrderedDict()
         self._claims: dict[int, _Backoff] = {}
         self._declines: list[int] = []
-        self._parcels: dict[int, _Parcel] = {}
+        self._unconfirmed: dict[int, _Unconfirmed] = {}
         self._progress: dict[int, Progress] = {}
+        self._requests: dict[PageRequest, tuple[int, _Backoff]] = {}  # each with its grant
 
     @property
     def settled(self) -> bool:
         """Nothing is claimed, running or unconfirmed, so the worker may leave."""
-        return not (self._claims or self.held or self._parcels)
+        return not (self._claims or self.held or self._unconfirmed)
 
     def is_new(self, offer: int) -> bool:
         """Take note of an offer. One that is not new must be dropped without a word."""
-        if any(offer in known for known in (self._seen, self._claims, self.held, self._parcels)):
+        if any(
+            offer in known for known in (self._seen, self._claims, self.held, self._unconfirmed)
+        ):
             return False
         self._seen[offer] = None
         if len(self._seen) > _OFFERS_REMEMBERED:
@@ -122,24 +154,28 @@ class ProtocolState:
 
     def output(self, grant: int, pieces: list[Output]) -> None:
         if pieces:
-            self._parcel(grant).output += pieces
+            self._of_grant(grant).output += pieces
 
     def progress(self, progress: Progress) -> None:
         self._progress[progress.grant] = progress
 
+    def request_page(self, grant: int, request: PageRequest) -> None:
+        self._requests[request] = grant, _Backoff()
+
     def report(self, report: Report) -> None:
         """It replaces any earlier report of its grant."""
-        parcel = self._parcel(report.grant)
-        parcel.report = report
-        parcel.backoff.reset()
+        self._of_grant(report.grant).take(report)
         if report.running is None:
             self.held.discard(report.grant)
             self._progress.pop(report.grant, None)
+            self._requests = {key: of for key, of in self._requests.items() if of[0] in self.held}
 
     def repeat(self) -> None:
         """Say everything unanswered again at once, as after a new connection."""
         self._last_sent = float("-inf")
-        for backoff in (*self._claims.values(), *(p.backoff for p in self._parcels.values())):
+        for backoff in (*self._claims.values(), *(p.backoff for p in self._unconfirmed.values())):
+            backoff.reset()
+        for _, backoff in self._requests.values():
             backoff.reset()
 
     def receive(self, reply: Reply) -> Events:
@@ -149,34 +185,41 @@ class ProtocolState:
             self.repeat()
         self._epoch, self._heartbeat, self.known = reply.epoch, reply.heartbeat, reply.known
         if numbers := set(reply.confirmed):
-            for parcel in self._parcels.values():
-                parcel.confirm(numbers)
-            self._parcels = {
-                grant: parcel
-                for grant, parcel in self._parcels.items()
-                if parcel.report or parcel.output
+            for each in self._unconfirmed.values():
+                each.confirm(numbers)
+            self._unconfirmed = {
+                grant: each
+                for grant, each in self._unconfirmed.items()
+                if each.report or each.output
             }
         grants = [grant for grant in reply.grants if self._claims.pop(grant.id, None)]
         self.held.update(grant.id for grant in grants)
         return Events(
             grants,
             [offer for offer in reply.refusals if self._claims.pop(offer, None)],
-            reply.offers,
+            [
+                (self._requests.pop(key)[0], page)
+                for key, page in reply.pages
+                if key in self._requests
+            ],
             [stop for stop in reply.stops if stop.grant in self.held],
             reply.drain,
         )
 
     def next_update(self, now: float, status: Status) -> Update | None:
         claims = [offer for offer, backoff in self._claims.items() if backoff.take(now)]
-        parcels = [parcel for parcel in self._parcels.values() if parcel.backoff.take(now)]
-        events = claims or parcels or self._declines or self._progress or self._has_changed(status)
-        if not events and now < self._last_sent + self._heartbeat:
+        due = [each for each in self._unconfirmed.values() if each.backoff.take(now)]
+        requests = [key for key, (_, backoff) in self._requests.items() if backoff.take(now)]
+        events = claims or due or requests or self._declines or self._progress
+        if not (events or self._has_changed(status)) and now < self._last_sent + self._heartbeat:
             return None
         self._last_sent, self._last_status = now, status
-        return self._compose(status, claims, parcels)
+        update = self._compose(status, claims, due)
+        update.page_requests = requests
+        return update
 
     def farewell(self, status: Status) -> Update:
-        update = self._compose(status, [], list(self._parcels.values()))
+        update = self._compose(status, [], list(self._unconfirmed.values()))
         update.leaving = True
         return update
 
@@ -190,13 +233,13 @@ class ProtocolState:
             or abs(status.memory_taken - last.memory_taken) > self._hello.capacity.memory / 20
         )
 
-    def _parcel(self, grant: int) -> _Parcel:
-        return self._parcels.setdefault(grant, _Parcel())
+    def _of_grant(self, grant: int) -> _Unconfirmed:
+        return self._unconfirmed.setdefault(grant, _Unconfirmed())
 
-    def _compose(self, status: Status, claims: list[int], parcels: list[_Parcel]) -> Update:
+    def _compose(self, status: Status, claims: list[int], due: list[_Unconfirmed]) -> Update:
         self._number += 1
         # A grant whose last report may have gone missing must not look abandoned.
-        unreported = {grant for grant, parcel in self._parcels.items() if parcel not in parcels}
+        unreported = {grant for grant, each in self._unconfirmed.items() if each not in due}
         update = Update(
             worker=self.worker,
             group=self.group,
@@ -209,6 +252,6 @@ class ProtocolState:
             progress=list(self._progress.values()),
         )
         self._declines, self._progress = [], {}
-        for parcel in parcels:
-            parcel.load(update)
+        for each in due:
+            each.load(update)
         return update

@@ -89,7 +89,9 @@ class WorkerService:
         ]
         for thread in threads:
             thread.start()
-        celery = self._consumer.start(admission.on_ticket, self._uplink.flush, self._supervisor.run)
+        celery = self._consumer.start(
+            admission.on_tickets, self._uplink.flush, self._supervisor.run
+        )
         return [*threads, celery]
 
     def _introduce(self) -> None:

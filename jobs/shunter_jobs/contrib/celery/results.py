@@ -200,7 +200,7 @@ def _extended(job_id: int) -> dict[str, Any]:
         "name": job.type,
         "args": job.args["args"],
         "kwargs": job.args["kwargs"],
-        "retries": request["retries"] + job.setbacks.get("retries_asked", 0),
+        "retries": request["retries"] + job.retry_counters.get("retries_asked", 0),
         "queue": request["delivery_info"]["routing_key"],
     }
 

@@ -190,8 +190,8 @@ def _retries_asked() -> int:
     if _in_sandbox():
         attempts = backend.chosen().job(current.id)["attempts"]
         return sum(attempt["outcome"] == Outcome.RETRY for attempt in attempts)
-    setbacks = Job.objects.filter(id=current.id).values_list("setbacks", flat=True).first()
-    return int((setbacks or {}).get("retries_asked", 0))
+    counters = Job.objects.filter(id=current.id).values_list("retry_counters", flat=True).first()
+    return int((counters or {}).get("retries_asked", 0))
 
 
 @cache

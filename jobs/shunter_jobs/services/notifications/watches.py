@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 from django.db.models import Q, QuerySet
 
 from shunter.protocol.states import UNFINISHED
@@ -7,11 +9,12 @@ from shunter_jobs.queries.paging import along
 from shunter_jobs.store import trees
 
 
-def watch(owner: access.User, *, job_id: int | None = None, batch_id: int | None = None) -> None:
-    """Tell the owner how a job or a batch ends. It is safe to repeat."""
+def watch(owner: access.User, *, jobs: Sequence[int] = (), batches: Sequence[int] = ()) -> None:
+    """Tell the owner how these jobs and batches end. It is safe to repeat."""
     if owner is not None:
-        wanted = Watch(owner=owner, job_id=job_id, batch_id=batch_id)
-        Watch.objects.bulk_create([wanted], ignore_conflicts=True)
+        wanted = [Watch(owner=owner, job_id=id) for id in jobs]
+        wanted += [Watch(owner=owner, batch_id=id) for id in batches]
+        Watch.objects.bulk_create(wanted, ignore_conflicts=True)
 
 
 def watch_again(job_ids: list[int]) -> None:

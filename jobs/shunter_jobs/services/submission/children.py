@@ -1,5 +1,7 @@
 """Jobs that a job submitted. They are stored with its success, so they exist once or not at all."""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -9,43 +11,47 @@ from shunter.errors import InvalidInput
 from shunter.protocol.spec import Child, Ref, Submission
 from shunter_jobs.models import Job
 from shunter_jobs.services.submission import intake
+from shunter_jobs.services.submission.parents import Submitter
 from shunter_jobs.store import sql
 
+_LIMITS = {
+    "jobs": limits.CHILDREN,
+    "batches": limits.CHILD_BATCHES,
+    "dependencies": limits.CHILD_DEPENDENCIES,
+}
 
-def submit(parent_id: int, children: list[Child]) -> None:
-    _check_counts(children)
+
+def submit(parent_id: int, children: Iterable[Child]) -> None:
+    """Call it in a transaction. It reads `children` as a stream."""
     owner = Job.objects.select_related("owner").only("owner").get(id=parent_id).owner
+    parent = Submitter(parent_id)
     stored: list[Ref] = []
-    for are_batches, neighbours in groupby(children, lambda child: child.batch):
-        if are_batches:
-            for child in neighbours:
-                batch = intake.submit_many(_resolved(child, stored), owner, parent=parent_id)
-                stored.append(Ref("batch", batch.pk))
-        else:
-            # Postgres ends a leader's transaction that is idle for as long as its lease.
-            for chunk in sql.chunks(neighbours):
-                submissions = [_resolved(child, stored) for child in chunk]
-                ids = intake.submit_each(submissions, owner, parent=parent_id)
-                stored += [Ref("job", id) for id in ids]
+    for are_batches, neighbours in groupby(_within_limits(children), lambda child: child.batch):
+        for chunk in sql.chunks(neighbours, 1 if are_batches else sql.SLICE):
+            submissions = [_resolved(child, stored) for child in chunk]
+            if are_batches:
+                made = [Ref("batch", intake.submit_many(submissions[0], owner, parent=parent).pk)]
+            else:
+                ids = intake.submit_each(submissions, owner, parent=parent)
+                made = [Ref("job", id) for id in ids]
+            stored += made
+            parent.made.update(made)
 
 
-def _check_counts(children: list[Child]) -> None:
-    """The dispatcher starts nothing while it stores them, so that must be soon over."""
-    jobs = dependencies = 0
+def _within_limits(children: Iterable[Child]) -> Iterator[Child]:
+    counts = Counter[str]()
     for child in children:
-        count, options = len(child.submission.arguments), child.submission.options
-        jobs += count
-        dependencies += count * (len(options.after or ()) + len(options.after_finished or ()))
-    for what, count, most in [
-        ("jobs", jobs, limits.CHILDREN),
-        ("batches", sum(child.batch for child in children), limits.CHILD_BATCHES),
-        ("dependencies", dependencies, limits.CHILD_DEPENDENCIES),
-    ]:
-        if count > most:
-            raise InvalidInput(
-                f"{count:,} {what} are too many for one attempt, whose limit is {most:,}. "
-                "Have it submit a few jobs that each submit a part."
-            )
+        jobs, options = len(child.submission.arguments), child.submission.options
+        counts["jobs"] += jobs
+        counts["batches"] += child.batch
+        counts["dependencies"] += jobs * len((options.after or ()) + (options.after_finished or ()))
+        for what, most in _LIMITS.items():
+            if counts[what] > most:
+                raise InvalidInput(
+                    f"Its {what} are too many for one attempt, whose limit is {most:,}. "
+                    "Have it submit a few jobs that each submit a part."
+                )
+        yield child
 
 
 def _resolved(child: Child, stored: list[Ref]) -> Submission:

@@ -13,11 +13,12 @@ from shunter.errors import Conflict, InvalidInput
 from shunter.protocol.equality import equal_arguments
 from shunter.protocol.references import Reference
 from shunter.protocol.spec import Submission
-from shunter_jobs.models import Batch, Job, Watch
+from shunter_jobs.models import Batch, Job
 from shunter_jobs.models.files import FileUse
 from shunter_jobs.queries import access
 from shunter_jobs.services import notifications
 from shunter_jobs.services.files import uses
+from shunter_jobs.services.submission.parents import Submitter
 from shunter_jobs.services.submission.preparation import Preparation
 from shunter_jobs.store import new_jobs, sql
 from shunter_jobs.store.new_jobs import NewJob
@@ -30,7 +31,7 @@ def submit(submission: Submission, owner: access.User) -> int:
 
 
 def submit_each(
-    submissions: list[Submission], owner: access.User, *, parent: int | None = None
+    submissions: list[Submission], owner: access.User, *, parent: Submitter | None = None
 ) -> list[int]:
     """Store jobs that form no batch, and return the id of each."""
     intake = _Intake(owner, parent)
@@ -51,32 +52,34 @@ def submit_each(
     )
     with nullcontext() if plain else transaction.atomic():
         ids = [id for chunk in sql.chunks(jobs) for id in intake.store(chunk, None)]
-        if watched and owner is not None:
-            wanted = {ids[place] for place in watched} - intake.repeated
-            Watch.objects.bulk_create(
-                [Watch(owner=owner, job_id=id) for id in sorted(wanted)], ignore_conflicts=True
-            )
+        notifications.watch(owner, jobs=sorted({ids[place] for place in watched} - intake.repeated))
         intake.check_quota()
     return ids
 
 
 def submit_many(
-    submission: Submission, owner: access.User, name: str = "", *, parent: int | None = None
+    submission: Submission, owner: access.User, name: str = "", *, parent: Submitter | None = None
 ) -> Batch:
     """Store a batch of one type. Its key and its one notification are the batch's own."""
-    options = submission.options
+    options, count = submission.options, len(submission.arguments)
+    intake = _Intake(owner, parent)
+    # Refused before any row is written. A repeat adds no jobs, so it needs no room.
+    _check_batch_size(count)
+    repeats = Batch.objects.filter(owner=owner, idempotency_key=options.idempotency_key)
+    if count and intake.has_quota and not (options.idempotency_key and repeats.exists()):
+        access.check_quota(owner, adding=count)
     batch = Batch(
         owner=owner,
         name=name or submission.type,
         idempotency_key=options.idempotency_key or "",
-        notify=_Intake(owner, parent).preparation.notifies(submission),
+        notify=intake.preparation.notifies(submission),
     )
     of_each = replace(options, idempotency_key=None, notify=None)
     return submit_batch([replace(submission, options=of_each)], batch, parent=parent)
 
 
 def submit_batch(
-    submissions: Iterable[Submission], batch: Batch, *, parent: int | None = None
+    submissions: Iterable[Submission], batch: Batch, *, parent: Submitter | None = None
 ) -> Batch:
     """Store a batch, reading `submissions` as a stream.
 
@@ -90,8 +93,7 @@ def submit_batch(
         earlier = _save_unless_repeated(batch)
         for chunk in sql.chunks(jobs):
             total += len(chunk)
-            if total > limits.BATCH_JOBS:
-                raise InvalidInput(f"A batch holds at most {limits.BATCH_JOBS:,} jobs. Split it.")
+            _check_batch_size(total)
             fingerprint.update("".join([job.type + job.args for job in chunk]).encode())
             if earlier is None:
                 intake.store(chunk, batch.pk)
@@ -110,25 +112,29 @@ def submit_batch(
             batch.finished_at = batch.created_at
         batch.save(update_fields=["total", "fingerprint", "finished_at"])
         if batch.notify:
-            notifications.watch(batch.owner, batch_id=batch.pk)
+            notifications.watch(batch.owner, batches=[batch.pk])
         intake.check_quota()
     return batch
 
 
 class _Intake:
-    def __init__(self, owner: access.User, parent: int | None) -> None:
-        self.preparation = Preparation(owner, from_code=owner is None or parent is not None)
+    def __init__(self, owner: access.User, parent: Submitter | None) -> None:
+        self.preparation = Preparation(
+            owner, from_code=owner is None or parent is not None, submitter=parent
+        )
         self.has_quota = parent is None and not access.is_operator(owner)
         self.stored = 0
         self.repeated: set[int] = set()  # jobs that held a key already
         self._owner = owner
-        self._parent = parent
+        self._parent = parent.id if parent else None
         self._compared_to = 0
 
     def store(self, jobs: list[NewJob], batch: int | None) -> list[int]:
-        """Gives an id for each job: its own, or that of the job that holds its key."""
+        """Returns an id for each job: its own, or that of the job that holds its key."""
         files = self._checked_files(jobs) if self.preparation.has_files else None
-        ids = new_ids = new_jobs.insert(jobs, self._owner and self._owner.pk, batch, self._parent)
+        ids = new_ids = new_jobs.insert(
+            jobs, self._owner and self._owner.pk, batch, self._parent, self.stored
+        )
         if len(new_ids) < len(jobs):
             ids = self._with_key_holders(jobs, new_ids)
             self.repeated |= set(ids) - set(new_ids)
@@ -182,6 +188,11 @@ class _Intake:
         held = {holder.pk for holder in holders.values()}
         unkeyed = (id for id in new_ids if id not in held)
         return [holders[job.key].pk if job.key else next(unkeyed) for job in jobs]
+
+
+def _check_batch_size(count: int) -> None:
+    if count > limits.BATCH_JOBS:
+        raise InvalidInput(f"A batch holds at most {limits.BATCH_JOBS:,} jobs. Split it.")
 
 
 def _save_unless_repeated(batch: Batch) -> Batch | None:

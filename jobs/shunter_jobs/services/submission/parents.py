@@ -1,21 +1,34 @@
 """What submitted jobs wait for: checked once for each list, and stored with the jobs."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from django.db.models import Q
 
 from shunter import limits
 from shunter.errors import InvalidInput
 from shunter.protocol.spec import Options, Ref
+from shunter_jobs.models import Dependency
 from shunter_jobs.queries import access
 from shunter_jobs.store import dependencies, sql
 from shunter_jobs.store.dependencies import NewDependency
 from shunter_jobs.store.new_jobs import NewJob
 
 
+@dataclass
+class Submitter:
+    """A job that submits jobs."""
+
+    id: int
+    made: set[Ref] = field(default_factory=set)  # those of them that are stored so far
+
+
 class Parents:
     """A sibling is an earlier job of the same call, named by its place."""
 
-    def __init__(self, owner: access.User) -> None:
+    def __init__(self, owner: access.User, submitter: Submitter | None) -> None:
         self._owner = owner
+        self._submitter = submitter
         self._lists: list[dict[Ref, bool]] = []  # each parent, and whether it must succeed
         self._numbers: dict[object, int] = {}
         self._stored = 0
@@ -63,19 +76,35 @@ class Parents:
         )
         for chunk in sql.chunks(rows):
             dependencies.insert(chunk)
+        if waiting:
+            dependencies.protect_parents([id for id, _ in waiting])
 
     def _id_of(self, parent: Ref) -> int:
         return self.sibling_ids[parent.id] if parent.kind == "sibling" else parent.id
 
     def _check(self, parents: set[Ref]) -> None:
         """A job may read its parents' results, so its owner must be allowed to see them."""
-        for kind in {parent.kind for parent in parents}:
-            ids = {parent.id for parent in parents if parent.kind == kind}
+        unknown = parents - self._submitter.made if self._submitter else parents
+        for kind in {parent.kind for parent in unknown}:
+            ids = {parent.id for parent in unknown if parent.kind == kind}
+            fix = "Check the id."
             if kind == "sibling":
                 ids = {id for id in ids if not 0 <= id < self.siblings}
             else:
                 visible = (access.jobs_of if kind == "job" else access.batches_of)(self._owner)
+                # Staff see every job, but the worker that reports this child must not.
+                if self._submitter and access.is_operator(self._owner):
+                    visible = visible.filter(_given_to(self._submitter.id, kind))
+                    fix = "A job may name only itself, what it waited for and what it submitted."
                 ids -= set(visible.filter(id__in=ids).values_list("id", flat=True))
             if ids:
-                raise InvalidInput(f"There is no {kind} {min(ids)} to wait for. Check the id.")
+                raise InvalidInput(f"There is no {kind} {min(ids)} to wait for. {fix}")
         self._checked |= parents
+
+
+def _given_to(job: int, kind: str) -> Q:
+    links = Dependency.objects.filter(job=job)
+    batches = links.values("parent_batch")
+    if kind == "batch":
+        return Q(id__in=batches)
+    return Q(id=job) | Q(id__in=links.values("parent")) | Q(batch__in=batches)

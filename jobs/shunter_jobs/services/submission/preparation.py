@@ -17,7 +17,7 @@ from shunter.protocol.schemas import InvalidArguments, check_arguments
 from shunter.protocol.spec import DEFAULT_PRIORITY, Options, Submission, TypeSpec, When
 from shunter.sdk.arguments import check_value, may_be_deep
 from shunter_jobs.queries import access, catalog
-from shunter_jobs.services.submission.parents import Parents
+from shunter_jobs.services.submission.parents import Parents, Submitter
 from shunter_jobs.store import sql
 from shunter_jobs.store.new_jobs import NewJob
 
@@ -28,10 +28,12 @@ _ESCAPES = re.compile(r"(?:\\(?:u.{4}|.))+")
 class Preparation:
     """Prepares one owner's submissions. `from_code` says that the type's own code checked them."""
 
-    def __init__(self, owner: access.User, *, from_code: bool = False) -> None:
+    def __init__(
+        self, owner: access.User, *, from_code: bool = False, submitter: Submitter | None = None
+    ) -> None:
         self.owner = owner
         self._from_code = from_code
-        self.parents = Parents(owner)
+        self.parents = Parents(owner, submitter)
         self.has_files = False
         self.schemas: dict[str, dict[str, Any]] = {}  # of the types that have been prepared
         self._specs: dict[str, TypeSpec] = {}

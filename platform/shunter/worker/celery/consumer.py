@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from amqp import AMQPError, ChannelError, RecoverableConnectionError
@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 _EVENTS_SECONDS = 0.5
 _EXIT_SECONDS = 2.0
 
+_Offers = Annotated[list[Offer], msgspec.Meta(min_length=1)]
+
 
 class JobsFailed(Exception):
     """Makes a task show as failed in Flower. The error itself may quote arguments."""
@@ -49,6 +51,32 @@ class OfferRequest(Request):
 
     def revoked(self) -> bool:
         return False  # only the dispatcher withdraws an offer, by refusing the claim
+
+
+class _Task:
+    """A task's offers, which pass the gate one by one. The first to pass runs as the task."""
+
+    def __init__(
+        self, owner: "OfferConsumer", request: Any, to_pool: Callable[[Request], None], offers: int
+    ) -> None:
+        self._owner = owner
+        self._request = request
+        self._to_pool = to_pool
+        self._started = False
+        self._undiscarded = offers
+
+    def start(self, offer_id: int) -> None:
+        if self._started:
+            self._owner.run_beside(offer_id)
+        else:
+            self._started = True
+            self._owner.run_as_task.add(offer_id)
+            self._to_pool(self._request)
+
+    def discard(self) -> None:
+        self._undiscarded -= 1
+        if not self._undiscarded:
+            _discard(self._request)
 
 
 class _CancellableQueue(Queue):
@@ -80,15 +108,16 @@ class GatedConsumer(Consumer):
         super().__init__(self._to_gate, **options)
 
     def _to_gate(self, request: Any) -> None:
-        discard = partial(_discard, request)
         try:
-            (offer,) = msgspec.convert(request.args, tuple[Offer])
+            offers = msgspec.convert(request.args, _Offers)
         except msgspec.ValidationError as error:
             log.warning("Dropped a task that is not an offer: %s", error)
-            discard()
+            _discard(request)
             return
-        start = partial(self._to_pool, request)
-        self._owner.on_ticket(Ticket(offer, time.monotonic(), start, discard))
+        task, now = _Task(self._owner, request, self._to_pool, len(offers)), time.monotonic()
+        self._owner.on_tickets(
+            [Ticket(offer, now, partial(task.start, offer.id), task.discard) for offer in offers]
+        )
 
     def connect(self) -> Any:
         owner = self._owner
@@ -208,6 +237,7 @@ class OfferConsumer:
     def __init__(self, url: str, group: str, identity: str, hello: Hello) -> None:
         self.url, self.group, self.identity = url, group, identity
         self.wanted = True  # whether the gate wants offers from the group's queue
+        self.run_as_task: set[int] = set()  # offers whose tasks are on their way to the pool
         # Written only by Celery's event loop.
         self.connected = self.listening = False
         self.queue_number: int | None = None  # of the latest queue of its own that it consumed
@@ -226,8 +256,10 @@ class OfferConsumer:
         )
         app.amqp.default_exchange = None  # or Celery would declare one, and bind the queue to it
 
-        def run(offer: dict[str, Any], /, **_: Any) -> str:
-            return self._work(offer["id"])
+        def run(*offers: dict[str, Any], **_: Any) -> str:
+            id = next(offer["id"] for offer in offers if offer["id"] in self.run_as_task)
+            self.run_as_task.remove(id)
+            return self._work(id)
 
         app.task(run, name=topology.RUN_TASK, Request=OfferRequest, throws=(JobsFailed,))
         app.finalize()
@@ -253,23 +285,18 @@ class OfferConsumer:
 
     def start(
         self,
-        on_ticket: Callable[[Ticket], None],
+        on_tickets: Callable[[list[Ticket]], None],
         on_change: Callable[[], None],
         work: Callable[[int], str],
     ) -> threading.Thread:
         """`work` is called on a pool thread with each started offer's id."""
-        self.on_ticket, self._on_change, self._work = on_ticket, on_change, work
+        self.on_tickets, self._on_change, self._work = on_tickets, on_change, work
         self.thread.start()
         return self.thread
 
-    def ticket_without_task(self, offer: Offer) -> Ticket:
-        """For an offer that came in a reply. It runs in the same pool."""
-
-        def start() -> None:
-            run = self._controller.pool.executor.submit(self._work, offer.id)
-            run.add_done_callback(_log_fault)
-
-        return Ticket(offer, time.monotonic(), start, discard=lambda: None)
+    def run_beside(self, offer_id: int) -> None:
+        """Run an offer in the pool, whose task already runs another."""
+        self._controller.pool.executor.submit(self._work, offer_id).add_done_callback(_log_fault)
 
     def listen(self, wanted: bool) -> None:
         if wanted != self.wanted:

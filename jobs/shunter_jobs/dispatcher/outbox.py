@@ -1,0 +1,72 @@
+"""What the loop says to workers: offers at once, and one reply to each after the commit."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from shunter.protocol.wire import Reply, Status, Stop, Update
+from shunter_scheduler.model import Offer, WorkerSpec
+from shunter_scheduler.placement.packing import TINY_SECONDS
+
+
+class Transport(Protocol):
+    def locate(self, group: str, worker: str, status: Status) -> None: ...
+    def offer(self, offers: list[Offer]) -> None: ...
+    def reply(self, group: str, worker: str, reply: Reply) -> None: ...
+    def probe(self, sent_at: float) -> None: ...
+
+
+class Outbox:
+    def __init__(self, transport: Transport, epoch: int, heartbeat: float) -> None:
+        self._transport = transport
+        self._epoch = epoch
+        self._heartbeat = heartbeat
+        self._replies: dict[tuple[str, str], Reply] = {}
+        self._held: dict[str, list[int]] = {}
+
+    def send_offers(self, offers: list[Offer]) -> None:
+        """A Celery task costs more than a tiny job, so one worker's tiny jobs share a task."""
+        tasks: defaultdict[object, list[Offer]] = defaultdict(list)
+        for offer in offers:
+            run = offer.run
+            is_tiny = run.expected * len(run.jobs) <= TINY_SECONDS
+            tasks[(run.worker.id, offer.level) if is_tiny else run.id].append(offer)
+        for task in tasks.values():
+            self._transport.offer(task)
+
+    def greet(self, worker: WorkerSpec, status: Status) -> None:
+        """Tell a worker of the new leader, on the queue that its last saved status names."""
+        self._transport.locate(worker.group, worker.id, status)
+        self.reply_to(worker)
+
+    def reply_to(self, worker: WorkerSpec) -> Reply:
+        return self._reply(worker.group, worker.id)
+
+    def answer(self, update: Update, *, known: bool) -> None:
+        self._reply(update.group, update.worker).known = known
+        if known:
+            self._held[update.worker] = update.held
+
+    def confirm(self, update: Update) -> None:
+        self._reply(update.group, update.worker).confirmed.append(update.number)
+
+    def refuse(self, update: Update, offer: int) -> None:
+        self._reply(update.group, update.worker).refusals.append(offer)
+
+    def send_replies(
+        self,
+        stops_for: Callable[[str, Iterable[int]], list[Stop]],
+        is_draining: Callable[[str], bool],
+    ) -> None:
+        for (group, worker), reply in self._replies.items():
+            if reply.known:
+                reply.stops = stops_for(worker, self._held.get(worker, ()))
+                reply.drain = is_draining(worker)
+            self._transport.reply(group, worker, reply)
+        self._replies.clear()
+        self._held.clear()
+
+    def _reply(self, group: str, worker: str) -> Reply:
+        if (group, worker) not in self._replies:
+            self._replies[group, worker] = Reply(epoch=self._epoch, heartbeat=self._heartbeat)
+        return self._replies[group, worker]
