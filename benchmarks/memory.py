@@ -29,7 +29,11 @@ def anonymous_memory(process: psutil.Process) -> int:
 
 def peak_of_jobs(fork_server: psutil.Process) -> int:
     """The most that job processes hold in a short while, beyond what they were forked with."""
-    processes, inherited, peak = fork_server.children(), anonymous_memory(fork_server), 0
+    processes, inherited, peak = (
+        fork_server.children(recursive=True),
+        anonymous_memory(fork_server),
+        0,
+    )
     for _ in range(10):
         peak = max(peak, sum(max(0, anonymous_memory(each) - inherited) for each in processes))
         time.sleep(SAMPLE_SECONDS)

@@ -1,11 +1,13 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import pytest
 
 from shunter import Conflict, Fail, File, InvalidInput, JobFailed, Retry, current, job, testing
 from tests.contrib.host import FILE, blocks, scripts
+from tests.workloads.supervised import echo
 
 
 @job
@@ -139,3 +141,10 @@ def test_an_idempotency_key_gives_one_job(jobs):
     assert once.submit(1).id == once.submit(1).id
     with pytest.raises(Conflict):
         once.submit(2)
+
+
+def test_a_sandbox_takes_submissions_from_every_thread():
+    with ThreadPoolExecutor(4) as pool, testing.sandbox() as box:
+        handles = list(pool.map(echo.submit, range(400)))
+        assert len(box.submitted(echo)) == 400
+        assert [handle.result() for handle in handles] == list(range(400))

@@ -1,11 +1,22 @@
+"""What some tests need beyond the test extra. Without it they are skipped, except in CI."""
+
 import os
 import shutil
+from importlib.util import find_spec
 
 import pytest
 
 
 def program(name):
-    """Its path. Without it the test is skipped, except in CI."""
+    """Its path."""
     path = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"])
+    return shutil.which(name, path=path) or _give_up(name)
+
+
+def package(name, requirements):
+    return find_spec(name) or _give_up(f"the packages in {requirements}")
+
+
+def _give_up(what):
     give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    return shutil.which(name, path=path) or give_up(f"Install {name} to run this test.")
+    give_up(f"Install {what} to run this test.")

@@ -1,6 +1,7 @@
 """A dispatcher under the test's control. It talks to a real worker through a real RabbitMQ."""
 
 import itertools
+import signal
 
 import msgspec
 import psutil
@@ -32,7 +33,8 @@ def pid_in(path):
 class Desk:
     """It grants every claim of its own offers, and confirms every update, while `answering`."""
 
-    def __init__(self, installation, *arguments, **options):
+    def __init__(self, installation, *arguments, module=JOBS, **options):
+        self.module = module
         self.group = f"group-{next(_ids)}"
         self.updates = []
         self.grants = {}
@@ -42,7 +44,7 @@ class Desk:
         inbox = Queue("", topology.UPDATES, durable=False, exclusive=True)
         self._receiver = Receiver(installation.broker_url, lambda _: inbox, self._receive)
         options = {"group": self.group, "slots": 2, "cpus": 8} | options
-        self.worker = installation.worker(JOBS, *arguments, wait=False, **options)
+        self.worker = installation.worker(module, *arguments, wait=False, **options)
         self.worker.wait_for(lambda: self.updates and self.status.listening)
         self.hello = self.updates[0].hello
 
@@ -61,13 +63,14 @@ class Desk:
     def said(self, field):
         return [item for update in self.updates for item in getattr(update, field)]
 
-    def offer(self, job_type, *arguments, timeout=None, memory=MIB, named=None, **sending):
+    def offer(self, job_type, *arguments, timeout=None, memory=MIB, named=None, **more):
         """One job for each dict of arguments. Returns the grant that a claim will get."""
         work = [Work(next(_ids), 1, msgspec.Raw(msgspec.json.encode(each))) for each in arguments]
-        grant = Grant(next(_ids), work, timeout)
+        owner, cpus = more.pop("owner", None), more.pop("cpus", None)
+        grant = Grant(next(_ids), work, timeout, owner=owner, declared_cpus=cpus)
         self.grants[grant.id] = grant
         needs = Resources(0.1, memory, named or {})
-        self.publish(Offer(grant.id, f"{JOBS}.{job_type}", needs, len(work)), **sending)
+        self.publish(Offer(grant.id, f"{self.module}.{job_type}", needs, len(work)), **more)
         return grant
 
     def publish(self, *offers, shared=False):
@@ -95,14 +98,18 @@ class Desk:
             reports = (report for report in self.said("reports") if report.grant == grant.id)
             return next((each for each in reports if (each.running is None) == final), None)
 
-        return self.worker.wait_for(matching, 30)
+        return self.worker.wait_for(matching)
 
     def end(self, grant):
         [end] = self.report(grant).ends
         return end
 
-    def run(self, job_type, **arguments):
-        return self.end(self.offer(job_type, arguments))
+    def run(self, job_type, owner=None, **arguments):
+        return self.end(self.offer(job_type, arguments, owner=owner))
+
+    def drain(self):
+        self.worker.send_signal(signal.SIGTERM)
+        assert self.worker.wait() == 0, self.worker.log
 
     def log(self, job):
         pieces = {piece.position: piece.text for piece in self.said("output") if piece.job == job}

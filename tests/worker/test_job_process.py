@@ -98,9 +98,12 @@ def test_a_warm_process_that_died_costs_no_attempt(desk):
     assert result(desk.run("act")) != pid
 
 
-def test_the_worker_replaces_a_killed_nursery(desk, tmp_path):
+@pytest.mark.parametrize("generation", [0, 1], ids=["reaper", "fork server"])
+def test_the_worker_replaces_a_killed_parent_of_a_job(desk, tmp_path, generation):
     grant = desk.offer("sprawl", {"folder": str(tmp_path)})
-    psutil.Process(pid_in(tmp_path / "job.started")).parent().send_signal(signal.SIGKILL)
+    psutil.Process(pid_in(tmp_path / "job.started")).parents()[generation].send_signal(
+        signal.SIGKILL
+    )
     assert desk.end(grant).outcome == "crashed"
     eventually(lambda: is_gone(pid_in(tmp_path / "daemon")))
     assert eventually(lambda: desk.report(desk.offer("echo", {})).ends)[0].outcome == "succeeded"
@@ -179,7 +182,7 @@ def test_the_threads_of_a_failed_job_end_with_it(desk):
 def test_a_bloated_process_is_replaced(desk):
     pids = [result(desk.run("allocate", mebibytes=40, how="leak"))["pid"] for _ in range(6)]
     assert len(set(pids)) > 1
-    assert is_gone(pids[0])
+    eventually(lambda: is_gone(pids[0]))
 
 
 def test_cpu_time_includes_subprocesses(desk):

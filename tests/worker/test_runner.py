@@ -1,10 +1,13 @@
+import asyncio
+import decimal
 import json
+from contextvars import ContextVar
 
 import msgspec
 import pydantic
 import pytest
 
-from shunter import InvalidInput, Retry, ShunterError, current, job, limits
+from shunter import Fail, InvalidInput, Retry, ShunterError, current, job, limits
 from shunter.protocol.wire import Work
 from shunter.sdk import context, runner
 from tests.workloads import supervised
@@ -134,3 +137,84 @@ def test_steps_run_around_the_call(monkeypatch):
     monkeypatch.setattr(runner, "around_call", [double])
     assert bytes(run(supervised.echo, value=1).result) == b"4"
     assert run(supervised.echo).error == "Nothing to double."
+
+
+def in_a_task_group(*errors):
+    async def part(error):
+        raise error
+
+    @job
+    async def grouped():
+        async with asyncio.TaskGroup() as group:
+            for error in errors:
+                group.create_task(part(error))
+
+    return run(grouped)
+
+
+def test_the_inner_exceptions_of_a_group_decide_and_are_named():
+    end = in_a_task_group(ConnectionError("hung up"), ExceptionGroup("deeper", [KeyError("sku")]))
+    assert (end.outcome, end.error) == ("failed", "ConnectionError: hung up; KeyError: 'sku'")
+    assert {"builtins.OSError", "builtins.KeyError", "builtins.ExceptionGroup"} <= set(end.raised)
+
+    end = in_a_task_group(OSError("busy"), Retry(after=5), Retry(after=60))
+    assert (end.outcome, end.retry_after) == ("retry", 60)
+
+    end = in_a_task_group(OSError("busy"), Retry(), Fail("no such shop"))
+    assert (end.outcome, "no such shop" in end.error) == ("aborted", True)
+    assert in_a_task_group(*map(ValueError, range(9))).error.endswith("4; and 4 more")
+
+
+def test_a_stop_inside_a_group_is_still_a_stop():
+    with pytest.raises(runner.Stopped):
+        raising(BaseExceptionGroup("both", [ValueError(), runner.Stopped()]))
+
+
+def test_each_job_starts_with_the_context_of_the_imports():
+    tenant = ContextVar("tenant", default=None)
+
+    @job
+    def change():
+        seen = [tenant.get(), decimal.getcontext().prec]
+        tenant.set("north")
+        decimal.getcontext().prec = 3
+        return seen
+
+    with decimal.localcontext(prec=50):
+        assert [bytes(run(change).result) for _ in range(2)] == [b"[null,50]"] * 2
+
+
+def test_async_jobs_share_one_loop():
+    gate = asyncio.Semaphore(1)
+
+    async def turn():
+        async with gate:
+            await asyncio.sleep(0)
+
+    @job
+    async def contend():
+        await asyncio.gather(turn(), turn())
+
+    assert [run(contend).error for _ in range(3)] == [""] * 3
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_task_outlives_its_job_only_if_that_kept_it_and_succeeded(fails):
+    ended, kept = [], []
+
+    async def wait(name):
+        try:
+            await asyncio.sleep(600)
+        finally:
+            ended.append(name)
+
+    @job
+    async def start():
+        kept.append(asyncio.create_task(wait("kept")))
+        asyncio.create_task(wait("dropped"))  # noqa: RUF006
+        await asyncio.sleep(0)
+        assert not fails
+
+    run(start)
+    assert sorted(ended) == (["dropped", "kept"] if fails else ["dropped"])
+    kept[0].cancel()

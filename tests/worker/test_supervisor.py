@@ -17,7 +17,7 @@ def test_a_fault_in_the_worker_frees_the_slot_and_reports_the_job_lost(fault):
     admission = Mock(wait_for_grant=lambda _: (offer, slot))
     pool = Mock(take=Mock(side_effect=fault))
     with suppress(JobsFailed, SystemExit):
-        Supervisor(admission, pool, 1).run(offer.id)
+        Supervisor(admission, pool).run(offer.id)
     released, report, _ = admission.release.call_args.args
     assert released is offer
     assert [(end.job, end.outcome) for end in report.ends] == [(7, "lost")]

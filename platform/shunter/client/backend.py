@@ -1,5 +1,7 @@
 """Where submissions and questions about jobs go."""
 
+import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,13 +10,20 @@ from pathlib import Path
 from typing import IO, Any, Protocol
 
 from shunter import instance
-from shunter.errors import JobFailed, NotFound
+from shunter.errors import JobFailed, NotFound, ShunterError
 from shunter.parsing.wording import quote
 from shunter.protocol.references import Reference
 from shunter.protocol.spec import Submission
 
 # A job or a batch, as the HTTP API shows it.
 Record = Mapping[str, Any]
+
+# A job process puts its pid in this variable, and all that it starts inherits it.
+JOB_PROCESS = "SHUNTER_JOB_PROCESS"
+SUBMITTED_BY_HELPER = (
+    "A process that a job started cannot submit jobs, since they would outlive its failure. "
+    "Return the arguments to the job, and submit them there."
+)
 
 
 class FileStore(Protocol):
@@ -56,6 +65,7 @@ class Backend(FileStore, Protocol):
 
 
 _registered: Backend | None = None
+_everywhere: list[Backend] = []
 _override: ContextVar[Backend | None] = ContextVar("shunter_backend", default=None)
 
 
@@ -88,12 +98,42 @@ def using(backend: Backend) -> Iterator[None]:
         _override.reset(token)
 
 
+@contextmanager
+def using_everywhere(backend: Backend) -> Iterator[None]:
+    """Like `using`, and also in each thread that has not chosen a backend of its own."""
+    _everywhere.append(backend)
+    try:
+        with using(backend):
+            yield
+    finally:
+        _everywhere.remove(backend)
+
+
 def chosen() -> Backend:
     return (
-        _override.get()
+        _overridden()
         or _registered
         or _http(instance.require("SHUNTER_URL"), instance.require("SHUNTER_TOKEN"))
     )
+
+
+def for_submitting() -> Backend:
+    """The backend for a submission that no running job in this process takes as its child."""
+    if (job_process := os.environ.get(JOB_PROCESS)) and not _overridden():
+        if job_process == str(os.getpid()):
+            raise ShunterError(
+                "The job that started this thread or task has ended, so it cannot submit jobs. "
+                "Have the job wait for it before returning."
+            )
+        # A Django program such as manage.py has its own database, and is a client of its own.
+        multiprocessing = sys.modules.get("multiprocessing")
+        if not _registered or (multiprocessing and multiprocessing.parent_process()):
+            raise ShunterError(SUBMITTED_BY_HELPER)
+    return chosen()
+
+
+def _overridden() -> Backend | None:
+    return _override.get() or next(reversed(_everywhere), None)
 
 
 @lru_cache(8)

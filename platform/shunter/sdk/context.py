@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from shunter import limits
+from shunter.client import backend
 from shunter.errors import InvalidInput, ShunterError
 from shunter.protocol.references import MARK
 from shunter.protocol.spec import Child
@@ -70,10 +71,7 @@ class Running:
     def children(self) -> list[Child]:
         """What the job has submitted. It is stored if the attempt succeeds."""
         if self.forked:
-            raise ShunterError(
-                "A process that a job started cannot submit jobs. "
-                "Return the arguments to the job, and submit them there."
-            )
+            raise ShunterError(backend.SUBMITTED_BY_HELPER)
         return self._children
 
 

@@ -172,14 +172,14 @@ def get_batch(batch_id: int | str) -> Batch:
 def submit(submission: Submission) -> Handle:
     if running := context.running():
         return Handle(_adopt(running.children, Child(submission, False)), running.children)
-    home = backend.chosen()
+    home = backend.for_submitting()
     return Handle(home.submit(submission), home)
 
 
 def submit_batch(submission: Submission) -> Batch:
     if running := context.running():
         return Batch(_adopt(running.children, Child(submission, True)), running.children)
-    home = backend.chosen()
+    home = backend.for_submitting()
     return Batch(home.submit_batch(submission), home)
 
 

@@ -1,11 +1,12 @@
 """Runs one attempt of a job in this process. Job processes and test helpers both come here."""
 
-import asyncio
+import decimal
 import os
 import sys
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from functools import partial
 from types import CoroutineType
 from typing import Any, NoReturn
@@ -13,16 +14,14 @@ from typing import Any, NoReturn
 import msgspec
 
 from shunter import limits
-from shunter.errors import Fail, InvalidInput, Retry
-from shunter.parsing.values import parse_duration
-from shunter.parsing.wording import storable
+from shunter.errors import InvalidInput
 from shunter.protocol.schemas import check_arguments
-from shunter.protocol.spec import class_name
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End, Work
-from shunter.sdk import context
+from shunter.sdk import context, failures
 from shunter.sdk.arguments import encode_result
 from shunter.sdk.definition import JobType
+from shunter.sdk.event_loop import event_loop
 
 Call = Callable[[dict[str, Any]], Any]
 
@@ -52,7 +51,7 @@ def run(
     started = time.monotonic()
     outer = context.switch(attempt)
     try:
-        _attempt(job_type, attempt, end)
+        copy_context().run(_attempt, job_type, attempt, end)
     finally:
         context.switch(outer)
         if attempt.files and not attempt.forked:
@@ -62,11 +61,13 @@ def run(
 
 
 def _attempt(job_type: JobType[..., Any], attempt: context.Running, end: End) -> None:
+    # Unlike most values of context variables, this one is changed in place.
+    decimal.setcontext(decimal.getcontext().copy())
     try:
         arguments = job_type.decode(attempt.work.arguments)
     except Exception as error:
         _check_fit(job_type, attempt.work)
-        _record(end, Outcome.ABORTED, error)
+        failures.record(end, Outcome.ABORTED, error)
         return
     try:
         call: Call = partial(_call, job_type.function)
@@ -76,9 +77,10 @@ def _attempt(job_type: JobType[..., Any], attempt: context.Running, end: End) ->
     except BaseException as error:
         if attempt.forked:
             _end_fork(error)
-        if isinstance(error, Stopped | KeyboardInterrupt):
-            raise
-        _record_raised(end, error)
+        for inner in failures.leaves(error):
+            if isinstance(inner, Stopped | KeyboardInterrupt):
+                raise inner from None
+        failures.record_raised(end, error)
         return
     if attempt.forked:
         _end_fork(SystemExit())
@@ -87,14 +89,14 @@ def _attempt(job_type: JobType[..., Any], attempt: context.Running, end: End) ->
         if children := attempt.children:
             _check_size(children)
     except Exception as error:
-        _record(end, Outcome.ABORTED, error)
+        failures.record(end, Outcome.ABORTED, error)
         return
     end.result, end.children = msgspec.Raw(result), children
 
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     value = function(**arguments)
-    return asyncio.run(value) if isinstance(value, CoroutineType) else value
+    return event_loop.run(value) if isinstance(value, CoroutineType) else value
 
 
 def _end_fork(error: BaseException) -> NoReturn:
@@ -126,41 +128,3 @@ def _check_size(children: object) -> None:
             f"The job submitted more than {limits.CHILDREN_BYTES // limits.MIB} MiB of jobs. "
             "Spread them over several jobs."
         )
-
-
-def _record_raised(end: End, error: BaseException) -> None:
-    if isinstance(error, Retry):
-        try:
-            end.retry_after = None if error.after is None else parse_duration(error.after)
-        except InvalidInput as bad_delay:
-            _record(end, Outcome.ABORTED, bad_delay)
-        else:
-            _record(end, Outcome.RETRY, error)
-    elif isinstance(error, Fail | SystemExit):
-        _record(end, Outcome.ABORTED, error)
-    else:
-        end.raised = tuple(map(class_name, type(error).__mro__))
-        _record(end, Outcome.FAILED, error)
-
-
-def _describe(error: BaseException) -> traceback.TracebackException:
-    try:
-        return traceback.TracebackException.from_exception(error)
-    except Exception:  # as from a `__getattr__` that raises KeyError for `__notes__`
-        plain = type(type(error).__name__, (Exception,), {"__module__": type(error).__module__})
-        return traceback.TracebackException(plain, plain(*error.args), error.__traceback__)
-
-
-def _record(end: End, outcome: Outcome, error: BaseException) -> None:
-    described = _describe(error)
-    while described.stack and described.stack[0].filename == __file__:
-        del described.stack[0]
-    if isinstance(error, SystemExit):
-        message = f"The job called sys.exit({error.code!r}). Return a value or raise instead."
-    elif isinstance(error, Fail | Retry | InvalidInput) and str(described):
-        message = str(described)
-    else:
-        message = f"{type(error).__name__}: {described}".removesuffix(": ")
-    end.outcome = outcome
-    end.error = storable(message, limits.ERROR_LENGTH)
-    end.traceback = storable("".join(described.format()), limits.TRACEBACK_LENGTH)

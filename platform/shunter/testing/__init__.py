@@ -22,8 +22,8 @@ Kind = JobType[..., Any] | str  # a job type, or its name
 
 @contextmanager
 def sandbox() -> Iterator["Sandbox"]:
-    """Within the block, this thread's submissions stay in memory."""
-    with backend.using(store := MemoryBackend()):
+    """Within the block, submissions stay in memory, from whichever thread."""
+    with backend.using_everywhere(store := MemoryBackend()):
         yield Sandbox(store)
 
 

@@ -2,6 +2,7 @@
 
 import heapq
 import secrets
+import threading
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -65,6 +66,7 @@ class MemoryBackend:
         self._dependants: defaultdict[int, list[Submitted]] = defaultdict(list)
         self._ready: list[tuple[int, int]] = []  # a heap, by priority and then arrival
         self._files: dict[str, bytes] = {}
+        self._accepting = threading.RLock()
 
     def store_file(self, path: Path, name: str) -> Reference:
         content = path.read_bytes()
@@ -78,10 +80,12 @@ class MemoryBackend:
         sink.write(self._files[reference["$file"]])
 
     def submit(self, submission: Submission) -> int:
-        return self._accept(Child(submission, False))
+        with self._accepting:
+            return self._accept(Child(submission, False))
 
     def submit_batch(self, submission: Submission) -> int:
-        return self._accept(Child(submission, True))
+        with self._accepting:
+            return self._accept(Child(submission, True))
 
     def job(self, job_id: int) -> Record:
         job, now = self._find(job_id), datetime.now(UTC).isoformat()

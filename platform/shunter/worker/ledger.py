@@ -12,7 +12,7 @@ _MEMORY_CRUMB = 8 * MIB
 
 @dataclass(frozen=True)
 class Readings:
-    """The watchdog's latest view of the machine and the jobs."""
+    """The monitor's latest view of the machine and the jobs."""
 
     cpus_taken: float = 0.0  # by load from outside
     memory_taken: int = 0

@@ -12,7 +12,7 @@ from shunter.sdk.context import Gpu
 from shunter.worker import gpus, machine
 from shunter.worker.executor import footprint
 from shunter.worker.executor.pool import Pool
-from shunter.worker.executor.processes import Spawner
+from shunter.worker.executor.processes import ForkServerHandle
 from shunter.worker.executor.slot import Slot
 from shunter.worker.ledger import ResourceLedger
 
@@ -40,13 +40,13 @@ class ResourceMonitor:
     def __init__(
         self,
         ledger: ResourceLedger,
-        spawner: Spawner,
+        fork_server: ForkServerHandle,
         pool: Pool,
         devices: list[Gpu],
         slots: Callable[[], list[Slot]],
     ) -> None:
         self._ledger = ledger
-        self._spawner = spawner
+        self._fork_server = fork_server
         self._pool = pool
         self._devices = devices
         self._slots = slots
@@ -74,7 +74,7 @@ class ResourceMonitor:
         # thread that does more wait for its turn.
         if now - self._counted_at >= _LONGEST_PAUSE:
             self._counted_at = now
-            self._trees = self._census.take(self._pool.pids()) if lasting else {}
+            self._trees = self._find_trees() if lasting else {}
             for slot in lasting:
                 self._read_cpu(slot)
         self._due = {slot: self._read_memory(slot, now) for slot in lasting}
@@ -83,11 +83,22 @@ class ResourceMonitor:
         headroom = self._guard_memory(slots)
         return min(max(headroom / _FASTEST_GROWTH, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
+    def _find_trees(self) -> dict[int, list[int]]:
+        """For each job process, the others that its jobs started."""
+        under = {each.header.reaper: each.header.pid for each in self._pool.processes()}
+        return {
+            under[reaper]: [pid for pid in pids if pid != under[reaper]]
+            for reaper, pids in self._census.take(under).items()
+        }
+
     def _read_cpu(self, slot: Slot) -> None:
-        if (process := slot.process) and (index := process.buffer.running()) is not None:
-            pid, before = process.header.pid, process.header.cpu_seconds
-            others = self._trees.get(pid, [])
-            seconds = footprint.cpu_seconds([pid, *others]) - before
+        if not (process := slot.process) or process.header.preparing:
+            return
+        if (index := process.buffer.running()) is not None:
+            header = process.header
+            others = self._trees.get(header.pid, [])
+            seconds = footprint.cpu_seconds([header.pid, *others]) + header.orphans_cpu_seconds
+            seconds -= header.cpu_seconds
             wait = max(map(footprint.cpu_wait, others), default=0.0)
             slot.observe(index, cpu_seconds=seconds, cpu_wait=wait)
 
@@ -122,6 +133,8 @@ class ResourceMonitor:
         )
         headroom = min(capacity - used, available - memory.floor)
         self._victims = {slot: then for slot, then in self._victims.items() if slot.process}
+        if available < memory.floor / 2:
+            self._pool.hurry()
         if headroom < 0:
             self._relieve(-headroom - self._pool.shed(-headroom), slots, running)
         return headroom
@@ -149,7 +162,9 @@ class ResourceMonitor:
     def _cpu_seconds(self) -> tuple[float, float, float]:
         """Used so far by the jobs, by the worker itself and by the whole machine."""
         started = (pid for others in self._trees.values() for pid in others)
-        jobs = footprint.cpu_seconds([self._spawner.pid, *self._pool.pids(), *started])
+        headers = [process.header for process in self._pool.processes()]
+        pids = (pid for header in headers for pid in (header.reaper, header.pid))
+        jobs = footprint.cpu_seconds([self._fork_server.pid, *pids, *started])
         return jobs, footprint.cpu_seconds([os.getpid()]), machine.busy_seconds()
 
     def _read_load(self, now: float) -> None:

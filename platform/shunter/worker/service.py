@@ -16,7 +16,7 @@ from shunter.worker.celery import remote
 from shunter.worker.celery.consumer import OfferConsumer
 from shunter.worker.celery.gate import Gate
 from shunter.worker.executor.pool import Pool
-from shunter.worker.executor.processes import Spawner, allow_many_descriptors
+from shunter.worker.executor.processes import ForkServerHandle, allow_many_descriptors
 from shunter.worker.executor.slot import STOP_GRACE_SECONDS
 from shunter.worker.ledger import ResourceLedger
 from shunter.worker.liveness import LivenessFile
@@ -37,18 +37,18 @@ class WorkerService:
         self._settings = settings
         devices = gpus.find(settings.resources.get("gpu"))
         check_login(url)
-        self._spawner = Spawner(settings.modules)
+        self._fork_server = ForkServerHandle(settings.modules)
         allow_many_descriptors()
-        self._hello = hello = describe(settings, self._spawner, len(devices))
+        self._hello = hello = describe(settings, self._fork_server, len(devices))
         identity = secrets.token_hex(6)
         ledger = ResourceLedger(hello.slots, hello.capacity)
         gate = Gate(ledger, {name for spec in hello.types for name in (spec.name, *spec.aliases)})
-        pool = Pool(self._spawner, hello.slots, devices)
+        self._pool = pool = Pool(self._fork_server, hello.slots, hello.capacity.memory, devices)
         self._uplink = Uplink(url, ProtocolState(identity, settings.group, hello))
         self._consumer = OfferConsumer(url, settings.group, identity, hello)
         self._admission = admission = Admission(ledger, gate, self._uplink, self._consumer)
-        self._supervisor = Supervisor(admission, pool, hello.capacity.memory)
-        self._monitor = ResourceMonitor(ledger, self._spawner, pool, devices, admission.slots)
+        self._supervisor = Supervisor(admission, pool)
+        self._monitor = ResourceMonitor(ledger, self._fork_server, pool, devices, admission.slots)
         self._liveness = LivenessFile()
         self._signals = 0
         self._draining_since = self._hand_back_at = math.inf
@@ -72,7 +72,8 @@ class WorkerService:
                     admission.offer_held.clear()
         finally:
             self._liveness.stop()
-            self._spawner.close()
+            self._pool.close()
+            self._fork_server.close()
             self._uplink.leave()
             admission.close()
             self._consumer.close()
@@ -113,7 +114,7 @@ class WorkerService:
 
     def _keep_fork_server(self) -> None:
         try:
-            self._spawner.keep_alive()
+            self._fork_server.keep_alive()
         except InvalidInput as error:
             log.error("%s", error)
 

@@ -9,7 +9,7 @@ from shunter.limits import MIB
 from shunter.protocol.wire import Hello, Resources
 from shunter.worker import machine
 from shunter.worker.executor import footprint
-from shunter.worker.executor.processes import Spawner
+from shunter.worker.executor.processes import ForkServerHandle
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Settings:
     grace: float | None = None  # without one, a drain waits for as long as the jobs take
 
 
-def describe(settings: Settings, spawner: Spawner, devices: int) -> Hello:
+def describe(settings: Settings, fork_server: ForkServerHandle, devices: int) -> Hello:
     cpus = settings.cpus or machine.usable_cpus()
     memory = machine.Memory()
     if settings.memory and settings.memory > memory.total:
@@ -41,7 +41,7 @@ def describe(settings: Settings, spawner: Spawner, devices: int) -> Hello:
             "memory. Lower it, or leave it out.",
             f"{memory.total // MIB:,}",
         )
-    own = footprint.resident(spawner.pid).now + _WORKER_BYTES
+    own = footprint.resident(fork_server.pid).now + _WORKER_BYTES
     named = settings.resources | {"gpu": devices}
     return Hello(
         name=settings.name or socket.gethostname(),
@@ -53,5 +53,5 @@ def describe(settings: Settings, spawner: Spawner, devices: int) -> Hello:
             settings.memory or max(memory.total - 2 * memory.floor - own, memory.total // 4),
             {name: count for name, count in named.items() if count},
         ),
-        types=spawner.types,
+        types=fork_server.types,
     )

@@ -18,10 +18,9 @@ log = logging.getLogger(__name__)
 class Supervisor:
     """It keeps no state of its own, so every pool thread uses the same one."""
 
-    def __init__(self, admission: Admission, pool: Pool, memory: int) -> None:
+    def __init__(self, admission: Admission, pool: Pool) -> None:
         self._admission = admission
         self._pool = pool
-        self._memory = memory
 
     def run(self, offer_id: int) -> str:
         """Flower shows what it returns."""
@@ -45,16 +44,16 @@ class Supervisor:
         work = slot.grant.work
         if not work:
             return Report(offer.id, []), []
-        # A repeat must not run short because of what other jobs left in a warm process.
-        room = self._memory - offer.needs.memory if work[0].attempt > 1 else None
         try:
-            process = self._pool.take(offer, most_retained=room)
+            process = self._pool.take(offer, slot.grant)
         except OSError as error:
             return _unstarted(offer, work[0].job, error), []
         try:
             devices = process.gpus if self._pool.has_gpus else None
             deadline, signature = time.monotonic() + PACK_SECONDS, slot.grant.signature
-            order = Order(offer.type, work, devices, slot.granted_at, deadline, signature)
+            order = Order(
+                offer.type, work, devices, process.threads, slot.granted_at, deadline, signature
+            )
             return slot.supervise(process, order)
         except ChildProcessError as error:
             return _unstarted(offer, work[0].job, error), []
@@ -62,7 +61,7 @@ class Supervisor:
             process.kill()
             raise
         finally:
-            self._pool.give_back(process)
+            self._pool.give_back(process, slot.grant)
 
 
 def _unstarted(offer: Offer, job: int, error: OSError) -> Report:

@@ -19,7 +19,7 @@ LEAST_LOADED = 4 * 2**20  # Less than this is the interpreter's own drift, not a
 
 
 class Memory(msgspec.Struct):
-    """Peak bytes of one job. The upper value is the highest recent peak and a margin for the next."""
+    """Peak bytes of one job. The upper value is the highest recent peak and a margin."""
 
     growth: Growth = msgspec.field(default_factory=Growth)
     recent: Recent = msgspec.field(default_factory=Recent)

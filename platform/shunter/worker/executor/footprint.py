@@ -98,13 +98,22 @@ def cpu_wait(pid: int) -> float:
     return int(fields[1]) / 1e9 if fields else 0.0
 
 
+def is_awake(thread: int) -> bool:
+    """Whether a thread of this process is running, or ready to. False where that is not known."""
+    return _proc("self", f"task/{thread}/stat").rpartition(b") ")[2].startswith(b"R")
+
+
+def thread_names() -> list[bytes]:
+    return [_proc("self", f"task/{each.id}/comm").strip() for each in psutil.Process().threads()]
+
+
 def prefer_for_oom_kill() -> None:
     """If the kernel ever has to kill for memory, let it be a job rather than the worker."""
     _set("oom_score_adj", b"500")
 
 
 class Census:
-    """Finds the descendants of job processes, looking at each process of the machine only once."""
+    """Finds the descendants of reapers, looking at each process of the machine only once."""
 
     def __init__(self) -> None:
         self._root_of: dict[int, int | None] = {}

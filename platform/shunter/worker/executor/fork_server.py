@@ -1,20 +1,19 @@
 """The process that imports the jobs' modules and forks job processes.
 
-It has none of the worker's threads or connections, so a fork is safe and takes a millisecond. It
-also outlives a killed worker for just long enough to end every job.
+It has none of the worker's threads or connections, so a fork takes a millisecond. If the imports
+make forking unsafe, it says so and ends, and a second one starts that leaves them to each job
+process. It outlives a killed worker for just long enough to end every job.
 """
 
 import gc
-import io
 import os
 import select
 import signal
 import socket
 import sys
-import traceback
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 
@@ -22,9 +21,11 @@ from shunter.errors import InvalidInput
 from shunter.protocol.spec import TypeSpec
 from shunter.sdk import scratch
 from shunter.sdk.definition import JobType, load_modules
-from shunter.worker.executor import trees
-from shunter.worker.executor.job_process import Descriptors, JobLoop, flush_streams
+from shunter.worker.executor import fork_safety, libraries, reaper, shutdown, streams, trees
+from shunter.worker.executor.job_process import Descriptors, JobLoop
+from shunter.worker.executor.own_code import OwnCode
 
+IMPORT_FIRST, IMPORT_IN_EACH = "import-first", "import-in-each"
 # A service manager may send these to all of the worker's processes. The worker decides.
 _OUTLASTED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -34,13 +35,18 @@ class Loaded(msgspec.Struct):
 
     types: list[TypeSpec] = []
     error: str = ""
+    hazard: str = ""  # what the imports left that makes forking unsafe
+    listening: bool = False  # They took a port, so they cannot be made again.
+
+    @property
+    def import_in_each(self) -> bool:
+        return bool(self.hazard) and not self.listening
 
 
 class ForkServer:
-    def __init__(self, control: socket.socket, types: Mapping[str, JobType[..., Any]]) -> None:
+    def __init__(self, control: socket.socket) -> None:
         self._control = control
-        self._types = types
-        self._channels: dict[int, int] = {}  # by the pid of a job process
+        self._reapers: set[int] = set()
         self._started_by_imports = trees.children()
         self._woken, self._waker = socket.socketpair()
         self._waker.setblocking(False)
@@ -51,120 +57,97 @@ class ForkServer:
         }
         trees.adopt_orphans()
 
-    def serve(self) -> None:
+    def serve(self) -> Descriptors | None:
+        """Returns in each job process, with its descriptors, and at last in the server itself."""
         scratch.sweep()
         poller = select.poll()
         poller.register(self._control, select.POLLIN)
         poller.register(self._woken, select.POLLIN)
-        try:
-            while True:
-                ready = dict(poller.poll())
-                if self._woken.fileno() in ready:
-                    self._woken.recv(4096)
-                    self._reap()
-                if self._control.fileno() in ready:
-                    asked, descriptors, *_ = socket.recv_fds(
-                        self._control, 1, len(Descriptors._fields)
-                    )
-                    if not asked:
-                        return
-                    self._fork(Descriptors(*descriptors))
-        finally:
-            for pid in self._channels:
-                trees.kill_tree(pid)
-            trees.end_strays()
-            scratch.sweep()
+        while True:
+            ready = dict(poller.poll())
+            if self._woken.fileno() in ready:
+                self._woken.recv(4096)
+                self._reap()
+            if self._control.fileno() in ready:
+                if not (descriptors := self._receive()):
+                    break
+                if self._fork(descriptors):
+                    return descriptors
+        for pid in self._reapers:
+            trees.kill(pid)
+        trees.end_strays(spared=self._started_by_imports)
+        scratch.sweep()
+        return None
 
-    def _fork(self, descriptors: Descriptors) -> None:
+    def _receive(self) -> Descriptors | None:
+        with suppress(ConnectionError):
+            asked, descriptors, *_ = socket.recv_fds(self._control, 1, len(Descriptors._fields))
+            if asked:
+                return Descriptors(*descriptors)
+        return None
+
+    def _fork(self, descriptors: Descriptors) -> bool:
+        """True in the new job process."""
         try:
             pid = os.fork()
         except OSError as error:
             print(f"Cannot start a job process: {error}", file=sys.stderr)
         else:
             if pid == 0:
-                self._become_job_process(descriptors)
-            self._channels[pid] = os.dup(descriptors.channel)
+                signal.set_wakeup_fd(-1)
+                for inherited in (self._control, self._woken, self._waker):
+                    inherited.close()
+                reaper.fork_job_process(descriptors)
+                for number, handler in self._handlers.items():
+                    signal.signal(number, handler)
+                return True
+            self._reapers.add(pid)
         for descriptor in descriptors:
             os.close(descriptor)
-
-    def _become_job_process(self, descriptors: Descriptors) -> NoReturn:
-        try:
-            signal.set_wakeup_fd(-1)
-            for number, handler in self._handlers.items():
-                signal.signal(number, handler)
-            for inherited in (self._control, self._woken, self._waker):
-                inherited.close()
-            for channel in self._channels.values():
-                os.close(channel)
-            JobLoop(self._types, descriptors).serve()
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(1)
+        return False
 
     def _reap(self) -> None:
-        """A slot learns of its process's death only when all that it started is dead too."""
-        dead = []
+        """A reaper that was killed has left its tree to this process."""
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 pid, status = ended
-                if pid in self._channels:
-                    trees.kill_group(pid)
-                    dead.append((self._channels.pop(pid), os.waitstatus_to_exitcode(status)))
-        if dead:
-            trees.end_strays(spared=self._channels.keys() | self._started_by_imports)
-        for channel, exit_code in dead:
-            with suppress(OSError):
-                os.write(channel, b"%d" % exit_code)
-            os.close(channel)
-        if dead:
-            scratch.sweep()
+                if pid in self._reapers:
+                    self._reapers.remove(pid)
+                    if status:
+                        trees.end_strays(spared=self._reapers | self._started_by_imports)
 
 
-class _Unseekable(io.FileIO):
-    """Python remembers that a worker's log file can seek, but a job gets a pipe in its place."""
-
-    def seekable(self) -> bool:
-        return False
-
-
-def _reopen(standard: Any) -> Any:
-    raw = _Unseekable(standard.fileno(), "w", closefd=False)
-    raw.name = standard.name
-    stream: Any = io.TextIOWrapper(
-        raw if standard.write_through else io.BufferedWriter(raw),
-        encoding="utf-8",
-        errors="backslashreplace",
-        line_buffering=True,
-        write_through=standard.write_through,
-    )
-    stream.mode = standard.mode
-    return stream
+def _import(modules: Sequence[str]) -> tuple[dict[str, JobType[..., Any]], Loaded]:
+    imports = fork_safety.Imports()
+    try:
+        with imports.watched():
+            types = load_modules(modules)
+    except InvalidInput as error:
+        return {}, Loaded(error=str(error))
+    streams.flush_files()  # Unwritten output would be written again by every fork.
+    specs = {job_type.spec.name: job_type.spec for job_type in types.values()}
+    hazard = imports.hazard(OwnCode(types))
+    return types, Loaded(list(specs.values()), "", hazard, imports.listen_on_a_port())
 
 
-def main(descriptor: str, *modules: str) -> None:
+def main(descriptor: str, mode: str, *modules: str) -> None:
     control = socket.socket(fileno=int(descriptor))
     control.set_inheritable(False)
-    for name in ("stdout", "stderr"):
-        stream = _reopen(getattr(sys, name))
-        setattr(sys, name, stream)
-        setattr(sys, f"__{name}__", stream)
-    try:
-        types = load_modules(modules)
-    except InvalidInput as error:
-        control.sendall(msgspec.json.encode(Loaded(error=str(error))) + b"\n")
-        return
-    # Unwritten output would be written again by every fork.
-    flush_streams()
-    trees.libc.fflush(None)
-    # The collector would otherwise touch, and so copy, every shared page in every job process.
-    gc.collect()
-    gc.freeze()
-    fork_server = ForkServer(control, types)
-    specs = {job_type.spec.name: job_type.spec for job_type in types.values()}
-    control.sendall(msgspec.json.encode(Loaded(list(specs.values()))) + b"\n")
-    fork_server.serve()
-    os._exit(0)  # without waiting for threads that the modules started
+    sys.argv[:] = ["shunter"]  # Jobs see those of a script that was given no arguments.
+    streams.reopen()
+    shutdown.install()
+    seeds = libraries.Seeds()
+    types, loaded = _import(modules) if mode == IMPORT_FIRST else (None, Loaded())
+    seeds.note_imports()
+    control.sendall(msgspec.json.encode(loaded) + b"\n")
+    if not (loaded.error or loaded.import_in_each):
+        # The collector would otherwise touch, and so copy, every shared page in every job process.
+        gc.freeze()
+        if descriptors := ForkServer(control).serve():
+            seeds.apply()
+            if not JobLoop(descriptors, modules, types).serve():
+                os._exit(0)  # It ran nothing, so it has nothing to clean up.
+    shutdown.begin()
 
 
 if __name__ == "__main__":

@@ -1,33 +1,38 @@
 """What runs in a job process: it waits for an order, runs its jobs, and says that it is done."""
 
-import faulthandler
-import logging
+import gc
 import os
 import select
 import signal
-import socket
-import sys
-import threading
 import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from types import FrameType
 from typing import Any, NamedTuple
 
 from shunter import limits
+from shunter.client import backend
+from shunter.errors import InvalidInput
 from shunter.parsing.wording import storable
 from shunter.protocol.states import Outcome
-from shunter.sdk import runner
-from shunter.sdk.definition import JobType
-from shunter.worker.executor import footprint, trees
+from shunter.protocol.wire import End
+from shunter.sdk import failures, runner
+from shunter.sdk.definition import JobType, load_modules
+from shunter.sdk.event_loop import event_loop
+from shunter.worker.executor import footprint, libraries, streams, trees
+from shunter.worker.executor.integrity import Integrity
+from shunter.worker.executor.leftovers import Leftovers
 from shunter.worker.executor.meter import Meter
+from shunter.worker.executor.own_code import OwnCode
 from shunter.worker.executor.result_buffer import PACK_RESULT_BYTES, Order, ResultBuffer
 
 STOP_SIGNAL = signal.SIGUSR1
 GO = DONE = b"."
-# Reading memory costs more than a packed job does, so a pack reads it only this often.
-_MEASURE_SECONDS = 0.005
+# Inspecting the process costs more than a packed job does, so a pack does it only this often.
+_INSPECT_SECONDS = 0.005
+
+Types = Mapping[str, JobType[..., Any]]
 
 
 class Descriptors(NamedTuple):
@@ -38,152 +43,183 @@ class Descriptors(NamedTuple):
 
 
 class JobLoop:
-    def __init__(self, types: Mapping[str, JobType[..., Any]], descriptors: Descriptors) -> None:
+    """It serves one type. Without `types`, it imports the modules for its first job."""
+
+    def __init__(self, descriptors: Descriptors, modules: Sequence[str], types: Types | None):
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
-        self._types = types
-        self._channel = socket.socket(fileno=descriptors.channel)
+        os.setsid()
+        trees.die_with_parent()
+        footprint.prefer_for_oom_kill()
+        streams.redirect(descriptors.output_in)
+        self._modules, self._types = modules, types
+        self._channel = descriptors.channel
         self._buffer = ResultBuffer(descriptors.buffer)
-        self._header = self._buffer.header
-        self._unread = select.poll()
-        self._unread.register(descriptors.output_out, select.POLLIN)
         # Not by name: a deploy may remove or replace the folder while the worker drains.
         self._folder = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
-        self._stopped = self._forked = False
-        os.register_at_fork(after_in_child=self._after_fork)
-        _isolate()
-        _send_output_to(descriptors.output_in)
-        self._stdout, self._stderr, self._streams = sys.stdout, sys.stderr, flush_streams()
-        self._meter = Meter()
-        self._header.inherited = self._meter.inherited
-        self._header.pid = os.getpid()
+        self._ours = (0, 1, 2, self._folder, self._channel, descriptors.buffer, descriptors[-1])
+        self._integrity = Integrity(self._ours)
+        # One call sees both output that is unread and any descriptor that has been closed.
+        self._poller = select.poll()
+        for descriptor in set(self._ours) - {self._folder}:  # poll takes O_PATH for closed
+            self._poller.register(descriptor, 0)
+        self._poller.modify(descriptors.output_out, select.POLLIN)
+        self._stopped = self._prepared = False
+        self._header = header = self._buffer.header
+        self._meter = Meter(header)
+        header.inherited, header.reaper = self._meter.inherited, os.getppid()
+        header.pid = os.getpid()
 
-    def serve(self) -> None:
-        while self._channel.recv(1):
+    def serve(self) -> bool:
+        """Returns when it is time for the process to end: whether it was ever given an order."""
+        ordered = False
+        while self._wait_for_order():
+            ordered = True
             signal.signal(STOP_SIGNAL, self._on_stop)
             try:
                 self._run_order(self._buffer.order())
             except runner.Stopped:
-                self._flush()
                 self._header.spent = True
-            else:
-                self._header.retained = self._meter.retained()
-                self._header.cpu_seconds = self._meter.lifetime_cpu_seconds()
-            self._channel.sendall(DONE)
+                if self._prepared:
+                    self._clear_up(None)
+            if not self._integrity.owns(self._channel):
+                break
+            with suppress(ConnectionError):
+                os.write(self._channel, DONE)
+        return ordered
+
+    def _wait_for_order(self) -> bool:
+        try:
+            if not self._header.spent:
+                event_loop.run_until_readable(self._channel)
+            return bool(os.read(self._channel, 1))
+        except ConnectionError:
+            return False
+
+    def _prepare(self, order: Order) -> None:
+        """Libraries read these settings once, so the pool sends only orders that agree."""
+        if order.gpus is not None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, order.gpus))
+        if order.threads:
+            libraries.limit_threads(order.threads)
+        if self._types is None:
+            os.fchdir(self._folder)
+            self._types = load_modules(self._modules)
+            gc.freeze()
+            self._integrity = Integrity(self._ours)
+        os.environ[backend.JOB_PROCESS] = str(self._header.pid)
+        self._job_type = self._types.get(order.type)
+        self._output = streams.JobOutput()
+        self._leftovers = Leftovers(OwnCode(self._types), self._header.reaper)
+        self._header.cpu_seconds = self._meter.lifetime_cpu_seconds()
+        self._prepared = True
 
     def _run_order(self, order: Order) -> None:
         header, buffer, meter = self._header, self._buffer, self._meter
-        job_type, gpus = self._types.get(order.type), order.gpus or ()
-        if order.gpus is not None:
-            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, gpus))
+        if header.cut:
+            return
+        if not self._prepared and not self._prepare_as_first_job(order):
+            return
+        job_type, gpus = self._job_type, order.gpus or ()
         last, note_progress, signature = order.work[-1], buffer.note_progress, order.signature
         meter.start()
-        measured_at = now = time.monotonic()
+        inspected_at = now = time.monotonic()
         cpu_before = time.process_time()
-        threads = threading.active_count()
-        for work in order.work:
-            if header.cut:
-                return
+        for number, work in enumerate(order.work, 1):
             os.fchdir(self._folder)
             header.started_at = now
-            header.started += 1
+            header.started, header.preparing = number, False
             try:
                 end = (
                     runner.run(job_type, work, gpus, note_progress, signature) if job_type else None
                 )
             except runner.SchemaMismatch:
                 end = None
-            signal.alarm(0)  # or it would go off in a later job
-            self._flush()
+            self._clear_up(end)
             if self._stopped:
                 raise runner.Stopped  # the job caught it
-            if end and end.outcome is not Outcome.SUCCEEDED:
-                # Threads that it had no chance to end must not reach the next job.
-                # After some errors CUDA fails every call for as long as the process lives.
-                header.spent |= threading.active_count() > threads or bool(gpus)
             if end:
                 cpu = time.process_time()
                 end.offset, end.cpu_seconds = now - order.granted_at, cpu - cpu_before
                 cpu_before = cpu
-                if work is last or now + end.seconds - measured_at > _MEASURE_SECONDS:
-                    header.spent |= _has_live_children()
-                    meter.read(end, header.most_mapped)
-                    if work is not last:
-                        meter.start()
-                        measured_at, cpu_before = time.monotonic(), time.process_time()
+                if end.outcome is not Outcome.SUCCEEDED and gpus:
+                    header.spent = True  # After some errors, CUDA fails every later call.
+                if work is last or now + end.seconds - inspected_at > _INSPECT_SECONDS:
+                    self._inspect(end)
+                    inspected_at, cpu_before = time.monotonic(), time.process_time()
             buffer.append(end)
-            if work is last or header.spent or header.entry_bytes > PACK_RESULT_BYTES:
+            if work is last or header.entry_bytes > PACK_RESULT_BYTES:
                 break
-            # The slot gives what it reads to the job that started last.
-            while self._unread.poll(0) and time.monotonic() < order.deadline:
-                time.sleep(0.00002)
+            self._wait_until_read(order.deadline)
             # The clock is read after the entry is written. So a slot that sees a job running
             # after the deadline knows that no other will start.
             now = time.monotonic()
-            if now >= order.deadline:
+            if now >= order.deadline or header.spent or header.cut:
                 break
-        header.spent |= _has_live_children()
+        if work is not last:
+            self._inspect(None)
+        with suppress(Exception):  # Only a spent process can fail here.
+            header.retained = meter.retained()
+            header.cpu_seconds = meter.lifetime_cpu_seconds()
 
-    def _flush(self) -> None:
-        if sys.stdout is not self._stdout or sys.stderr is not self._stderr:
-            flush_streams()
-            sys.stdout, sys.stderr = self._stdout, self._stderr
+    def _prepare_as_first_job(self, order: Order) -> bool:
+        """The first job gets the imports' output and memory, and a stop for it ends them."""
+        header = self._header
+        header.started_at, header.preparing = time.monotonic(), True
+        header.started = 1
         try:
-            for stream in self._streams:
-                stream.flush()
-        except (OSError, ValueError):
-            self._header.spent = True  # the job closed it
-        trees.libc.fflush(None)
+            self._prepare(order)
+        except InvalidInput as error:
+            # They worked when the worker started, so a deploy may be under way. It is tried again.
+            end = End(order.work[0].job, Outcome.CRASHED, header.started_at - order.granted_at, 0)
+            if self._stopped:
+                raise runner.Stopped from None
+            failures.record(end, Outcome.CRASHED, error)
+            self._buffer.append(end)
+            header.spent = True
+        return self._prepared
+
+    def _clear_up(self, end: End | None) -> None:
+        """After every job. Nothing that goes wrong here may change the job's outcome."""
+        header = self._header
+        signal.alarm(0)  # or it would go off in a later job
+        try:
+            left_threads = self._leftovers.settle_threads()
+            self._output.finish()
+        except Exception:
+            header.spent = True
+            return
+        # A job that failed had no chance to end its threads.
+        if event_loop.cancelled_tasks or (left_threads and end and end.error):
+            header.spent = True
+
+    def _inspect(self, end: End | None) -> None:
+        header = self._header
+        try:
+            header.spent |= self._leftovers.has_processes() or not self._integrity.holds()
+            header.private = self._leftovers.may_act()
+            if end:
+                self._meter.read(end)
+        except Exception:
+            header.spent = True
+
+    def _wait_until_read(self, deadline: float) -> None:
+        """The slot gives what it reads to the job that started last."""
+        while time.monotonic() < deadline:
+            events = [event for _, event in self._poller.poll(0)]
+            if select.POLLNVAL in events:
+                self._header.spent = True
+            if self._header.spent or select.POLLIN not in events:
+                return
+            time.sleep(0.00002)
 
     def _on_stop(self, number: int, frame: FrameType | None) -> None:
-        if self._forked or self._stopped or self._buffer.running() != self._header.stop:
+        header = self._header
+        if os.getpid() != header.pid or self._stopped or self._buffer.running() != header.stop:
             return
         self._stopped = True
         stack = traceback.extract_stack(frame)
-        ours = max((n for n, at in enumerate(stack) if at.filename == runner.__file__), default=-1)
+        ours = max((n for n, at in enumerate(stack) if failures.is_runner(at)), default=-1)
         where = "".join(["Stopped at (most recent call last):\n", *stack.format()[ours + 1 :]])
-        self._header.stack = storable(where, limits.TRACEBACK_LENGTH).encode()
+        header.stack = storable(where, limits.TRACEBACK_LENGTH).encode()
         raise runner.Stopped
-
-    def _after_fork(self) -> None:
-        self._forked = True
-        self._channel.close()
-
-
-def _isolate() -> None:
-    os.setsid()
-    trees.die_with_parent()
-    trees.adopt_orphans()
-    footprint.prefer_for_oom_kill()
-    # Unlike the standard library, NumPy would give every fork the same random numbers.
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
-
-
-def flush_streams() -> list[Any]:
-    """Returns those that can be flushed. A job or a module may have put anything in their place."""
-    flushed: list[Any] = []
-    streams: tuple[Any, ...] = (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
-    for stream in streams:
-        if stream not in flushed:
-            with suppress(Exception):
-                stream.flush()
-                flushed.append(stream)
-    return flushed
-
-
-def _send_output_to(pipe: int) -> None:
-    os.dup2(pipe, 1)
-    os.dup2(pipe, 2)
-    os.close(pipe)
-    faulthandler.enable(2)
-    logging.basicConfig(level=logging.INFO, format="%(levelname)s %(name)s: %(message)s")
-
-
-def _has_live_children() -> bool:
-    try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
-        return False
-    return True

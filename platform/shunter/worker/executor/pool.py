@@ -1,115 +1,150 @@
 """Lends job processes to slots, and keeps them warm in between."""
 
+import logging
+import math
 import threading
+from typing import NamedTuple
 
-from shunter.limits import MIB
-from shunter.protocol.wire import Offer
+from shunter.protocol.wire import Grant, Offer
 from shunter.sdk.context import Gpu
-from shunter.worker.executor.processes import JobProcess, Spawner
+from shunter.worker.executor.leaks import LeakDetector
+from shunter.worker.executor.processes import ForkServerHandle, JobProcess
 
-LEAK_BYTES = 64 * MIB
-_EXTRA_PROCESSES = 4  # beyond one a slot, so that a few types can each stay warm
+log = logging.getLogger(__name__)
+
+_EXTRA_PROCESSES = 32  # beyond one a slot, so that many types can each stay warm
+
+
+class _Purpose(NamedTuple):
+    """What a process is set up for with its first job, and can never change."""
+
+    type: str
+    gpus: int
+    threads: int | None
+
+
+class _Use(NamedTuple):
+    purpose: _Purpose
+    leaks: LeakDetector
 
 
 class Pool:
-    def __init__(self, spawner: Spawner, slots: int, gpus: list[Gpu]) -> None:
+    def __init__(
+        self, fork_server: ForkServerHandle, slots: int, memory: int, gpus: list[Gpu]
+    ) -> None:
         self.has_gpus = bool(gpus)
-        self._spawner = spawner
+        self._fork_server = fork_server
         self._limit = slots + _EXTRA_PROCESSES
+        self._memory = memory
         self._free_gpus = list(gpus)
         self._lock = threading.Lock()
-        self._lent: list[JobProcess] = []
-        self._idle: list[JobProcess] = []  # the longest idle first
-        self._spare = JobProcess(spawner)
+        self._lent: dict[JobProcess, _Use] = {}
+        self._idle: dict[JobProcess, _Use] = {}  # the longest idle first
+        self._ending: dict[JobProcess, threading.Thread] = {}
+        self._spare = JobProcess(fork_server)
 
-    def pids(self) -> list[int]:
+    def processes(self) -> list[JobProcess]:
         with self._lock:
-            processes = (*self._lent, *self._idle, self._spare)
-            return [process.header.pid for process in processes if process.header.pid]
+            processes = (*self._lent, *self._idle, *self._ending, self._spare)
+            return [process for process in processes if process.header.pid]
 
     def idle_memory(self) -> int:
         with self._lock:
             return sum(process.idle_memory for process in self._idle)
 
-    def take(self, offer: Offer, most_retained: int | None = None) -> JobProcess:
-        """The warmest process for the offer, with its GPUs assigned."""
+    def take(self, offer: Offer, grant: Grant) -> JobProcess:
+        """The warmest process for the grant, with its GPUs assigned."""
+        threads = math.ceil(grant.declared_cpus) if grant.declared_cpus else None
+        purpose = _Purpose(offer.type, offer.needs.named.get("gpu", 0), threads)
+        # A repeat must not run short because of what other jobs left in a warm process.
+        room = self._memory - offer.needs.memory if grant.work[0].attempt > 1 else self._memory
         with self._lock:
-            process = self._warm(offer, most_retained) or self._fresh(offer)
-            process.type = offer.type
+            if process := self._warm(purpose, grant.owner, room):
+                self._lent[process] = self._idle.pop(process)
+            else:
+                process = self._fresh(purpose)
+                self._lent[process] = _Use(purpose, LeakDetector(self._memory))
+            process.owner = grant.owner
             self._free_gpus = [gpu for gpu in self._free_gpus if gpu not in process.gpus]
-            self._lent.append(process)
-            # An idle process would go on holding memory on the devices that it used.
-            unwanted = [other for other in self._idle if set(other.gpus) & set(process.gpus)]
-            self._idle = [other for other in self._idle if other not in unwanted]
             if len(self._idle) + len(self._lent) > self._limit:
-                unwanted.append(self._idle.pop(0))
-        for other in unwanted:
-            other.close()
+                self._end(next(iter(self._idle)))
+            # An idle process would go on holding memory on the devices that it used.
+            devices = set(process.gpus)
+            for other in [other for other in self._idle if devices.intersection(other.gpus)]:
+                self._end(other)
+            awaited = [end for other, end in self._ending.items() if devices & set(other.gpus)]
+        for end in awaited:
+            end.join()
         return process
 
-    def give_back(self, process: JobProcess) -> None:
-        keep = not (process.dead or process.busy or _is_bloated(process))
-        if keep:
-            process.buffer.release_pages()
-        else:
-            process.close()
+    def give_back(self, process: JobProcess, grant: Grant) -> None:
+        arguments = bytes(grant.work[0].arguments)
+        leaks = self._lent[process].leaks.is_leaking(process.header.retained, arguments)
+        process.buffer.release_pages()
         with self._lock:
-            self._lent.remove(process)
+            self._idle[process] = self._lent.pop(process)
             self._free_gpus += process.gpus
-            if keep:
-                self._idle.append(process)
+            if process.dead or process.busy or leaks:
+                self._end(process)
 
     def shed(self, wanted: int) -> int:
-        """End idle processes, the largest first, to free this many bytes. Returns what it freed."""
+        """End idle processes, the largest first, to free this many bytes. Returns what it frees."""
         freed = 0
-        while freed < wanted:
-            with self._lock:
-                if not self._idle:
-                    break
+        with self._lock:
+            while freed < wanted and self._idle:
                 largest = max(self._idle, key=lambda process: process.idle_memory)
-                self._idle.remove(largest)
-            freed += largest.idle_memory
-            largest.close()
+                freed += largest.idle_memory
+                self._end(largest)
         return freed
 
-    def _warm(self, offer: Offer, most_retained: int | None) -> JobProcess | None:
-        gpus = offer.needs.named.get("gpu", 0)
-        # CUDA reads its devices once, so a process keeps those that it began with.
-        able = [
-            process
-            for process in self._idle
-            if len(process.gpus) == gpus
-            and (most_retained is None or process.header.retained <= most_retained)
-        ]
-        choices = [process for process in reversed(able) if process.type == offer.type]
-        if not gpus and len(self._idle) + len(self._lent) >= self._limit:
-            choices += able
-        for process in choices:
-            self._idle.remove(process)
-            if _is_alive(process):
-                return process
-            process.close()
-            return self._warm(offer, most_retained)
+    def hurry(self) -> None:
+        """Kill the processes that are ending, without waiting for them to clean up."""
+        with self._lock:
+            for process in self._ending:
+                process.signal_kill()
+
+    def close(self) -> None:
+        """Returns when the idle processes have ended. The fork server kills any others."""
+        with self._lock:
+            for process in list(self._idle):
+                self._end(process)
+            awaited = list(self._ending.values())
+        for end in awaited:
+            end.join()
+
+    def _warm(self, purpose: _Purpose, owner: str | int | None, room: int) -> JobProcess | None:
+        for process, use in reversed(list(self._idle.items())):
+            # What one user's job left at work must not print or submit in another's.
+            closed = process.header.private and process.owner != owner
+            if use.purpose == purpose and not closed and process.header.retained <= room:
+                if process.is_alive():
+                    return process
+                self._end(process)
         return None
 
-    def _fresh(self, offer: Offer) -> JobProcess:
-        process, self._spare = self._spare, JobProcess(self._spawner)
-        if not _is_alive(process):
+    def _fresh(self, purpose: _Purpose) -> JobProcess:
+        process, self._spare = self._spare, JobProcess(self._fork_server)
+        if not process.is_alive():
             process.close()
-            process = JobProcess(self._spawner)
+            process = JobProcess(self._fork_server)
         warm = {gpu for other in self._idle for gpu in other.gpus}
-        process.gpus = sorted(self._free_gpus, key=warm.__contains__)
-        del process.gpus[offer.needs.named.get("gpu", 0) :]
+        process.gpus = sorted(self._free_gpus, key=warm.__contains__)[: purpose.gpus]
+        process.threads = purpose.threads
         return process
 
+    def _end(self, process: JobProcess) -> None:
+        """Start to end an idle process. The caller holds the lock."""
+        del self._idle[process]
+        thread = threading.Thread(target=self._see_out, args=[process], name="ending", daemon=True)
+        self._ending[process] = thread
+        thread.start()
 
-def _is_alive(process: JobProcess) -> bool:
-    process.wait(0)
-    return not process.dead
-
-
-def _is_bloated(process: JobProcess) -> bool:
-    """What the first job of a type leaves behind is taken for a cache, and more for a leak."""
-    retained, settled = process.header.retained, process.settled
-    settled.setdefault(process.type or "", retained)
-    return bool(retained > 1.5 * max(settled.values()) + LEAK_BYTES)
+    def _see_out(self, process: JobProcess) -> None:
+        try:
+            process.read_output()  # of threads between jobs, so it belongs nowhere
+            if said := process.end():
+                log.info("As it ended, a job process wrote: %r", said.decode(errors="replace"))
+        finally:
+            with self._lock:
+                del self._ending[process]
+            process.close()

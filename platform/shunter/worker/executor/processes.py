@@ -2,6 +2,7 @@
 
 import fcntl
 import logging
+import math
 import os
 import resource
 import select
@@ -11,7 +12,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import msgspec
@@ -23,15 +24,17 @@ from shunter.sdk.context import Gpu
 from shunter.worker.executor import footprint, fork_server, trees
 from shunter.worker.executor.job_process import DONE, GO, STOP_SIGNAL, Descriptors
 from shunter.worker.executor.result_buffer import Order, ResultBuffer
+from shunter.worker.executor.shutdown import EXIT_SECONDS
 
 log = logging.getLogger(__name__)
 
 PIPE_BYTES = 64 * KIB
 _DEATH_SECONDS = 5.0
+_LAST_WORDS_BYTES = 4 * KIB
 _DESCRIPTORS = 10_240
 
 
-class Spawner:
+class ForkServerHandle:
     """Starts the fork server, and again if it dies."""
 
     def __init__(self, modules: Sequence[str]) -> None:
@@ -68,20 +71,36 @@ class Spawner:
     def close(self) -> None:
         """Ends every job process, and all that they started."""
         self._closed = True
+        self._stop()
+
+    def _stop(self) -> None:
         self._control.close()
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_DEATH_SECONDS)
+            self._process.wait(EXIT_SECONDS)
         trees.end_strays(self._not_ours)
 
     def _start(self) -> list[TypeSpec]:
+        loaded = self._launch(fork_server.IMPORT_FIRST)
+        if loaded.import_in_each:
+            log.info("The imports leave %s, so each job process makes them itself.", loaded.hazard)
+            self._stop()
+            self._launch(fork_server.IMPORT_IN_EACH)
+        elif loaded.hazard:
+            log.warning(
+                "The imports listen on a port, so they run only once, and job processes are forks "
+                "that lack their threads and share their connections. Open the port elsewhere."
+            )
+        return loaded.types
+
+    def _launch(self, mode: str) -> fork_server.Loaded:
         self._control, theirs = socket.socketpair()
         environment = {name: v for name, v in os.environ.items() if name != "SHUNTER_BROKER_URL"}
         if sys.platform == "darwin":
             environment.setdefault("OBJC_DISABLE_INITIALIZE_FORK_SAFETY", "YES")
         with theirs:
-            descriptor = str(theirs.fileno())
+            arguments = [str(theirs.fileno()), mode, *self._modules]
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", fork_server.__name__, descriptor, *self._modules],
+                [sys.executable, "-P", "-m", fork_server.__name__, *arguments],
                 stdin=subprocess.DEVNULL,
                 env=environment,
                 pass_fds=[theirs.fileno()],
@@ -102,7 +121,7 @@ class Spawner:
             self._process.kill()
             self.close()
             raise
-        return loaded.types
+        return loaded
 
 
 def allow_many_descriptors() -> None:
@@ -124,19 +143,20 @@ def describe_exit(code: int | None) -> str:
 
 
 class JobProcess:
-    def __init__(self, spawner: Spawner) -> None:
+    def __init__(self, fork_server: ForkServerHandle) -> None:
         self.buffer = ResultBuffer.create()
         self.header = self.buffer.header
-        self.type: str | None = None  # of the jobs that it ran last
+        self.owner: str | int | None = None  # of the jobs that it ran last
         self.gpus: list[Gpu] = []
-        self.settled: dict[str, int] = {}  # what it retained after its first job of each type
+        self.threads: int | None = None
         self.busy = self.dead = False
         self.exit_code: int | None = None
         self._channel, theirs = socket.socketpair()
         self._output, output_in = os.pipe()
         if sys.platform == "linux":  # where pages are larger, one read would not empty it
             fcntl.fcntl(output_in, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-        spawner.spawn(Descriptors(theirs.fileno(), self.buffer.descriptor, output_in, self._output))
+        descriptors = Descriptors(theirs.fileno(), self.buffer.descriptor, output_in, self._output)
+        fork_server.spawn(descriptors)
         theirs.close()
         os.close(output_in)
         self._woken, self._waker = socket.socketpair()
@@ -149,6 +169,10 @@ class JobProcess:
     @property
     def idle_memory(self) -> int:
         return footprint.PROCESS_BYTES + int(self.header.retained)
+
+    def is_alive(self) -> bool:
+        self.wait(0)
+        return not self.dead
 
     def give(self, order: Order) -> None:
         self.read_output()  # of threads that earlier jobs left, so it belongs to no attempt
@@ -181,19 +205,34 @@ class JobProcess:
             return b""
 
     def ask_to_stop(self, index: int) -> None:
-        self.header.stop = index
-        started = trees.descendants(self.header.pid)
+        self.header.stop, pid = index, self.header.pid
+        started = [each for each in trees.descendants(self.header.reaper) if each.pid != pid]
         with suppress(ProcessLookupError):
-            os.kill(self.header.pid, STOP_SIGNAL)
+            os.kill(pid, STOP_SIGNAL)
         trees.signal_all(started, signal.SIGTERM)
+
+    def end(self, by: float = math.inf, read: Callable[[], object] | None = None) -> bytes:
+        """Let it exit as a script does, or else kill it. Returns output not taken by `read`."""
+        self._hang_up()
+        said, deadline = b"", min(by, time.monotonic() + EXIT_SECONDS)
+        while not self.dead and time.monotonic() < deadline:
+            if self.wait(deadline - time.monotonic(), for_output=True):
+                if read:
+                    read()
+                else:
+                    said = (said + self.read_output())[:_LAST_WORDS_BYTES]
+        self.kill()
+        return said
+
+    def signal_kill(self) -> None:
+        """Any thread may call it."""
+        if self.header.pid and not self.dead:
+            trees.kill(self.header.pid)
 
     def kill(self) -> None:
         """Returns when the process and all that it started are gone."""
-        self.header.cut = True
-        with suppress(OSError):
-            self._channel.shutdown(socket.SHUT_WR)  # this ends one that has no pid yet
-        if self.header.pid and not self.dead:
-            trees.kill_tree(self.header.pid)
+        self._hang_up()
+        self.signal_kill()
         deadline = time.monotonic() + _DEATH_SECONDS
         while not self.dead and time.monotonic() < deadline:
             self.wait(deadline - time.monotonic())
@@ -205,6 +244,12 @@ class JobProcess:
             end.close()
         os.close(self._output)
 
+    def _hang_up(self) -> None:
+        """A process that waits for an order ends on this, also one that has no pid yet."""
+        self.header.cut = True
+        with suppress(OSError):
+            self._channel.shutdown(socket.SHUT_WR)
+
     def _listen(self) -> None:
         try:
             said = self._channel.recv(64)
@@ -212,5 +257,5 @@ class JobProcess:
             said = b""
         self.busy = False
         if said != DONE:
-            exit_code = said.removeprefix(DONE)  # from the fork server
+            exit_code = said.removeprefix(DONE)  # from the reaper
             self.dead, self.exit_code = True, int(exit_code) if exit_code else None

@@ -30,6 +30,7 @@ class Order(msgspec.Struct, array_like=True):
     type: str
     work: list[Work]
     gpus: list[Gpu] | None  # None on a worker that has none to assign
+    threads: int | None  # the most for BLAS, OpenMP and their like
     granted_at: float
     deadline: float  # after this, no job starts but the first
     signature: str = ""  # of the grant
@@ -39,10 +40,13 @@ class Header(ctypes.Structure):
     _fields_ = (
         # Written by the process.
         ("pid", ctypes.c_int64),
+        ("reaper", ctypes.c_int64),  # the pid of its parent
         ("inherited", ctypes.c_int64),  # bytes that it shares with the fork server
         ("retained", ctypes.c_int64),  # bytes that earlier jobs left in it
         ("cpu_seconds", ctypes.c_double),  # of its whole life, up to the last order's end
         ("spent", ctypes.c_bool),  # it must not run another order
+        ("private", ctypes.c_bool),  # a job left code at work, so it serves only that job's owner
+        ("preparing", ctypes.c_bool),  # its first job is still waiting for the imports
         ("started", ctypes.c_int64),  # jobs of this order
         ("started_at", ctypes.c_double),
         ("finished", ctypes.c_int64),
@@ -51,9 +55,11 @@ class Header(ctypes.Structure):
         ("fraction", ctypes.c_double),
         ("note", ctypes.c_char * (4 * NOTE_LENGTH + 1)),
         ("stack", ctypes.c_char * (4 * limits.TRACEBACK_LENGTH + 1)),  # where a stop found the job
+        # Written by its reaper.
+        ("orphans_cpu_seconds", ctypes.c_double),
         # Written by the slot.
         ("order_bytes", ctypes.c_int64),
-        ("most_mapped", ctypes.c_int64),  # bytes of files that the watchdog has seen it map
+        ("most_mapped", ctypes.c_int64),  # bytes of files that the monitor has seen it map
         ("cut", ctypes.c_bool),  # start no more jobs
         ("stop", ctypes.c_int64),  # the index of the job that the stop signal is meant for
     )
@@ -73,7 +79,7 @@ class ResultBuffer:
     @classmethod
     def create(cls) -> "ResultBuffer":
         if hasattr(os, "memfd_create"):
-            descriptor = os.memfd_create("shunter-journal")
+            descriptor = os.memfd_create("shunter-results")
         else:
             with tempfile.TemporaryFile() as file:
                 descriptor = os.dup(file.fileno())
@@ -98,7 +104,7 @@ class ResultBuffer:
             os.ftruncate(self.descriptor, _ORDER_AT)
 
     def append(self, end: End | None) -> None:
-        """There is one entry for each job, in order. None stands for an unfit one."""
+        """There is one entry for each job, in order. None stands for a schema mismatch."""
         header, entry = self.header, _encode(end) + b","
         at = _ENTRIES_AT + header.entry_bytes
         self._memory[at : at + len(entry)] = entry

@@ -1,13 +1,14 @@
 """Supervises one grant in one job process, from the order to the report."""
 
 import logging
+import math
 import time
 from dataclasses import dataclass
 
 from shunter.limits import MIB
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End, Grant, Output, Progress, Report
-from shunter.worker.executor import footprint, trees
+from shunter.worker.executor import footprint
 from shunter.worker.executor.output import AttemptLog
 from shunter.worker.executor.processes import PIPE_BYTES, JobProcess, describe_exit
 from shunter.worker.executor.result_buffer import Order
@@ -21,6 +22,7 @@ STOP_GRACE_SECONDS = 5.0
 _TELL_SECONDS = 0.25  # between two sendings of output and progress
 _GLANCE_SECONDS = 0.01
 _STALL_SECONDS = 15.0  # for which a process may be in no job, and not done either
+_IMPORT_SECONDS = 300.0  # on top of the timeout, for a process that makes the imports itself
 
 _WHY = {
     Outcome.CANCELLED: "The job was cancelled.",
@@ -38,7 +40,7 @@ class Reason:
 
 @dataclass
 class Sampled:
-    """What the watchdog saw of a job, which is all there is for one that was killed."""
+    """What the monitor saw of a job, which is all there is for one that was killed."""
 
     peak_memory: int = 0
     cpu_seconds: float = 0.0  # of the whole order so far
@@ -57,10 +59,10 @@ class Slot:
         self._uplink = uplink
         self._stops: dict[int | None, Reason] = {}  # by job; None for whichever is running
         self._asked: tuple[int, Reason] | None = None
-        self._kill_at = float("inf")
+        self._kill_at = math.inf
         self._sampled: dict[int, Sampled] = {}
         self._logs: dict[int, AttemptLog] = {}
-        self._output_bytes = 0
+        self._output_bytes = self._warm_before = 0
         self._progress: tuple[float | None, str] | None = None
         self._narrowed = len(grant.work) == 1
 
@@ -72,8 +74,8 @@ class Slot:
     def hurry(self) -> None:
         """Kill a job that is being stopped, without waiting for its grace or for this thread."""
         self._kill_at = 0.0
-        if (process := self.process) and process.header.pid:
-            trees.kill_tree(process.header.pid)
+        if process := self.process:
+            process.signal_kill()
 
     def observe(
         self, index: int, *, memory: int = 0, cpu_seconds: float = 0.0, cpu_wait: float = 0.0
@@ -90,13 +92,16 @@ class Slot:
         """Raises `ChildProcessError` if the process never came to life."""
         if self._stops:
             return self._report(process=None), []
+        self._warm_before = process.header.retained
         process.give(order)
         self.memory, self.process = process.idle_memory, process
         self._watch(process, order.deadline)
-        self.process = None
         ended_at = time.monotonic()
-        if process.busy or process.header.spent or self._kill_at < float("inf"):
+        if process.busy:
             process.kill()
+        elif process.header.spent or self._kill_at < math.inf:
+            process.end(self._kill_at, lambda: self._read_output(process))
+        self.process = None
         self._read_output(process)
         if not process.header.pid:
             raise ChildProcessError(f"it {describe_exit(process.exit_code)}")
@@ -148,14 +153,15 @@ class Slot:
     def _enforce(self, process: JobProcess, index: int, now: float) -> float:
         """Ask the running job to stop if it has to. Returns when its time will be up."""
         if self._asked:
-            return float("inf")
+            return math.inf
         timeout = self.grant.timeout
-        time_up: float = process.header.started_at + timeout if timeout else float("inf")
+        allowance = _IMPORT_SECONDS if process.header.preparing else 0
+        time_up: float = process.header.started_at + timeout + allowance if timeout else math.inf
         reason = self._stops.get(self.grant.work[index].job) or self._stops.get(None)
         if not reason and now >= time_up:
             reason = Reason(Outcome.TIMED_OUT, f"The job ran past its timeout of {timeout:g} s.")
         if not reason:
-            return time_up
+            return min(time_up, now + _GLANCE_SECONDS) if allowance and timeout else time_up
         process.header.cut = True
         if process.buffer.running() == index:  # else it has just ended, and another may have begun
             self._asked = index, reason
@@ -202,6 +208,10 @@ class Slot:
         if process and process.header.started > len(entries):
             entries.append(self._cut_short(process, len(entries), ended_at))
         report = self._summarise(entries)
+        if process and report.ends:
+            last = report.ends[-1]
+            last.warm_memory = process.header.retained
+            last.loaded_memory = max(0, last.warm_memory - self._warm_before)
         # A job that was stopped by name must not go back to the queue, though it never began.
         for work in self.grant.work[len(entries) :] if self._stops else ():
             alone = self._stops.get(None) if len(self.grant.work) == 1 else None

@@ -1,8 +1,7 @@
 """Keeps hold of whole process trees, and ends them, without cgroups.
 
-On Linux a job process adopts its orphans, so nothing leaves its tree by setsid or a double fork.
-When it dies, they fall to the fork server, which ends them. Elsewhere, what has left both
-the tree and the process group escapes.
+On Linux a job process's reaper adopts its orphans, so nothing leaves the tree by setsid or a double
+fork. Elsewhere, what has left both the tree and the process group escapes.
 """
 
 import ctypes
@@ -17,6 +16,7 @@ import psutil
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_TRACKER_SECONDS = 2.0
 _PATIENCE_SECONDS = 3.0  # a process that is stuck in the kernel cannot be killed
 
 libc = ctypes.CDLL(None)
@@ -57,19 +57,38 @@ def kill_group(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)
 
 
-def kill_tree(leader: int) -> None:
-    """Kill a job process. On Linux, the fork server sees to whatever is outside its group."""
-    strays = [] if sys.platform == "linux" else descendants(leader)
-    kill_group(leader)
+def kill(pid: int) -> None:
+    """On Linux, its descendants then fall to its parent, which ends them."""
+    strays = [] if sys.platform == "linux" else descendants(pid)
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
     signal_all(strays, signal.SIGKILL)
 
 
 def end_strays(spared: Collection[int] = ()) -> None:
     """Kill and reap this process's children but the spared, and theirs as they fall to it."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while time.monotonic() < deadline:
+    started = time.monotonic()
+    while _has_children() and (waited := time.monotonic() - started) < _PATIENCE_SECONDS:
         strays = [child for child in psutil.Process().children() if child.pid not in spared]
         if not strays:
             return
-        signal_all(strays, signal.SIGKILL)
-        psutil.wait_procs(strays, timeout=0.1)
+        doomed = [each for each in strays if waited > _TRACKER_SECONDS or not _is_tracker(each)]
+        signal_all(doomed, signal.SIGKILL)
+        psutil.wait_procs(doomed or strays, timeout=0.1)
+
+
+def _has_children() -> bool:
+    try:
+        if sys.platform == "linux":  # It spares a look at every process of the machine.
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _is_tracker(process: psutil.Process) -> bool:
+    """Once the others are gone, it removes the semaphores and shared memory that they left."""
+    try:
+        return any("resource_tracker import main" in word for word in process.cmdline())
+    except psutil.Error:
+        return False
