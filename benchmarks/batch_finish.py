@@ -33,21 +33,20 @@ for type, jobs in {batches!r}:
 """
 
 
+# Each batch has a type of its own, so that nothing is learned from the others.
+@job(name=os.environ.get("NAP_TYPE", "nap"))
 def nap(seconds: float) -> None:
-    time.sleep(seconds * float(os.environ["SLOWDOWN"]))
+    time.sleep(seconds * float(os.environ["NAP_SLOWDOWN"]))
 
 
-# Each case has a type of its own, so that it learns nothing from the others.
-globals().update((f"nap{n}", job(name=f"nap{n}")(nap)) for n in range(len(CASES)))
-
-
-def _prepare(site, number, rng):
+def _prepare(site, seed, case):
     """Start the case's workers, and draw its jobs."""
-    mixed, limited, slow = (number in (n, 3) for n in range(3))
-    group = f"case-{number}"
+    rng, group = random.Random(f"{seed} {case}"), f"case-{seed}-{CASES.index(case)}"
+    mixed, limited, slow = (case in (each, "all three") for each in CASES[:3])
     workers = [(rng.randint(2, 3), 1), *([(rng.randint(1, 3), rng.uniform(3, 8))] if slow else [])]
     for slots, slowdown in workers:
-        site.worker(__name__, group=group, slots=slots, cpus=slots, env={"SLOWDOWN": slowdown})
+        env = {"NAP_TYPE": group, "NAP_SLOWDOWN": slowdown}
+        site.worker(__name__, group=group, slots=slots, cpus=slots, env=env)
     typical = rng.uniform(0.15, 0.6)
     per_second = sum(slots / slowdown for slots, slowdown in workers) / typical
     options = {"group": group}
@@ -58,7 +57,7 @@ def _prepare(site, number, rng):
         per_second = starts / period
     priorities = rng.sample(range(1, 11), rng.randint(2, 4) if mixed else 1)
     spread = rng.uniform(0.1, 0.7)
-    return f"nap{number}", [
+    return group, [
         (
             {"seconds": typical * rng.lognormvariate(-(spread**2) / 2, spread)},
             options | {"priority": rng.choice(priorities)},
@@ -67,13 +66,13 @@ def _prepare(site, number, rng):
     ]
 
 
-def errors(site, seed):
-    """By case, at each look from a tenth of the way on: the error as a share of the time left."""
-    rng = random.Random(seed)
+def errors(site, seeds):
+    """At each look from a tenth of the way on, the error as a share of the time left."""
+    cases = [(seed, case) for case in CASES for seed in seeds]
     site.dispatcher()
     site.web()
     visitor = Visitor(site, "operator", staff=True)
-    batches = [_prepare(site, number, rng) for number in range(len(CASES))]
+    batches = [_prepare(site, seed, case) for seed, case in cases]
     script = site.home / "submit.py"
     script.write_text(_SUBMIT.format(batches=batches))
     ids = site.django(f"exec(open({str(script)!r}).read())").split()
@@ -92,7 +91,7 @@ def errors(site, seed):
                     (now, datetime.fromisoformat(shown[1]).timestamp() if shown else now)
                 )
     found = {}
-    for case, id in zip(CASES, ids, strict=True):
+    for case, id in zip(cases, ids, strict=True):
         [(end,)] = site.sql("SELECT max(finished_at) FROM shunter_job WHERE batch_id = %s", [id])
         end = end.timestamp()
         found[case] = [(said - end) / (end - at) for at, said in looks[id] if at < end]
@@ -103,12 +102,10 @@ def errors(site, seed):
 @click.option("--seed", "seeds", multiple=True, type=int, default=[101, 102], show_default=True)
 def command(seeds):
     """The error of a batch's expected finish, from a tenth of the way on. Its jobs only sleep."""
-    with Servers(durable=False) as servers:
-        for seed in seeds:
-            with Installation(servers) as site, logs_on_failure(site):
-                for case, signed in errors(site, seed).items():
-                    sizes = [abs(error) for error in signed]
-                    click.echo(
-                        f"seed {seed}, {case:<17} median {median(sizes):4.0%}, "
-                        f"90th percentile {quantiles(sizes, n=10)[-1]:4.0%}, {len(sizes)} looks"
-                    )
+    with Servers(durable=False) as servers, Installation(servers) as site, logs_on_failure(site):
+        for (seed, case), signed in errors(site, seeds).items():
+            sizes = [abs(error) for error in signed]
+            click.echo(
+                f"{case:<17} seed {seed}: median {median(sizes):4.0%}, "
+                f"90th percentile {quantiles(sizes, n=10)[-1]:4.0%}, {len(sizes)} looks"
+            )

@@ -13,7 +13,7 @@ def site(servers):
     with Installation(servers) as site:
         site.dispatcher()
         site.web()
-        site.worker("tests.workloads.everyday")
+        site.worker("tests.workloads.everyday", "tests.workloads.reporting")
         site.sql("UPDATE shunter_jobtype SET public = true")
         yield site
 
@@ -115,3 +115,14 @@ def test_pages_fit_a_phone(page, site):
     for path in (page.url.removeprefix(site.url), "/", "/submit/everyday.invoice/", "/account/"):
         page.goto(site.url + path)
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+
+
+def test_a_parents_page_shows_its_result_and_follows_what_it_submitted(page, tmp_path):
+    submit(page, "reporting.collect", Until=str(tmp_path / "release"))
+    expect(page.locator("#result td").first).to_have_text("<b>North</b>")
+    expect(page.locator("#result img")).to_have_js_property("naturalWidth", 1)
+    expect(page.locator("#descendants")).to_contain_text("1 running")
+
+    (tmp_path / "release").touch()
+    expect(page.locator("h1")).to_contain_text("1 follow-up job failed")
+    expect(page.locator("#descendants")).to_contain_text("out of paper")
