@@ -10,8 +10,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.http import urlencode
 
-from shunter_jobs.models import Account, Batch, Job, StoredFile
-from shunter_jobs.models.accounts import GroupQuota
+from shunter_jobs.models import Account, Batch, GroupQuota, Job, StoredFile
 from shunter_jobs.queries import access
 from shunter_jobs.web.admin.base import InOperatorsZone, names
 

@@ -122,3 +122,15 @@ def test_a_cancelled_batch_can_be_retried(act):
     last = [past.ended(state=state, batch=batch) for state in ("failed", "cancelled")][-1]
     act("batch", "retry_cancelled", batch, confirmed="", newest=last.pk)
     assert Job.objects.get(state="new") == last
+
+
+def test_a_rejected_jobs_needs_can_be_lowered(act):
+    job = past.waiting("rejected", other_options={"memory": 2**40, "retries": 2})
+    assert "Change the needs of 1 job?" in act("rejectedjob", "change_needs", job).text
+    form = {"confirmed": "", "newest": job.pk}
+    assert "errorlist" in act("rejectedjob", "change_needs", job, memory="lots", **form).text
+    assert "Give a new need" in act("rejectedjob", "change_needs", job, **form).text
+    act("rejectedjob", "change_needs", job, memory="1GiB", **form)
+    job.refresh_from_db()
+    assert (job.state, job.forced) == ("queued", False)
+    assert job.other_options == {"memory": 2**30, "retries": 2}

@@ -4,8 +4,7 @@ from django.contrib.admin.utils import quote
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from shunter_jobs.models import Account, Alert, AuditRecord, Batch, Job, Schedule, Token
-from shunter_jobs.models.accounts import GroupQuota
+from shunter_jobs.models import Account, Alert, AuditRecord, Batch, GroupQuota, Job, Schedule, Token
 from shunter_jobs.web.admin.base import HistoryAdmin
 from tests.monitoring import past
 from tests.monitoring.past import MARKUP

@@ -3,7 +3,9 @@ from datetime import UTC, datetime
 import pytest
 from django.contrib.auth.models import Group, User
 
-from shunter_jobs.models import Account, AuditRecord
+from shunter_jobs.models import Account, AuditRecord, Job
+from shunter_jobs.services import control
+from tests.monitoring import past
 
 pytestmark = pytest.mark.django_db
 
@@ -34,3 +36,15 @@ def test_times_are_in_the_operators_zone_and_say_so(operator):
     Account.objects.create(user=User.objects.get(), time_zone="Asia/Kolkata")
     AuditRecord.objects.create(at=datetime(2026, 5, 1, 12, tzinfo=UTC))
     assert "2026-05-01 17:30:00 IST" in operator.get("/admin/shunter/auditrecord/").text
+
+
+def test_the_record_says_which_jobs_were_touched_and_is_found_by_any_of_them(operator):
+    def found(text):
+        return operator.get("/admin/shunter/auditrecord/", {"q": text}).context["cl"].result_list
+
+    for id in (1, 2, 3, 7, 9):
+        past.waiting(id=id)
+    control.cancel(Job.objects.exclude(id=7), None)
+    [record] = found("2")
+    assert (found("job #9"), found("7")) == ([record], [])
+    assert "1 to 3, 9<" in operator.get(f"/admin/shunter/auditrecord/{record.pk}/change/").text

@@ -1,6 +1,8 @@
 import pytest
+from django.utils import timezone
 
 from shunter_jobs.models import Job, Schedule
+from shunter_jobs.services import schedules
 from tests.monitoring import past
 
 pytestmark = pytest.mark.django_db
@@ -63,3 +65,11 @@ def test_arguments_that_are_nested_too_deep_are_refused(save, depth):
     errors = str(save("schedule/add", **fields, args=f'{{"month": {"[" * depth}{"]" * depth}}}'))
     # The depth at which the parser itself gives up depends on the version of Python.
     assert "nested deeper" in errors or "recursion depth" in errors
+
+
+def test_a_schedule_that_is_held_up_says_so(operator):
+    job = past.waiting("rejected", reason="needs 1 TiB")
+    Schedule.objects.create(name="nightly", cron="0 1 * * *", type="report", last_job=job)
+    schedules.fire(timezone.now())
+    page = operator.get("/admin/shunter/schedule/").text
+    assert (">held<" in page, "needs 1 TiB" in page) == (True, True)

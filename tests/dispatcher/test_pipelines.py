@@ -145,6 +145,14 @@ def test_every_job_that_a_late_parent_will_make_late_is_at_risk_and_no_other(tra
     parent.cancel()
 
 
+def test_a_job_that_no_worker_can_run_is_at_risk_and_so_is_its_dependant(tracker):
+    [(now,)] = tracker.installation.sql("SELECT now()")
+    parent = tracker.submit("step")
+    report = tracker.submit("report", deadline=now + timedelta(minutes=30), after=parent)
+    eventually(lambda: all(tracker.record(each)["at_risk"] for each in (parent, report)))
+    parent.cancel()
+
+
 def test_a_batch_has_the_priority_of_its_most_pressing_dependant_that_still_waits(tracker, group):
     batch = tracker.submit_many(["one", "two"], priority=1, group=group)
 

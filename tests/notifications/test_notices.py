@@ -178,3 +178,20 @@ def test_a_job_that_cannot_start_in_time_is_told_unless_there_is_long_to_go(owne
     rows.lead(at_risk=[told[-1].pk, watched(owner, "queued", deadline=later).pk])
     notify()
     assert {notice.job for notice in Notice.objects.all()} == set(told)
+
+
+def test_nobody_is_told_of_their_own_cancel(cast):
+    def cancel(job, by=cast.owner):
+        control.cancel(Job.objects.filter(pk=job.pk), by.user)
+
+    user, parent = cast.owner.user, watched(cast.owner)
+    whole, partly = (rows.batch(user, "queued", "queued") for _ in range(2))
+    watch(user, batches=[whole.pk, partly.pk])
+    running = rows.running(user)
+    watch(user, jobs=[running.pk])
+    own = [watched(cast.owner, "queued"), running, rows.job(user, parent=parent)]
+    for job in (*own, *whole.jobs.all(), partly.jobs.first()):
+        cancel(job)
+    by_staff = watched(cast.owner, "queued")
+    cancel(by_staff, by=cast.staff)
+    assert {each.job or each.batch for each in Watch.objects.all()} == {partly, by_staff}

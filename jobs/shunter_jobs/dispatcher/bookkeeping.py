@@ -12,6 +12,7 @@ from shunter_jobs.store import dependencies, fleet, job_rows, snapshots
 from shunter_scheduler.forecast.snapshot import Forecast, explain
 from shunter_scheduler.model import Reject
 
+_LEAST_STUCK = 3_600  # seconds that a parent which cannot start is expected to go on waiting
 _MOST_ENDANGERED = 1_000
 
 _Alerts = dict[tuple[Alert.Kind, str], tuple[str, int]]  # the latest message, and a count
@@ -88,6 +89,11 @@ def _endangered(forecast: Forecast) -> list[int]:
     finishes: dict[int, float] = {}
     for row in job_rows.read({*forecast.at_risk, *forecast.running, *forecast.turns}):
         # A parent that anything needs in time has inherited a deadline.
-        if row.deadline and (finish := explain(forecast, row.for_scheduler(), forecast.at).finish):
-            finishes[row.id] = finish
+        if row.deadline:
+            job = row.for_scheduler()
+            expected = explain(forecast, job, forecast.at)
+            if expected.finish:
+                finishes[row.id] = expected.finish
+            elif expected.stuck:  # Take it to wait as long again.
+                finishes[row.id] = forecast.at + max(forecast.at - job.ready_at, _LEAST_STUCK)
     return dependencies.endangered(finishes, _MOST_ENDANGERED)

@@ -1,11 +1,11 @@
-from shunter_jobs.models.accounts import Account, AuditRecord, Token
+from shunter_jobs.models.accounts import Account, AuditRecord, GroupQuota, Token
 from shunter_jobs.models.alerts import Alert, RejectedJob
 from shunter_jobs.models.attempts import Attempt, ChildSlice, Grant, LogPiece, RateStart
 from shunter_jobs.models.celery_notes import CeleryNote
 from shunter_jobs.models.dispatching import Change, Config, Leader, Snapshot
 from shunter_jobs.models.files import FileUse, StoredFile
 from shunter_jobs.models.fleet import JobType, TypeVersion, Worker, WorkerGroup
-from shunter_jobs.models.history import Ledger, Period
+from shunter_jobs.models.history import Ledger, LedgerEntry, OwnedType, Period
 from shunter_jobs.models.jobs import Batch, Job
 from shunter_jobs.models.logins import Throttle
 from shunter_jobs.models.notifications import Notice, Watch
@@ -25,12 +25,15 @@ __all__ = [
     "Dependency",
     "FileUse",
     "Grant",
+    "GroupQuota",
     "Job",
     "JobType",
     "Leader",
     "Ledger",
+    "LedgerEntry",
     "LogPiece",
     "Notice",
+    "OwnedType",
     "Period",
     "RateStart",
     "RejectedJob",

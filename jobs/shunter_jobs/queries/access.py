@@ -11,8 +11,7 @@ from django.utils import timezone
 from shunter.errors import Forbidden
 from shunter.protocol.spec import Options
 from shunter.protocol.states import WAITING
-from shunter_jobs.models import Account, Batch, Config, Job, JobType, Notice
-from shunter_jobs.models.accounts import GroupQuota
+from shunter_jobs.models import Account, Batch, Config, GroupQuota, Job, JobType, Notice
 from shunter_jobs.queries.paging import M, along
 
 User: TypeAlias = Any  # an instance of the project's user model, or None

@@ -19,6 +19,7 @@ from shunter.protocol.spec import Options
 from shunter.protocol.states import UNFINISHED, WAITING, State
 from shunter_jobs import conf
 from shunter_jobs.models import AuditRecord, Change, Config, Job, JobType, Worker, WorkerGroup
+from shunter_jobs.models.fields import IdRanges
 from shunter_jobs.queries import access, catalog
 from shunter_jobs.queries.access import User
 from shunter_jobs.services import notifications
@@ -29,6 +30,7 @@ APPLIES_TO: dict[str, Sequence[State]] = {
     "retry": (State.FAILED, State.CANCELLED),
     "change": WAITING,
     "try_anyway": (State.REJECTED,),
+    "change_needs": (State.REJECTED,),
 }
 
 
@@ -41,7 +43,12 @@ def eligible(action: str, jobs: QuerySet[Job], user: User) -> QuerySet[Job]:
 def cancel(jobs: QuerySet[Job], user: User) -> int:
     """A waiting job is cancelled at once, and a running one when it has stopped."""
     reason = f"cancelled by {_name(user)}"
-    return _act("cancel", jobs, user, "cancelled", lambda ids: transitions.cancel(ids, reason))
+
+    def write(ids: list[int]) -> None:
+        transitions.cancel(ids, reason)
+        notifications.unwatch_cancelled(user, ids)
+
+    return _act("cancel", jobs, user, "cancelled", write)
 
 
 def retry(jobs: QuerySet[Job], user: User) -> int:
@@ -74,6 +81,21 @@ def try_anyway(jobs: QuerySet[Job], user: User) -> int:
         "overrode the rejection of",
         partial(transitions.readmit, force=True),
     )
+
+
+def change_needs(jobs: QuerySet[Job], needs: Options, user: User) -> int:
+    """Replace what rejected jobs declared, and queue them to be judged again."""
+    access.require_operator(user)
+    if needs == Options() or needs != Options(
+        memory=needs.memory, cpus=needs.cpus, resources=needs.resources
+    ):
+        raise InvalidInput("Give a new need for memory, CPUs or other resources.")
+
+    def write(ids: list[int]) -> None:
+        Job.objects.filter(id__in=ids).update(other_options=job_rows.with_options(needs))
+        transitions.readmit(ids)
+
+    return _act("change_needs", jobs, user, "changed the needs of", write)
 
 
 def change(jobs: QuerySet[Job], options: Options, user: User) -> int:
@@ -169,9 +191,9 @@ def configure(config: Config, user: User) -> None:
     audit(user, f"saved the configuration, with the policy {config.policy}")
 
 
-def audit(user: User, what: str) -> None:
-    """Add to the record of who did what."""
-    AuditRecord.objects.create(who=_name(user), what=what)
+def audit(user: User, what: str, jobs: Sequence[int] = ()) -> None:
+    """Add to the record of who did what, and to which jobs."""
+    AuditRecord.objects.create(who=_name(user), what=what, jobs=IdRanges.of(jobs) or None)
 
 
 @transaction.atomic
@@ -211,9 +233,9 @@ def _act(
             done += ids
             chunk = [id for id in chunk[1:] if id not in locked]
     if len(done) == 1:
-        audit(user, f"{verb} job {done[0]}")
+        audit(user, f"{verb} job {done[0]}", done)
     elif done:
-        audit(user, f"{verb} {len(done):,} jobs, from {min(done)} to {max(done)}")
+        audit(user, f"{verb} {len(done):,} jobs, from {min(done)} to {max(done)}", done)
     return len(done)
 
 

@@ -26,7 +26,7 @@ def note_failures(failures: list[Failure]) -> None:
 
 def claim_due(try_again: timedelta, settle: timedelta, gather: timedelta) -> list[Alert]:
     """A sender that dies has only deferred its alerts."""
-    rows = sql.run(
+    ids = sql.column(
         """
         UPDATE shunter_alert SET due_at = statement_timestamp() + %(try_again)s
         WHERE id IN (
@@ -44,4 +44,4 @@ def claim_due(try_again: timedelta, settle: timedelta, gather: timedelta) -> lis
         settle=settle,
         gather=gather,
     )
-    return list(Alert.objects.filter(id__in=[id for (id,) in rows]).order_by("id"))
+    return list(Alert.objects.filter(id__in=ids).order_by("id"))

@@ -3,6 +3,8 @@
 Job ids commit out of order, so the ledger keeps every range of ids that has not been seen yet.
 """
 
+from msgspec import Struct
+
 from shunter_jobs.store import periods, sql
 from shunter_jobs.store.totals import Totals
 
@@ -26,21 +28,26 @@ _COUNT = """
         SELECT floor(date_part('epoch', created_at) / 60) * 60 AS minute, count(*) AS jobs
         FROM found GROUP BY minute
     )
-    SELECT (SELECT range_agg(gap)::text FROM gaps),
-        (SELECT json_object_agg(minute, jobs) FROM minutes)
+    SELECT (SELECT range_agg(gap)::text FROM gaps) AS uncounted,
+        (SELECT json_object_agg(minute, jobs) FROM minutes) AS by_minute
 """
+
+
+class _Counted(Struct):
+    uncounted: str
+    by_minute: dict[str, int] | None
 
 
 def count_submitted() -> None:
     while True:
         with periods.writing() as ledger:
             sql.run("SET LOCAL jit = off")
-            [(uncounted, by_minute)] = sql.run(
-                _COUNT, uncounted=ledger.uncounted_jobs, most=ROWS_AT_ONCE, gaps=MOST_GAPS
+            [counted] = sql.fetch(
+                _Counted, _COUNT, uncounted=ledger.uncounted_jobs, most=ROWS_AT_ONCE, gaps=MOST_GAPS
             )
-            if by_minute is None:
+            if (by_minute := counted.by_minute) is None:
                 return
-            ledger.uncounted_jobs = uncounted
+            ledger.uncounted_jobs = counted.uncounted
             periods.add(ledger, [(float(at), Totals(submitted=n)) for at, n in by_minute.items()])
         if sum(by_minute.values()) < ROWS_AT_ONCE:
             return

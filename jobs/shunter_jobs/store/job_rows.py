@@ -124,6 +124,11 @@ def wait_for_lock(id: int) -> None:
     sql.run("SELECT FROM shunter_job WHERE id = %(id)s FOR NO KEY UPDATE", id=id)
 
 
+def with_options(options: Options) -> RawSQL:
+    """A value for `other_options`."""
+    return RawSQL("(other_options::jsonb || %s::jsonb)::text", [sql.as_json(options)])
+
+
 def without_option(name: str) -> RawSQL:
     """A value for `other_options`."""
     return RawSQL("(other_options::jsonb - %s::text)::text", [name])

@@ -81,7 +81,7 @@ def has_rejected(type: str) -> bool:
 
 
 def table_bytes() -> int:
-    [(size,)] = sql.run(
+    size = sql.value(
         """
         SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
         WHERE relkind = 'r' AND relname LIKE %(tables)s AND pg_table_is_visible(oid)

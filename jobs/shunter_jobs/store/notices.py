@@ -7,7 +7,7 @@ from shunter_jobs.store import sql
 
 def claim_unsent(first_pause: timedelta, give_up: timedelta) -> list[list[int]]:
     """Each user's ids. The next try is set first, so that no lock waits for a mail server."""
-    rows = sql.run(
+    return sql.column(
         """
         WITH booked AS (
             UPDATE shunter_notice SET email_at = CASE WHEN created_at > now() - %(give_up)s
@@ -24,4 +24,3 @@ def claim_unsent(first_pause: timedelta, give_up: timedelta) -> list[list[int]]:
         give_up=give_up,
         first_pause=first_pause,
     )
-    return [ids for (ids,) in rows]

@@ -5,10 +5,11 @@ jobs, these commit in order: only the leading dispatcher writes attempts, one tr
 another. A failure or a cancel can be undone by a retry, so both come as ledger entries.
 """
 
+from django.db.models import Count, Max
 from msgspec import Struct
 
 from shunter.protocol.states import State
-from shunter_jobs.models import Ledger
+from shunter_jobs.models import Attempt, Ledger
 from shunter_jobs.store import alerts, periods, sql
 from shunter_jobs.store.ended import ENDED
 from shunter_jobs.store.periods import Dated
@@ -109,7 +110,7 @@ def roll_up(most_steps: int | None = None) -> None:
 
 
 def _behind() -> bool:
-    [(behind,)] = sql.run(
+    behind = sql.value(
         """
         SELECT (SELECT max(id) FROM shunter_attempt)
                 > coalesce((SELECT last_attempt FROM shunter_ledger), 0)
@@ -122,15 +123,10 @@ def _behind() -> bool:
 def _add_next(ledger: Ledger) -> int:
     """Returns how many attempts or entries it read, whichever is more."""
     first = ledger.last_attempt + 1
-    [(attempts, last, _)] = sql.run(
-        """
-        SELECT count(*), max(id), set_config('jit', 'off', true)
-        FROM (SELECT id FROM shunter_attempt WHERE id >= %(first)s ORDER BY id LIMIT %(most)s) next
-        """,
-        first=first,
-        most=ROWS_AT_ONCE,
-    )
-    ledger.last_attempt = last or ledger.last_attempt
+    sql.run("SET LOCAL jit = off")
+    unread = Attempt.objects.filter(id__gte=first).order_by("id")[:ROWS_AT_ONCE]
+    attempts = unread.aggregate(count=Count("id"), last=Max("id"))
+    ledger.last_attempt = attempts["last"] or ledger.last_attempt
     sums = sql.fetch(
         _Sums, _SUMS, first=first, last=ledger.last_attempt, most=ROWS_AT_ONCE, details=_DETAILS
     )
@@ -138,4 +134,6 @@ def _add_next(ledger: Ledger) -> int:
     periods.add(ledger, added)
     periods.withdraw(ledger, [part for each in sums if each.withdraws for part in each.dated()])
     alerts.note_failures([failure for _, part in added for failure in part.failures.values()])
-    return max(int(attempts), sum(each.jobs for each in sums if each.state != State.SUCCEEDED))
+    return max(
+        int(attempts["count"]), sum(each.jobs for each in sums if each.state != State.SUCCEEDED)
+    )

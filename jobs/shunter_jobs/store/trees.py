@@ -72,7 +72,7 @@ def of_batches(ids: Collection[int]) -> dict[int, Descendants]:
 
 
 def ancestors(ids: Collection[int]) -> list[int]:
-    rows = sql.run(
+    return sql.column(
         """
         WITH RECURSIVE ancestor(id) AS (
             SELECT parent_id FROM shunter_job WHERE id = ANY(%(ids)s)
@@ -82,7 +82,6 @@ def ancestors(ids: Collection[int]) -> list[int]:
         """,
         ids=sql.as_array(ids),
     )
-    return [id for (id,) in rows]
 
 
 def _summarize(children: str, roots: Collection[int]) -> dict[int, Descendants]:

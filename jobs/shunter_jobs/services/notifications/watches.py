@@ -29,10 +29,10 @@ def watch_again(job_ids: list[int]) -> None:
 
 def unwatch_cancelled(user: access.User, job_ids: list[int]) -> None:
     """Whoever has cancelled all that was left of a job or a batch knows how it ended."""
-    if user is None:
+    own = Watch.objects.filter(owner=user)
+    if user is None or not own.exists():
         return
     related = _with_ancestors(job_ids)
-    own = Watch.objects.filter(owner=user)
     will_run = Job.objects.filter(state__in=UNFINISHED, cancel_requested=False)
 
     jobs = set(own.filter(job__in=related.values("id")).values_list("job", flat=True))

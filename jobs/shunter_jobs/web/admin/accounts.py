@@ -9,8 +9,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
 from shunter.errors import InvalidInput
-from shunter_jobs.models import Account, Token
-from shunter_jobs.models.accounts import GroupQuota
+from shunter_jobs.models import Account, GroupQuota, Token
 from shunter_jobs.queries import access
 from shunter_jobs.services import control, tokens
 from shunter_jobs.web.admin.base import (

@@ -11,6 +11,7 @@ from django.http import HttpRequest, HttpResponse
 
 from shunter.client.backend import parse_id
 from shunter.errors import InvalidInput
+from shunter.protocol.options import parse_options
 from shunter.protocol.spec import Options
 from shunter.protocol.states import State
 from shunter_jobs.models import Batch, Job
@@ -23,6 +24,20 @@ _COUNTED_JOBS = 100_000
 
 class PriorityForm(forms.Form):
     priority = forms.IntegerField(min_value=1, max_value=10, help_text="10 goes first.")
+
+
+class NeedsForm(forms.Form):
+    memory = forms.CharField(required=False, help_text="As 4GiB. An empty field changes nothing.")
+    cpus = forms.CharField(label="CPUs", required=False)
+    resources = forms.CharField(
+        required=False, help_text="As gpu=1, in place of all that it named."
+    )
+
+    def clean(self) -> None:
+        try:
+            self.needs = parse_options(self.cleaned_data)
+        except InvalidInput as error:
+            raise forms.ValidationError(str(error)) from None
 
 
 class ActsOnJobs(HistoryAdmin):
@@ -52,6 +67,15 @@ class ActsOnJobs(HistoryAdmin):
             return control.change(jobs, Options(priority=form.cleaned_data["priority"]), user)
 
         return self._act(request, selection, "Reprioritise", "Reprioritised", change, form)
+
+    @admin.action(description="Change needs")
+    def change_needs(self, request: HttpRequest, selection: QuerySet[Any]) -> HttpResponse | None:
+        form = NeedsForm(request.POST if "confirmed" in request.POST else None)
+
+        def change(jobs: QuerySet[Job], user: access.User) -> int:
+            return control.change_needs(jobs, form.needs, user)
+
+        return self._act(request, selection, "Change the needs of", "Queued", change, form)
 
     def _act(
         self,

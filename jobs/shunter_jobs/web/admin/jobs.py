@@ -105,7 +105,7 @@ class JobAdmin(ActsOnJobs):
     list_select_related = ["owner"]
     search_fields = ["type"]  # shows the box; `get_search_results` does the search
     search_help_text = "A job's id, or words in its type, arguments or error."
-    actions = ["cancel", "retry", "reprioritise", "try_anyway"]
+    actions = ["cancel", "retry", "reprioritise", "try_anyway", "change_needs"]
     implied: dict[str, str] = {}  # a filter that always applies
     inlines = [AttemptInline]
     fieldsets = [
@@ -185,7 +185,7 @@ class RejectedJobAdmin(JobAdmin):
     when_empty = "No job is rejected. One comes here if no known worker could ever run it."
     list_display = ["id", "job", "channel", "owner", "submitted"]
     list_filter = []
-    actions = ["try_anyway", "cancel"]
+    actions = ["try_anyway", "change_needs", "cancel"]
     implied = {"state": State.REJECTED}
 
 

@@ -121,7 +121,8 @@ class ScheduleAdmin(OperatorAdmin):
         "next_run",
         "problem",
     ]
-    fields = ["name", "type", "cron", "time_zone", "args", "options", "owner"]
+    fields = ["name", "type", "cron", "time_zone", "args", "options", "owner", "problem"]
+    readonly_fields = ["problem"]
     actions = ["run_now", "pause", "resume"]
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
@@ -155,7 +156,7 @@ class ScheduleAdmin(OperatorAdmin):
         jobs = []
         for schedule in selection:
             jobs.append(schedules.run(schedule, sql.now()))
-            control.audit(request.user, f"ran the schedule {schedule} as job {jobs[-1]}")
+            control.audit(request.user, f"ran the schedule {schedule} as job {jobs[-1]}", jobs[-1:])
         self.message_user(request, f"Submitted job {names(jobs)}.", messages.SUCCESS)
 
     @admin.action(description="Pause")

@@ -12,8 +12,7 @@ from django.views.decorators.http import require_safe
 
 from shunter.errors import NotFound
 from shunter.protocol.states import WAITING, State
-from shunter_jobs.models import Job
-from shunter_jobs.models.history import OwnedType
+from shunter_jobs.models import Job, OwnedType
 from shunter_jobs.queries import access, filters, records, retention
 from shunter_jobs.queries.why import answers
 from shunter_jobs.services import notifications
