@@ -1,4 +1,4 @@
-"""The command line, the watchdog and the chores, with every part real."""
+"""The command line, the watchdog and the periodic tasks, with every part real."""
 
 import json
 

@@ -1,10 +1,10 @@
 import pytest
 
-from shunter_jobs.maintenance import retention
-from shunter_jobs.maintenance.tasks import TASKS
+from shunter_jobs.maintenance import retention, tasks
 from shunter_jobs.models import Config, Token
 from shunter_jobs.queries import filters
 from shunter_jobs.store import arrivals, rollup, sql
+from shunter_jobs.store.lease import Lease
 from tests.harness.reading import rows_read, start_afresh
 from tests.monitoring import past
 
@@ -24,7 +24,7 @@ PAGES = [
 
 
 @pytest.mark.django_db
-def test_no_page_and_no_idle_chore_reads_through_history(admin_client, admin_user, monkeypatch):
+def test_no_page_and_no_idle_task_reads_through_history(admin_client, admin_user, monkeypatch):
     start_afresh()
     monkeypatch.setattr(filters, "WINDOW_ENTRIES", 200)
     past.worker()
@@ -54,7 +54,7 @@ def test_no_page_and_no_idle_chore_reads_through_history(admin_client, admin_use
         before = rows_read()
         assert admin_client.get(address, headers=headers).status_code == 200
         assert rows_read() - before < JOBS / 20, address
-    for _, chore in TASKS:
+    for _, task in tasks.of_leader(Lease.acquire("test", 600)):
         before = rows_read()
-        chore()
-        assert rows_read() - before < JOBS / 20, chore
+        task()
+        assert rows_read() - before < JOBS / 20, task
