@@ -42,7 +42,8 @@ class RabbitMQCluster:
     def wait_until_ready(self):
         for node in self.nodes:
             node.start()
-        assert self.nodes[0].evaluate("length(rabbit_nodes:all_running())") == str(len(NAMES))
+        running = "length(rabbit_nodes:all_running())"
+        eventually(lambda: self.nodes[0].evaluate(running) == str(len(NAMES)))
 
     def url(self, vhost=""):
         return ";".join(node.url(vhost) for node in self.nodes)

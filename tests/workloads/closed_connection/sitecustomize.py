@@ -7,21 +7,27 @@ import sys
 if which := os.environ.pop("CLOSED_CONNECTION", None):
     sys.modules["django"] = None  # as in a worker
     import amqp
+    from celery.worker import loops
     from celery.worker.consumer import Consumer
 
-    on_ready = Consumer.on_ready
+    first_read, on_ready = loops._quick_drain, Consumer.on_ready
 
     def provoke(connection):
         connection.channel().basic_publish(amqp.Message(b""), immediate=True)  # not implemented
         select.select([connection.sock], [], [], 10)
 
-    def on_first_ready(consumer):
+    def provoke_and_read(connection):
+        loops._quick_drain = first_read
+        provoke(connection.connection)
+        first_read(connection)
+
+    def provoke_and_send(consumer):
         Consumer.on_ready = on_ready
         on_ready(consumer)
-        if which == "events":
-            provoke(consumer.event_dispatcher.connection.connection)
-            consumer.event_dispatcher.send("worker-heartbeat")
-        else:
-            provoke(consumer.connection.connection)  # the loop's first read comes next
+        provoke(consumer.event_dispatcher.connection.connection)
+        consumer.event_dispatcher.send("worker-heartbeat")
 
-    Consumer.on_ready = on_first_ready
+    if which == "tasks":
+        loops._quick_drain = provoke_and_read
+    else:
+        Consumer.on_ready = provoke_and_send
