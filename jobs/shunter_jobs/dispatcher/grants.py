@@ -21,7 +21,7 @@ from shunter_scheduler.model import Limit, Run
 from shunter_scheduler.scheduler import Scheduler
 
 _STEP_BYTES = 2 * MIB  # of large arguments, after which the rest wait for the next step
-_PAGES_WITH_GRANTS = 64  # of parents' results, shared by all the grants of a step
+_PAGES_WITH_GRANTS = 0.25  # of parents' results, shared by all the grants of a step
 
 
 @dataclass
@@ -174,7 +174,7 @@ class Grants:
             work = [wire.Work(job.id, job.attempt, Raw(job.args or "")) for job in jobs]
             for each in work if pages else ():
                 if page := pages.get(each.job):
-                    each.parents = Raw(b"null") if page.next else page.entries
+                    each.parents = wire.PARENTS_TO_FETCH if page.next else page.entries
             message = wire.Grant(
                 run.id,
                 work,

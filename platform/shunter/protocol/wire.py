@@ -83,11 +83,14 @@ class ParentPage(Struct, array_like=True):
     next: Cursor | None
 
 
+PARENTS_TO_FETCH = Raw(b"null")  # too many to go with the grant, so they are fetched when read
+
+
 class Work(Struct, array_like=True, omit_defaults=True, gc=False):
     job: int
     attempt: int  # from 1
     arguments: Raw
-    parents: Raw = Raw(b"[]")  # a list of `Parent`, or null if they are to be fetched in pages
+    parents: Raw = Raw(b"[]")  # a list of `Parent`, or `PARENTS_TO_FETCH`
 
 
 class Grant(Struct, omit_defaults=True):

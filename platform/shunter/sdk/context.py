@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -12,13 +12,14 @@ from shunter.client import backend
 from shunter.errors import InvalidInput, ShunterError
 from shunter.protocol.references import MARK
 from shunter.protocol.spec import Child
-from shunter.protocol.wire import Parent, Work
+from shunter.protocol.wire import PARENTS_TO_FETCH, PageRequest, Parent, ParentPage, Work
 
 if TYPE_CHECKING:
     from shunter.sdk.attempt_files import AttemptFiles
 
 Gpu = int | str  # an index, or a UUID if the worker's CUDA_VISIBLE_DEVICES names devices that way
 OnProgress = Callable[[float | None, str], None]
+FetchPage = Callable[[PageRequest], ParentPage]
 
 
 class Running:
@@ -27,6 +28,7 @@ class Running:
     __slots__ = (
         "_children",
         "_parents",
+        "fetch_page",
         "files",
         "forked",
         "gpus",
@@ -41,11 +43,13 @@ class Running:
         gpus: Sequence[Gpu] = (),
         on_progress: OnProgress | None = None,
         signature: str = "",
+        fetch_page: FetchPage | None = None,
     ) -> None:
         self.work = work
         self.gpus = gpus
         self.on_progress = on_progress
         self.signature = signature
+        self.fetch_page = fetch_page
         self.files: AttemptFiles | None = None  # once it has any
         self.forked = False  # this is a copy, in a process that the job started
         self._children: list[Child] = []
@@ -54,18 +58,33 @@ class Running:
     @property
     def parents(self) -> list[Parent]:
         if self._parents is None:
-            self._parents = msgspec.json.decode(self.work.parents, type=list[Parent] | None)
-            if MARK in bytes(self.work.parents):
-                from shunter.sdk.file import revive
+            parents, size = [], 0
+            for entries in self._pages_of_parents():
+                if (size := size + len(entries)) > limits.PARENT_RESULTS_BYTES:
+                    raise ShunterError(
+                        "The results of the jobs that this one waited for are over the limit of "
+                        f"{limits.PARENT_RESULTS_BYTES // limits.MIB} MiB. Have them return less."
+                    )
+                page = msgspec.json.decode(entries, type=list[Parent])
+                if MARK in bytes(entries):
+                    from shunter.sdk.file import revive
 
-                for parent in self._parents or ():
-                    parent.result = revive(parent.result)
-        if self._parents is None:
-            raise ShunterError(
-                "The results of the jobs that this one waited for are over the limit of "
-                f"{limits.PARENT_RESULTS_BYTES // limits.MIB} MiB. Have them return less."
-            )
+                    for parent in page:
+                        parent.result = revive(parent.result)
+                parents += page
+            self._parents = parents
         return self._parents
+
+    def _pages_of_parents(self) -> Iterator[msgspec.Raw]:
+        if self.work.parents != PARENTS_TO_FETCH:
+            yield self.work.parents
+            return
+        assert self.fetch_page
+        request: PageRequest | None = PageRequest(self.work.job)
+        while request:
+            page = self.fetch_page(request)
+            yield page.entries
+            request = PageRequest(self.work.job, page.next) if page.next else None
 
     @property
     def children(self) -> list[Child]:

@@ -44,9 +44,10 @@ def run(
     gpus: Sequence[context.Gpu] = (),
     on_progress: context.OnProgress | None = None,
     signature: str = "",
+    fetch_page: context.FetchPage | None = None,
 ) -> End:
     """Whatever the job returns or raises becomes an `End`. Raises only `SchemaMismatch`."""
-    attempt = context.Running(work, gpus, on_progress, signature)
+    attempt = context.Running(work, gpus, on_progress, signature, fetch_page)
     end = End(work.job, Outcome.SUCCEEDED, 0.0, 0.0)
     started = time.monotonic()
     outer = context.switch(attempt)

@@ -106,8 +106,8 @@ class Admission:
             self._slots[stop.grant].stop(stop.outcome, stop.job)
         for offer_id in (*slots, *events.refusals):
             self._claims[offer_id].answer.put(slots.get(offer_id))
-        for grant_id, page in events.pages:
-            self._slots[grant_id].deliver(page)
+        for grant_id, request, page in events.pages:
+            self._slots[grant_id].deliver(request, page)
         if events.drain:
             self.drain()
 

@@ -36,7 +36,7 @@ class Events:
 
     grants: list[Grant] = field(default_factory=list)
     refusals: list[int] = field(default_factory=list)
-    pages: list[tuple[int, ParentPage]] = field(default_factory=list)  # each with its grant
+    pages: list[tuple[int, PageRequest, ParentPage]] = field(default_factory=list)  # by grant
     stops: list[Stop] = field(default_factory=list)
     drain: bool = False
 
@@ -198,7 +198,7 @@ class ProtocolState:
             grants,
             [offer for offer in reply.refusals if self._claims.pop(offer, None)],
             [
-                (self._requests.pop(key)[0], page)
+                (self._requests.pop(key)[0], key, page)
                 for key, page in reply.pages
                 if key in self._requests
             ],

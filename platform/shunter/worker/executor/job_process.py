@@ -131,7 +131,9 @@ class JobLoop:
             header.started, header.preparing = number, False
             try:
                 end = (
-                    runner.run(job_type, work, gpus, note_progress, signature) if job_type else None
+                    runner.run(job_type, work, gpus, note_progress, signature, buffer.fetch_page)
+                    if job_type
+                    else None
                 )
             except runner.SchemaMismatch:
                 end = None

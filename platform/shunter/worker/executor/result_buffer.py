@@ -5,16 +5,19 @@ the slot can read it at any time, also after the process has died.
 """
 
 import ctypes
+import fcntl
 import math
 import mmap
 import os
 import tempfile
+import threading
+import time
 
 import msgspec
 
 from shunter import limits
 from shunter.parsing.wording import storable
-from shunter.protocol.wire import End, Work
+from shunter.protocol.wire import End, PageRequest, ParentPage, Work
 from shunter.sdk.context import Gpu
 
 PACK_RESULT_BYTES = 4 * limits.MIB  # a pack ends once its entries pass this
@@ -55,10 +58,14 @@ class Header(ctypes.Structure):
         ("fraction", ctypes.c_double),
         ("note", ctypes.c_char * (4 * NOTE_LENGTH + 1)),
         ("stack", ctypes.c_char * (4 * limits.TRACEBACK_LENGTH + 1)),  # where a stop found the job
+        ("request", ctypes.c_char * 128),  # for a page of parents
+        ("requests", ctypes.c_int64),
         # Written by its reaper.
         ("orphans_cpu_seconds", ctypes.c_double),
         # Written by the slot.
         ("order_bytes", ctypes.c_int64),
+        ("page_bytes", ctypes.c_int64),  # which follow the order
+        ("answers", ctypes.c_int64),  # the value of `requests` that the page answers
         ("most_mapped", ctypes.c_int64),  # bytes of files that the monitor has seen it map
         ("cut", ctypes.c_bool),  # start no more jobs
         ("stop", ctypes.c_int64),  # the index of the job that the stop signal is meant for
@@ -75,6 +82,7 @@ class ResultBuffer:
         self.descriptor = descriptor
         self._memory = mmap.mmap(descriptor, _ORDER_AT)
         self.header = Header.from_buffer(self._memory)
+        self._asking = threading.Lock()
 
     @classmethod
     def create(cls) -> "ResultBuffer":
@@ -93,13 +101,15 @@ class ResultBuffer:
         header = self.header
         header.started = header.finished = header.entry_bytes = header.progress_of = 0
         header.cut, header.stop, header.most_mapped = False, -1, 0
+        header.answers, header.page_bytes = header.requests, 0
         header.order_bytes = os.pwrite(self.descriptor, _encode(order), _ORDER_AT)
 
     def order(self) -> Order:
         return _ORDERS.decode(os.pread(self.descriptor, self.header.order_bytes, _ORDER_AT))
 
     def release_pages(self) -> None:
-        if self.header.order_bytes + self.header.entry_bytes > _KEPT_BYTES:
+        header = self.header
+        if header.order_bytes + header.page_bytes + header.entry_bytes > _KEPT_BYTES:
             os.ftruncate(self.descriptor, _ENTRIES_AT)
             os.ftruncate(self.descriptor, _ORDER_AT)
 
@@ -119,6 +129,32 @@ class ResultBuffer:
         """The index of the job that the process is in."""
         started = self.header.started  # read first, so that a stale value names no job
         return started - 1 if started > self.header.finished else None
+
+    def fetch_page(self, request: PageRequest) -> ParentPage:
+        """Ask the slot, and wait. The job's threads and forks take turns."""
+        header = self.header
+        with self._asking:
+            fcntl.lockf(self.descriptor, fcntl.LOCK_EX)
+            try:
+                header.request = _encode(request)
+                header.requests += 1
+                while header.answers != header.requests:
+                    time.sleep(0.001)
+                page = os.pread(self.descriptor, header.page_bytes, _ORDER_AT + header.order_bytes)
+            finally:
+                fcntl.lockf(self.descriptor, fcntl.LOCK_UN)
+        return msgspec.json.decode(page, type=ParentPage)
+
+    def open_request(self) -> PageRequest | None:
+        if self.header.answers == self.header.requests:
+            return None
+        return msgspec.json.decode(self.header.request, type=PageRequest)
+
+    def answer(self, page: ParentPage) -> None:
+        header = self.header
+        at = _ORDER_AT + header.order_bytes
+        header.page_bytes = os.pwrite(self.descriptor, _encode(page), at)
+        header.answers = header.requests
 
     def note_progress(self, fraction: float | None, note: str) -> None:
         header = self.header

@@ -7,7 +7,16 @@ from dataclasses import dataclass
 
 from shunter.limits import MIB
 from shunter.protocol.states import Outcome
-from shunter.protocol.wire import End, Grant, Output, Progress, Report
+from shunter.protocol.wire import (
+    PARENTS_TO_FETCH,
+    End,
+    Grant,
+    Output,
+    PageRequest,
+    ParentPage,
+    Progress,
+    Report,
+)
 from shunter.worker.executor import footprint
 from shunter.worker.executor.output import AttemptLog
 from shunter.worker.executor.processes import PIPE_BYTES, JobProcess, describe_exit
@@ -48,7 +57,7 @@ class Sampled:
 
 
 class Slot:
-    """`stop`, `hurry` and `observe` may be called from any thread."""
+    """`stop`, `hurry`, `deliver` and `observe` may be called from any thread."""
 
     def __init__(self, grant: Grant, granted_at: float, reserved: int, uplink: Uplink) -> None:
         self.grant = grant
@@ -65,6 +74,10 @@ class Slot:
         self._output_bytes = self._warm_before = 0
         self._progress: tuple[float | None, str] | None = None
         self._narrowed = len(grant.work) == 1
+        self._may_fetch = any(work.parents == PARENTS_TO_FETCH for work in grant.work)
+        self._fetched_at = granted_at
+        self._requested: PageRequest | None = None
+        self._delivered: tuple[PageRequest, ParentPage] | None = None
 
     def stop(self, outcome: Outcome, job: int | None = None, error: str = "") -> None:
         self._stops.setdefault(job, Reason(outcome, error or _WHY.get(outcome, "")))
@@ -76,6 +89,11 @@ class Slot:
         self._kill_at = 0.0
         if process := self.process:
             process.signal_kill()
+
+    def deliver(self, request: PageRequest, page: ParentPage) -> None:
+        self._delivered = request, page
+        if process := self.process:
+            process.wake()
 
     def observe(
         self, index: int, *, memory: int = 0, cpu_seconds: float = 0.0, cpu_wait: float = 0.0
@@ -137,6 +155,8 @@ class Slot:
                 look_at = self._enforce(process, index, now)
                 if not self._narrowed and now > pack_deadline:
                     self._narrow(process, index)
+            if self._may_fetch:
+                look_at = min(look_at, self._fetch_parents(process, now))
             if now >= tell_at:
                 self._tell(process)
                 tell_at = now + _TELL_SECONDS
@@ -149,6 +169,20 @@ class Slot:
                 if trickle and self._narrowed:
                     rest_until = now + _GLANCE_SECONDS
             now = time.monotonic()
+
+    def _fetch_parents(self, process: JobProcess, now: float) -> float:
+        """Pass on the job's request for a page, or the answer. Returns when to look again."""
+        request = process.buffer.open_request()
+        if self._delivered and self._delivered[0] == request:
+            process.buffer.answer(self._delivered[1])
+            self._requested = self._delivered = None
+            self._fetched_at = now
+        elif request and request != self._requested:
+            self._requested = request
+            with self._uplink.talking() as protocol:
+                protocol.request_page(self.grant.id, request)
+        # Most jobs read their parents at once, so it looks ever less often.
+        return now + max(0.001, (now - self._fetched_at) / 4)
 
     def _enforce(self, process: JobProcess, index: int, now: float) -> float:
         """Ask the running job to stop if it has to. Returns when its time will be up."""
