@@ -4,7 +4,7 @@ FROM python:3.11-slim-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/shunter \
-    && /opt/shunter/bin/pip install --no-cache-dir --constraint requirements.lock '.[examples,s3]'
+    && /opt/shunter/bin/pip install --no-cache-dir --constraint requirements.lock '.[examples,oidc,s3]'
 
 FROM python:3.11-slim-bookworm
 

@@ -21,6 +21,9 @@ _MEANINGS = {
     "SHUNTER_SECRET_KEY": "a long random string",
     "SHUNTER_FLOWER_URL": "Flower's address, as http://user:password@127.0.0.1:5555",
     "SHUNTER_EMAIL_URL": "the mail server's address, as smtp://user:password@host:587",
+    "SHUNTER_OIDC_URL": "the OpenID Connect provider's issuer, as https://login.example.com",
+    "SHUNTER_OIDC_CLIENT_ID": "the client id that the provider gave this site",
+    "SHUNTER_OIDC_CLIENT_SECRET": "the client secret that the provider gave this site",
 }
 _SCHEMES = {
     "SHUNTER_URL": ("https", "http"),
@@ -28,6 +31,7 @@ _SCHEMES = {
     "SHUNTER_BROKER_URL": ("amqp", "amqps"),
     "SHUNTER_FLOWER_URL": ("http",),
     "SHUNTER_EMAIL_URL": ("smtp", "smtps"),
+    "SHUNTER_OIDC_URL": ("https", "http"),
 }
 
 

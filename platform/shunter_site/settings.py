@@ -126,6 +126,14 @@ AUTH_PASSWORD_VALIDATORS = [
     for check in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword", "NumericPassword")
 ]
 
+SHUNTER_OIDC_URL = instance.setting("SHUNTER_OIDC_URL")
+if SHUNTER_OIDC_URL:
+    _require_extra("oidc", "authlib")
+    SHUNTER_OIDC_CLIENT_ID = instance.require("SHUNTER_OIDC_CLIENT_ID")
+    SHUNTER_OIDC_CLIENT_SECRET = instance.require("SHUNTER_OIDC_CLIENT_SECRET")
+    SHUNTER_OIDC_STAFF_GROUP = os.environ.get("SHUNTER_OIDC_STAFF_GROUP")
+    INSTALLED_APPS += ["shunter_site.oidc"]
+
 _site = urlsplit(SHUNTER_URL)
 ALLOWED_HOSTS = [_site.hostname or "", "localhost", "127.0.0.1", "[::1]"]
 ALLOWED_HOSTS += os.environ.get("SHUNTER_ALLOWED_HOSTS", "").replace(",", " ").split()

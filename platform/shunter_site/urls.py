@@ -1,3 +1,4 @@
+from django.conf import settings
 from django.contrib import admin
 from django.contrib.auth.models import Group, User
 from django.urls import include, path
@@ -22,3 +23,11 @@ urlpatterns = [
     path("admin/", admin.site.urls),
     path("", include("shunter_jobs.urls")),
 ]
+
+if settings.SHUNTER_OIDC_URL:
+    from shunter_site.oidc import views
+
+    urlpatterns += [
+        path("oidc/", views.start, name="shunter_oidc"),
+        path("oidc/callback/", views.finish, name="oidc_finish"),
+    ]

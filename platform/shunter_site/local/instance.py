@@ -23,6 +23,8 @@ from shunter_site.local.supervisor import Supervisor
 
 SITE_ONLY = (
     "SHUNTER_DATABASE_URL",
+    "SHUNTER_OIDC_CLIENT_SECRET",
+    "SHUNTER_OIDC_URL",
     "SHUNTER_SECRET_KEY",
     "SHUNTER_FLOWER_URL",
     "SHUNTER_EMAIL_URL",
