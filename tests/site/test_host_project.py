@@ -4,7 +4,9 @@ import json
 import re
 from contextlib import closing
 
+import psycopg
 import pytest
+import urllib3
 from django.urls import include, path
 
 from shunter_site.local.ports import free_port, is_listening
@@ -40,6 +42,18 @@ def test_web_does_not_serve_another_database_than_the_projects(host):
 def test_simulate_reads_the_projects_history(host):
     host.edit_as("django.md")
     assert "No job ran" in host.run("python -m shunter simulate --since 1h").stderr
+
+
+def test_the_projects_web_process_watches_the_dispatcher_unasked(host):
+    host.edit_as("django.md")
+    port = free_port()
+    serve = f"python manage.py runserver --noreload --skip-checks 127.0.0.1:{port}"
+    web = host.start(serve, SHUNTER_LOST_AFTER="1")
+    web.wait_for(lambda: is_listening(port))
+    with psycopg.connect(host.env["DATABASE_URL"], autocommit=True) as database:
+        database.execute("CREATE TABLE shop_customer (LIKE auth_user)")  # its user model
+        urllib3.request("GET", f"http://127.0.0.1:{port}/")
+        web.wait_for(lambda: database.execute("SELECT FROM shunter_alert").rowcount)
 
 
 @pytest.mark.urls(__name__)

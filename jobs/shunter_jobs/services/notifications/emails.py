@@ -6,6 +6,7 @@ from urllib.parse import urljoin
 
 from django.conf import settings
 from django.core import mail
+from django.core.mail.backends import dummy
 from django.urls import reverse
 
 from shunter_jobs import conf
@@ -42,10 +43,11 @@ def address_of(user: access.User) -> str:
 
 
 def is_set_up() -> bool:
-    # A project on Django 6.1 may have MAILERS, and then has no EMAIL_BACKEND.
-    if (mailers := getattr(settings, "MAILERS", None)) is not None:
-        return "default" in mailers and ".dummy." not in mailers["default"].get("BACKEND", "")
-    return ".dummy." not in settings.EMAIL_BACKEND
+    if not any(map(settings.is_overridden, ("MAILERS", "EMAIL_BACKEND"))):
+        return True  # Django's default is SMTP.
+    # Django 6.1 has mailers, and warns of the older ways to ask.
+    backend = mail.mailers.get("default") if hasattr(mail, "mailers") else mail.get_connection()
+    return backend is not None and not isinstance(backend, dummy.EmailBackend)
 
 
 def _message(notices: list[Notice], count: int, address: str) -> mail.EmailMessage:
