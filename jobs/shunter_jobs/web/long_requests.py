@@ -13,7 +13,10 @@ from shunter_jobs.queries import polling
 K = TypeVar("K", bound=Hashable)
 
 MOST_POLLS = 1_000  # of one kind in one process, well below its threads
-_REST_FOR_EACH = 0.0002  # seconds between two queries, for each request that shares them
+
+# Seconds for each waiting request, so that a crowd costs little more than one of them does.
+_BETWEEN_QUERIES = 0.0002
+_BETWEEN_WAKINGS = 0.004
 
 _turns = threading.Semaphore(2)
 _thread = threading.local()
@@ -32,13 +35,15 @@ class LongPoll(Generic[K]):
         """Returns the reply's headers. When too many wait, it returns at once."""
         if len(self._waiting) >= MOST_POLLS:
             return {"Retry-After": "1"}
-        over = threading.Event()
+        over, deadline = threading.Event(), time.monotonic() + timeout
 
         def is_over() -> bool:
             self._look()
             return over.is_set()
 
         def pause(seconds: float) -> None:
+            in_crowd = min(_BETWEEN_WAKINGS * len(self._waiting), deadline - time.monotonic())
+            seconds = max(seconds, in_crowd)
             # Without a pool, connecting anew costs more than a short pause.
             if seconds > 0.05 or connection.settings_dict["OPTIONS"].get("pool"):
                 free_connection()
@@ -63,7 +68,7 @@ class LongPoll(Generic[K]):
             for over, key in waiting.items():
                 if key not in pending:
                     over.set()
-            self._next_look = time.monotonic() + _REST_FOR_EACH * len(waiting)
+            self._next_look = time.monotonic() + _BETWEEN_QUERIES * len(waiting)
         finally:
             self._looking.release()
 
@@ -97,7 +102,7 @@ def _take_turn() -> None:
         _thread.has_turn = True
     else:
         free_connection()
-        _thread.has_turn = _turns.acquire(timeout=5)  # Those ahead may be waiting for Postgres.
+        _thread.has_turn = _turns.acquire(timeout=30)  # Those ahead may be waiting for Postgres.
 
 
 def _end_turn() -> bool:
