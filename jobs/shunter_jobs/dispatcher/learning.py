@@ -49,7 +49,7 @@ def learn(completion: Completion, scheduler: Scheduler, estimator: Estimator, no
         )
         scheduler.observe(first, sample, now)
 
-    # Counted singly, only a pack's slowest failures would be news, and its type would look slow.
+    # Counted singly, only a pack's slowest failures would count, and its type would look slow.
     whole = _OWN_ENDS if len(run.jobs) > 1 else (Outcome.SUCCEEDED,)
     if completed := [end for end in completion.ends if end.outcome in whole]:
         observe(completed, complete=True)
@@ -60,5 +60,7 @@ def learn(completion: Completion, scheduler: Scheduler, estimator: Estimator, no
         if end.outcome not in (*whole, Outcome.LOST):
             if end.outcome is Outcome.OUT_OF_MEMORY and completion.outgrew is not None:
                 job = jobs[end.job]
-                estimator.observe_failure_alone(job.profile.type, job.size, completion.outgrew)
+                estimator.observe_failure_alone(
+                    job.profile.type, job.size, completion.outgrew, job.profile.user
+                )
             observe([end], complete=False)

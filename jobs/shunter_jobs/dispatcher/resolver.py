@@ -137,5 +137,5 @@ class DependencyResolver:
         if row.deadline is None or row.state != State.NEW:
             return None
         profile = row.for_scheduler().profile
-        estimate = self._estimator.estimate(profile.type, row.size, profile.declared)
+        estimate = self._estimator.estimate(profile.type, row.size, profile.declared, profile.user)
         return max(row.deadline - estimate.seconds, 0)

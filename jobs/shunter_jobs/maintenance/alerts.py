@@ -71,7 +71,7 @@ def _overruns(now: datetime) -> dict[str, str]:
     found = defaultdict(list)
     for job in jobs:
         type, declared, grant = job.profile.type, job.profile.declared, grants[job.id]
-        estimate = estimator.estimate(type, job.size, declared)
+        estimate = estimator.estimate(type, job.size, declared, job.profile.user)
         seconds = (now - grant.granted_at).total_seconds()
         # Until a type is declared or learned, its estimate is only a guess.
         trusted = declared.seconds is not None or estimate.samples >= TRUSTED_SAMPLES

@@ -81,6 +81,9 @@ class Job(models.Model):
     urgent = models.BooleanField(db_default=False)
     group = models.TextField(db_default="", blank=True)
     size = models.FloatField(db_default=0)
+    # What its owner declared, and not its type, teaches nothing about other users' jobs.
+    own_size = models.BooleanField(db_default=False)
+    own_estimate = models.BooleanField(db_default=False)
     deadline = models.DateTimeField(null=True, blank=True)
     expires_at = models.DateTimeField(null=True, blank=True)
     # Sorted by its bytes, so that keys can be found by their start in any locale.

@@ -36,6 +36,8 @@ class JobRow(Struct, gc=False):
     priority: int
     forced: bool
     small: bool
+    own_estimate: bool
+    own_size: bool
     other_options: str
     retry_counters: str
 
@@ -56,6 +58,8 @@ class JobRow(Struct, gc=False):
             self.priority,
             self.forced,
             self.small,
+            self.own_estimate,
+            self.own_size,
             self.other_options,
             self.retry_counters,
         )
@@ -76,7 +80,8 @@ _SELECT = f"""
         date_part('epoch', least(deadline, inherited_deadline)) AS deadline,
         type, owner_id::text AS owner, "group", urgent,
         greatest(priority, inherited_priority) AS priority, forced,
-        octet_length(args) <= {PACKABLE_ARGS_BYTES} AS small, other_options, retry_counters
+        octet_length(args) <= {PACKABLE_ARGS_BYTES} AS small, own_estimate, own_size,
+        other_options, retry_counters
     FROM shunter_job
 """
 
@@ -143,6 +148,8 @@ def _profile(
     priority: int,
     forced: bool,
     small: bool,
+    own_estimate: bool,
+    own_size: bool,
     other_options: str,
     retry_counters: str,
 ) -> Profile:
@@ -157,7 +164,9 @@ def _profile(
         group=_shared(group or None),
         urgent=urgent,
         priority=priority,
-        declared=_shared(Declared(options.estimate, options.memory, options.cpus)),
+        declared=_shared(
+            Declared(options.estimate, options.memory, options.cpus, own_estimate, own_size)
+        ),
         resources=_shared(tuple(sorted((options.resources or {}).items()))),
         limit=limit,
         preemptible=bool(options.preemptible)

@@ -37,10 +37,19 @@ class Estimator:
         sample = _cleaned(sample)
         expected = self.estimate(type, sample.size, sample.declared, user)
         if sample.complete:
-            moved = not learned.samples and self._priors.add_type(sample.seconds, sample.memory)
+            moved = not learned.is_known and self._priors.add_type(sample.seconds, sample.memory)
             if (user is not None and self._priors.add_run(user, sample.seconds)) or moved:
                 self._priors_version = self._next_version()
-        if learned.add(sample, expected):
+        declared, moved = sample.declared, False
+        if user is not None and (declared.own_size or declared.own_seconds):
+            moved = learned.of_owner(user).add(sample, expected)
+            # Others learn only what was measured.
+            sample = msgspec.structs.replace(sample, declared=Declared(None, declared.memory))
+        elif sample.complete and (own := learned.of_owners.get(str(user))):
+            moved = own.limits.add_success(sample.size, (sample.memory or 0) + sample.warm_memory)
+        if user is None or not declared.own_size:
+            moved |= learned.add(sample, expected)
+        if moved:
             self._versions[type] = self._next_version()
 
     def estimate(
@@ -48,7 +57,10 @@ class Estimator:
     ) -> Estimate:
         learned = self._learned.get(type, _UNKNOWN)
         size = _bounded(size)
-        seconds, upper = learned.seconds(size, declared.seconds) or self._priors.seconds(user)
+        timed = self._timed_by(type, declared, user)
+        seconds, upper = timed.seconds(size, declared.seconds) or self._priors.seconds(user)
+        if declared.own_size and timed.memory.upper:
+            learned = timed
         memory: float
         memory_upper: float
         if learned.memory.upper:
@@ -65,13 +77,13 @@ class Estimator:
             int(min(memory, LARGEST)),
             max(int(min(memory_upper, LARGEST)), declared.memory or 0),
             learned.cpu.predict(size) if declared.cpus is None else declared.cpus,
-            learned.samples,
+            max(learned.samples, timed.samples),
         )
 
     def version(self, type: str) -> int:
         """A number that rises when the type's estimates have moved enough to matter."""
         own = self._versions.get(type, 0)
-        return own if self._learned.get(type, _UNKNOWN).samples else max(own, self._priors_version)
+        return own if self._learned.get(type, _UNKNOWN).is_known else max(own, self._priors_version)
 
     def reset(self, type: str) -> None:
         self._learned[type] = Learned()
@@ -85,16 +97,40 @@ class Estimator:
 
     def summary(self, type: str) -> Summary:
         learned = self._learned.get(type, _UNKNOWN)
-        return learned.summary(type, self.estimate(type, learned.typical_size(), learned.declared))
+        user = None
+        if learned.is_known and not learned.samples:  # every job so far declared its size
+            user, learned = max(learned.of_owners.items(), key=lambda each: each[1].samples)
+        estimate = self.estimate(type, learned.typical_size(), learned.declared, user)
+        return learned.summary(type, estimate)
 
-    def observe_failure_alone(self, type: str, size: float, worker_memory: int) -> None:
-        """Records that a job ran out of memory with a worker to itself."""
-        self._edit(type).limits.add_failure(_bounded(size), worker_memory)
+    def observe_failure_alone(
+        self, type: str, size: float, worker_memory: int, user: str | int | None = None
+    ) -> None:
+        """Records that a job ran out of memory with a worker to itself.
+
+        One user's failures have only that user's jobs rejected.
+        """
+        learned = self._edit(type)
+        limits = learned.limits
+        if user is not None:
+            limits = learned.of_owner(user).limits
+            limits.largest_success = limits.largest_success or learned.limits.largest_success
+            learned.limits.largest_success = None
+        limits.add_failure(_bounded(size), worker_memory)
         self._versions[type] = self._next_version()
 
-    def too_large(self, type: str, size: float) -> int | None:
+    def too_large(self, type: str, size: float, user: str | int | None = None) -> int | None:
         """The most worker memory with which a job of this type and no greater size has failed."""
-        return self._learned.get(type, _UNKNOWN).limits.too_large(_bounded(size))
+        learned, size = self._learned.get(type, _UNKNOWN), _bounded(size)
+        own = learned.of_owners.get(str(user))
+        return (own.limits.too_large(size) if own else None) or learned.limits.too_large(size)
+
+    def _timed_by(self, type: str, declared: Declared, user: str | int | None) -> Learned:
+        learned = self._learned.get(type, _UNKNOWN)
+        own = (
+            learned.of_owners.get(str(user)) if declared.own_size or declared.own_seconds else None
+        )
+        return own if own and (own.samples or own.memory.upper) else learned
 
     def _edit(self, type: str) -> Learned:
         self._changed.add(type)

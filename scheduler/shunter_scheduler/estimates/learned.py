@@ -11,6 +11,7 @@ from shunter_scheduler.estimates.usage import Cpu, Memory, WarmMemory
 from shunter_scheduler.estimates.values import KNOWN_AFTER, Declared, Estimate, Sample, Summary
 
 PREDICTIONS = 50
+OWNERS = 16
 
 
 class Learned(msgspec.Struct):
@@ -25,6 +26,19 @@ class Learned(msgspec.Struct):
     limits: Outgrown = msgspec.field(default_factory=Outgrown)
     predictions: list[tuple[float, float, float]] = []
     """Typical, upper and actual seconds, oldest first."""
+    of_owners: dict[str, "Learned"] = {}
+    """What only one user's word or failures show, which holds for that user alone. Latest last."""
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self.samples) or any(own.samples for own in self.of_owners.values())
+
+    def of_owner(self, user: str | int) -> "Learned":
+        own = self.of_owners.pop(str(user), None) or Learned()
+        self.of_owners[str(user)] = own
+        if len(self.of_owners) > OWNERS:
+            del self.of_owners[next(iter(self.of_owners))]
+        return own
 
     def timing(self, declared: float | None) -> RunTime:
         return self.declared_time if declared else self.undeclared_time

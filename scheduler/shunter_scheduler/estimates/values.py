@@ -11,6 +11,9 @@ class Declared(msgspec.Struct, frozen=True):
     seconds: float | None = None
     memory: int | None = None
     cpus: float | None = None
+    own_seconds: bool = False
+    own_size: bool = False
+    """The job's owner gave it, and so may have given anything."""
 
 
 class Sample(msgspec.Struct):

@@ -47,6 +47,8 @@ class Preparation:
         if options.limit_key is None and (options.concurrency or options.rate):
             options = structs.replace(options, limit_key=spec.name)
         template = self._template(submission.type, options)
+        template.own_size = options.size != spec.defaults.size
+        template.own_estimate = options.estimate != spec.defaults.estimate
         checked = self._from_code and submission.spec is not None
         sized_by = spec.size_argument if options.size is None else None
         keyed_by_argument = bool(_ARGUMENT_IN_KEY.search(options.limit_key or ""))
