@@ -11,7 +11,7 @@ from shunter_scheduler.estimates import Declared
 MOST_PREEMPTIONS = 3  # after which a driver submits the job as not preemptible
 
 
-class Limit(Struct, frozen=True):
+class Limit(Struct, frozen=True, gc=False):
     """Holds across all workers, for the jobs that share the key."""
 
     key: str
@@ -19,7 +19,7 @@ class Limit(Struct, frozen=True):
     rate: Rate | None = None
 
 
-class Profile(Struct, frozen=True, kw_only=True, cache_hash=True):
+class Profile(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
     """What many waiting jobs have in common, so that a large backlog holds it once."""
 
     type: str

@@ -59,9 +59,10 @@ class Scheduler:
     def set_paused(self, types: set[str], groups: set[str], now: float) -> None:
         """A paused group's workers are offered nothing, general jobs included."""
         changed, self._backlog.paused = types ^ self._backlog.paused, set(types)
-        for type in sorted(changed):
-            for lane in list(self._backlog.by_type.get(type, ())):
-                self._backlog.refile(lane, now)
+        by_type = self._backlog.by_type
+        self._backlog.renew(
+            [lane for type in sorted(changed) for lane in by_type.get(type, ())], now
+        )
         if groups != self._fleet.paused:
             self._fleet.pause(groups, now)
         offers = self._allocations.offers.values()
@@ -69,6 +70,16 @@ class Scheduler:
             [h for h in offers if h.profile.type in types or h.run.worker.group in groups], now
         )
         self._eventful = True
+
+    def set_dedicated_only(self, groups: set[str], now: float) -> None:
+        """These groups' workers are offered no general jobs."""
+        if groups != self._fleet.dedicated_only:
+            self._fleet.keep_dedicated(groups)
+            offers = self._allocations.offers.values()
+            self._recall(
+                [h for h in offers if not self._fleet.serves(h.run.worker, h.profile)], now
+            )
+            self._eventful = True
 
     def submit(self, jobs: Iterable[Job], now: float, rejected: bool = False) -> None:
         """Add waiting jobs, or replace those with the same ids."""
@@ -154,7 +165,7 @@ class Scheduler:
                 )
         self._reservations = round.reservations
         self._next_round_at = round.wake_at
-        return [*self._rejections.news(), *round.actions]
+        return [*self._rejections.actions(), *round.actions]
 
     @property
     def wake_at(self) -> float | None:
@@ -253,7 +264,7 @@ class Scheduler:
         movable = self._allocations.preemptible or (
             self._cpu_cap > 1 and any(pool.free_slots for pool in self._fleet.pools)
         )
-        piling_up = backlog.stale or len(backlog.lanes) > SLICE
+        piling_up = backlog.behind or len(backlog.lanes) > SLICE
         return min(
             self._allocations.wake_at(looking_ahead=bool(backlog.front)),
             self._fleet.wake_at,

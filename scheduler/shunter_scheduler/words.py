@@ -39,6 +39,7 @@ def unserved(
     profile: Profile,
     paused_types: Container[str],
     paused_groups: Container[str],
+    dedicated_only: Container[str],
     online: Mapping[str, Container[str] | None],
 ) -> str | None:
     """Why no worker is in line for the job, given the types that each online group runs."""
@@ -54,6 +55,8 @@ def unserved(
     able = [name for name in groups if (types := online[name]) is None or type in types]
     if not able:
         return f"no online worker{where} has the job type {type}"
+    if group is None and not (able := [name for name in able if name not in dedicated_only]):
+        return "the groups that could run it take only jobs that are dedicated to them"
     if all(name in paused_groups for name in able):
         return "every group that could run it is paused"
     return None

@@ -39,3 +39,10 @@ def test_a_group_is_trusted_to_describe_a_type(save, audited):
     past.worker(group="gpu")
     assert not save("jobtype/report/change", described_by="gpu")
     assert audited() == ["olga let group gpu describe type report"]
+
+
+def test_a_group_is_kept_off_general_work_before_its_first_worker_joins(save, audited):
+    assert save("workergroup/add", name="no good", dedicated_only="on")
+    assert not save("workergroup/add", name="partner", dedicated_only="on")
+    assert WorkerGroup.objects.get().dedicated_only
+    assert audited() == ["olga gave group partner only its own jobs"]

@@ -41,7 +41,7 @@ class Told:
     def version(self, type):
         return self.versions.get(type, 0)
 
-    def too_large(self, type, size):
+    def too_large(self, type, size, user=None):
         least, memory = self.failures.get(type, (float("inf"), None))
         return memory if size >= least else None
 

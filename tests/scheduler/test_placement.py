@@ -269,3 +269,17 @@ def test_a_heavier_job_is_preempted_once_the_deadline_outweighs_it(cpu_cap):
     driver.scheduler.submit([driver.jobs[heavier]], driver.now)
     assert driver.start() == [pressed]
     assert driver.now + 200 < driver.jobs[pressed].deadline
+
+
+def test_a_group_that_is_kept_off_general_work_gets_only_its_own_jobs():
+    driver = Driver(worker("theirs", slots=4, group="partner"))
+    general = driver.add()
+    [offer] = driver.offers()
+    driver.scheduler.set_dedicated_only({"partner"}, driver.now)
+    assert driver.scheduler.claim(offer.run.id, "theirs", driver.now) is None
+    urgent, own = driver.add(urgent=True), driver.add(group="partner")
+    assert driver.start() == [own]
+    assert "only jobs that are dedicated" in driver.why(general).reason
+    assert not driver.others
+    driver.scheduler.set_dedicated_only(set(), driver.now)
+    assert driver.start() == [urgent, general]

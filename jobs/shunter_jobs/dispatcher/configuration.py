@@ -31,6 +31,7 @@ class Configuration:
             {group.name for group in groups if group.paused},
             now,
         )
+        scheduler.set_dedicated_only({group.name for group in groups if group.dedicated_only}, now)
 
     def policy(self) -> Policy:
         config = Config.current()

@@ -1,5 +1,6 @@
 """The dispatcher's process: stand by, lead, and start over after any failure."""
 
+import gc
 import logging
 import os
 import queue
@@ -37,6 +38,7 @@ _Arrivals = queue.SimpleQueue[Update | float | None]  # an update, a probe, or a
 def run(broker_url: str) -> None:
     """Dispatch until SIGTERM or Ctrl-C."""
     sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.freeze()  # so that a full collection, which stops the loop, passes over all that is imported
     service = _Service(broker_url)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, service.stop)

@@ -22,6 +22,7 @@ class Fleet:
         self.machines: dict[str, Machine] = {}
         self.pools: list[Pool] = []  # the least precious first
         self.paused: set[str] = set()
+        self.dedicated_only: set[str] = set()  # groups that take no general jobs
         self.slots = 0
         self.version = 0  # rises when the kinds of worker change
         self._pools: dict[tuple[object, ...], Pool] = {}
@@ -83,6 +84,13 @@ class Fleet:
         for machine in self.machines.values():
             self._review(machine, now)
 
+    def keep_dedicated(self, groups: set[str]) -> None:
+        self.dedicated_only = set(groups)
+        self._changed()
+
+    def serves(self, worker: WorkerSpec, profile: Profile) -> bool:
+        return profile.group is not None or worker.group not in self.dedicated_only
+
     def strike(self, machine: Machine, now: float, silent: bool) -> None:
         """Leave alone, for longer each time, a worker that declined or ignored an offer."""
         machine.silent |= silent
@@ -110,20 +118,24 @@ class Fleet:
             pools = self._allowed[key] = [
                 pool
                 for pool in self.pools
-                if may_run(pool.model, profile) and pool.model.group not in self.paused
+                if may_run(pool.model, profile)
+                and self.serves(pool.model, profile)
+                and pool.model.group not in self.paused
             ]
         return pools
 
-    def known(self) -> list[WorkerSpec]:
-        """The largest worker of each kind, live or not."""
+    def known(self, profile: Profile) -> list[WorkerSpec]:
+        """The largest worker of each kind that is open to the job's channel, live or not."""
         if self._known is None:
             workers = [*self._seen.values(), *(m.worker for m in self.machines.values())]
             workers.sort(key=lambda worker: worker.capacity.memory)
             self._known = list({_kind(worker): worker for worker in workers}.values())
-        return self._known
+        return [worker for worker in self._known if self.serves(worker, profile)]
 
     def most_memory(self, profile: Profile) -> int:
-        return max((w.capacity.memory for w in self.known() if could_run(w, profile)), default=0)
+        return max(
+            (w.capacity.memory for w in self.known(profile) if could_run(w, profile)), default=0
+        )
 
     def _changed(self) -> None:
         self.version += 1

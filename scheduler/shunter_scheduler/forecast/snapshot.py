@@ -65,6 +65,7 @@ class Forecast(Struct, kw_only=True):
     policy: Policy | None = None  # none for a custom one
     paused_types: list[str] = []
     paused_groups: list[str] = []
+    dedicated_only: list[str] = []
     online: dict[str, list[str] | None] = {}  # the types of each group, if they are listed
     running: dict[int, tuple[float, float]] = {}  # start and expected finish
     turns: dict[int, Turn] = {}
@@ -158,7 +159,11 @@ def _guess(forecast: Forecast, profile: Profile) -> JobForecast:
     if not forecast.at:
         return JobForecast("waiting for the dispatcher")
     obstacle = words.unserved(
-        profile, forecast.paused_types, forecast.paused_groups, forecast.online
+        profile,
+        forecast.paused_types,
+        forecast.paused_groups,
+        forecast.dedicated_only,
+        forecast.online,
     )
     if obstacle:
         return JobForecast(obstacle, stuck=True)

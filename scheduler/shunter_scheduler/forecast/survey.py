@@ -59,6 +59,7 @@ class _Survey:
             policy=None if backlog.policy.function else backlog.policy,
             paused_types=sorted(backlog.paused),
             paused_groups=sorted(backlog.fleet.paused),
+            dedicated_only=sorted(backlog.fleet.dedicated_only),
             online=_online(backlog.fleet.pools),
         )
         self._first_rooms: dict[object, tuple[float, Machine] | None] = {}
@@ -123,7 +124,11 @@ class _Survey:
     def _unserved(self, lane: Lane) -> str:
         forecast, profile = self.forecast, lane.profile
         if reason := words.unserved(
-            profile, self.backlog.paused, self.backlog.fleet.paused, forecast.online
+            profile,
+            self.backlog.paused,
+            self.backlog.fleet.paused,
+            forecast.dedicated_only,
+            forecast.online,
         ):
             return reason
         if not self.backlog.fleet.pools_for(profile):

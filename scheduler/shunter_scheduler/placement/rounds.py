@@ -15,11 +15,12 @@ from shunter_scheduler.placement.giving_way import buried, needier
 from shunter_scheduler.placement.packing import in_turn, pack_size
 from shunter_scheduler.placement.reservations import Reservation, outranked, reserve, victims
 from shunter_scheduler.policies import HEAVY
-from shunter_scheduler.queue.backlog import Backlog
+from shunter_scheduler.queue.backlog import SLICE, Backlog
 from shunter_scheduler.queue.lanes import Entry, Lane, Timing
 from shunter_scheduler.queue.lines import DEDICATED, URGENT, Line
 
 BACKFILL_DEPTH = 200  # lanes of one shelf that are searched for a job short enough to pass
+MOST_PASSED = 400  # lanes in one round, after which only the first of each shelf is tried
 HURRIED = 8  # lanes of one shelf that may start over the CPU budget, or preempt
 COMPARED = 16  # workers of one pool
 RESERVATIONS = 4  # in one pool
@@ -40,6 +41,7 @@ class Round:
         self._queue = backlog.front[:]  # a heap
         self._blocked: list[Lane] = []  # reserving is put off until a job could pass them
         self._stuck: set[Lane] = set()
+        self._refiled = 0
         self._reserved: dict[Pool, int] = {}
         self._overdue: dict[Lane, Entry] = {}
         self._returns: dict[Allocation, Entry] = {}  # where preemptible runs would stand if stopped
@@ -69,6 +71,10 @@ class Round:
         limit = lane.profile.limit
         if not backlog.is_current(lane) or (limit and backlog.limits.opens_at(limit) > now):
             backlog.refile(lane, now)
+            self._refiled += 1
+            if self._refiled > SLICE and lane.shelf is not shelf:
+                self.wake_at = now  # the rest of this shelf waits for the next round
+                return
             self._requeue(lane, shelf)
             # It keeps this turn. Otherwise each lane of its type might sink in turn, all at once.
             if (shelf := lane.shelf) is None:
@@ -122,6 +128,8 @@ class Round:
     def _pass_over(self, lane: Lane, shelf: list[Entry]) -> None:
         self._stuck.add(lane)
         self._blocked.append(lane)
+        if len(self._stuck) > MOST_PASSED:
+            return
         behind = bisect_right(shelf, lane.entry)
         if self._passing > 0:
             self._queue_from(shelf, behind, self._passing)

@@ -2,11 +2,13 @@
 
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from heapq import heapify, heappop, heappush
 from itertools import groupby
 from math import floor, inf, log2
 from operator import attrgetter
+
+from msgspec.structs import replace
 
 from shunter_scheduler.fleet.needs import Estimates, Need, assess, width
 from shunter_scheduler.fleet.registry import Fleet
@@ -18,7 +20,7 @@ from shunter_scheduler.queue.limits import Limits
 from shunter_scheduler.queue.lines import URGENT, Line, channel_of
 from shunter_scheduler.queue.rejections import Rejections
 
-SLICE = 1000  # lanes weighed again, or jobs moved between lanes, in one decision
+SLICE = 400  # lanes weighed again, or jobs moved between lanes, in one decision
 FEW_LANES = 64
 REVIEW_PAUSE = 2e-4  # seconds for each lane, so that a restless estimate cannot take all the CPU
 SIZE_MATTERS = 1.25  # the ratio of estimates from which a profile's jobs are told apart by size
@@ -49,6 +51,9 @@ class Backlog:
         self.stale: dict[Lane, None] = {}
         self._shelves: dict[tuple[object, ...], list[Entry]] = {}
         self._sized: set[str] = set()  # types whose needs depend on size
+        self._unsorted: set[Lane] = set()  # whose jobs an earlier policy put together
+        self._needs: dict[tuple[Profile, float], Need] = {}  # of this moment, without limits
+        self._needs_at = -inf
         self._fleet_version = 0
         self._reviews: dict[str, tuple[int, float]] = {}  # the last version, and the next time
         self._paid = 0  # offers since many lanes were last weighed again at once
@@ -84,9 +89,9 @@ class Backlog:
     def remove(self, jobs: Iterable[Job], now: float) -> list[Job]:
         """Take out these jobs, and return those that were not here."""
         absent = []
-        for (profile, timing, band), members in self._sort(jobs, -inf).items():
+        for (profile, timing, band), members in self._sort(jobs, -inf, by_deadline=True).items():
             # A job stays where it was put until its lane is next weighed.
-            timings = (timing, Timing.LATE) if timing is Timing.DUE else (timing,)
+            timings = tuple(Timing) if timing is Timing.DUE else (timing,)
             for key in [(profile, t, b) for t in timings for b in {band, None}]:
                 if members and (lane := self.lanes.get(key)):
                     self._unfile(lane)
@@ -97,15 +102,14 @@ class Backlog:
 
     def set_policy(self, policy: Policy, now: float) -> None:
         old, self.policy = self.policy, policy
-        if (old.heeds_deadlines, old.name == "smart") == (
-            policy.heeds_deadlines,
-            policy.name == "smart",
-        ):
-            for lane in list(self.lanes.values()):
-                self.refile(lane, now)
-            return
-        lanes = list(self.lanes.values())
-        self.add([job for lane in lanes for job in self.take(lane, lane.count, now)], now)
+        if old.heeds_deadlines != policy.heeds_deadlines or "smart" in (old.name, policy.name):
+            self._unsorted.update(self.lanes.values())
+        self.renew(self.lanes.values(), now)
+
+    def renew(self, lanes: Collection[Lane], now: float) -> None:
+        """File these lanes again: a slice now, and the rest in later decisions, oldest first."""
+        self.stale.update(dict.fromkeys(reversed(list(lanes))))
+        self._refresh_stale(now)
 
     def charge(self, profile: Profile, need: Need, seconds: float, overdue: bool) -> None:
         """Count slot time: what is expected at the offer, and the difference at the end."""
@@ -161,12 +165,11 @@ class Backlog:
             return False
         lanes = len(self.by_type.get(type, ())) + len(self.rejections.held.get(type, ()))
         self._reviews[type] = version, now + REVIEW_PAUSE * lanes if lanes > FEW_LANES else -inf
-        self._review(type, now)
+        self._review(type)
         return True
 
-    def _review(self, type: str, now: float) -> None:
-        if held := self.rejections.held.pop(type, None):
-            self.admit(held.values(), now, rejected=True)
+    def _review(self, type: str) -> None:
+        self.rejections.screen_again(type)
         self.stale.update(self.by_type.get(type, ()))
 
     def refresh(self, now: float) -> None:
@@ -174,7 +177,7 @@ class Backlog:
         if self._fleet_version != self.fleet.version:
             self._fleet_version = self.fleet.version
             for type in self.types():
-                self._review(type, now)
+                self._review(type)
         timers = self._timers
         for _ in range(SLICE):
             if not timers or timers[0][0] > now:
@@ -183,12 +186,20 @@ class Backlog:
             if lane.reweigh_at == at:
                 lane.reweigh_at = inf
                 self.refile(lane, now)
+        self._refresh_stale(now)
+        for jobs, rejected in self.rejections.take_unscreened(SLICE):
+            self.admit(jobs, now, rejected)
+        if len(timers) > 2 * len(self.lanes) + SLICE:
+            timers[:] = [(at, lane) for at, lane in timers if lane.reweigh_at == at]
+            heapify(timers)
+
+    def _refresh_stale(self, now: float) -> None:
         budget = SLICE
         while self.stale and budget > 0:
             lane = self.stale.popitem()[0]
-            misplaced = self._misplaced(lane, now)
+            misplaced = lane.count if lane in self._unsorted else self._misplaced(lane, now)
             if self.rejections.threatens(lane.profile, lane.largest):
-                self.admit(self.take(lane, lane.count, now), now)
+                self.rejections.screen_later(self.take(lane, lane.count, now))
             elif misplaced:
                 sized = self._sized & {lane.profile.type}
                 jobs = self.take(lane, misplaced, now)
@@ -197,16 +208,18 @@ class Backlog:
             else:
                 self.refile(lane, now)
             budget -= 1 + misplaced // 8
-        if len(timers) > 2 * len(self.lanes) + SLICE:
-            timers[:] = [(at, lane) for at, lane in timers if lane.reweigh_at == at]
-            heapify(timers)
+
+    @property
+    def behind(self) -> bool:
+        return bool(self.stale or self.rejections.unscreened)
 
     @property
     def reweigh_at(self) -> float:
-        return -inf if self.stale else self._timers[0][0] if self._timers else inf
+        return -inf if self.behind else self._timers[0][0] if self._timers else inf
 
     def is_current(self, lane: Lane) -> bool:
-        return lane.need.version == (self.estimates.version(lane.profile.type), self.fleet.version)
+        profile = lane.profile
+        return lane.need.version == self._version(profile) and profile.type not in self.paused
 
     def line(self, profile: Profile) -> Line:
         return self.lines[profile.urgent, profile.group]
@@ -254,12 +267,14 @@ class Backlog:
         holding = self.activity.holding_seconds or need.seconds
         return (LEAD_ENDS * holding + crowd) / width(need)
 
-    def _sort(self, jobs: Iterable[Job], now: float) -> dict[LaneKey, list[Job]]:
+    def _sort(
+        self, jobs: Iterable[Job], now: float, by_deadline: bool = False
+    ) -> dict[LaneKey, list[Job]]:
         lanes: dict[LaneKey, list[Job]] = defaultdict(list)
         late_before = now if self.policy.name == "smart" else -inf
         for profile, alike in groupby(jobs, PROFILE):
             members = list(alike)
-            timed = self.policy.heeds_deadlines and not profile.urgent
+            timed = (by_deadline or self.policy.heeds_deadlines) and not profile.urgent
             sized = profile.type in self._sized
             if not sized and not (timed and any(j.deadline is not None for j in members)):
                 lanes[profile, Timing.PLAIN, None] += members
@@ -292,6 +307,20 @@ class Backlog:
             or large.memory_upper > SIZE_MATTERS * small.memory_upper
         )
 
+    def _assess(self, profile: Profile, size: float, now: float) -> Need:
+        """Lanes that differ only in their limit keys share a need, to save time and memory."""
+        if profile.limit is None:
+            return assess(profile, size, self.estimates, self.fleet)
+        if now != self._needs_at:
+            self._needs, self._needs_at = {}, now
+        need = self._needs.get(key := (replace(profile, limit=None), size))
+        if need is None or need.version != self._version(profile):
+            need = self._needs[key] = assess(profile, size, self.estimates, self.fleet)
+        return need
+
+    def _version(self, profile: Profile) -> tuple[int, int]:
+        return self.estimates.version(profile.type), self.fleet.version
+
     def _file(self, lane: Lane, now: float) -> None:
         profile = lane.profile
         if not lane.count:
@@ -299,7 +328,7 @@ class Backlog:
             return
         head = lane.at(0)
         if not (hasattr(lane, "need") and lane.need.size == head.size and self.is_current(lane)):
-            lane.need = assess(profile, head.size, self.estimates, self.fleet)
+            lane.need = self._assess(profile, head.size, now)
         need = lane.need
         if lane.band is None and lane.smallest < lane.largest and self._size_matters(lane):
             self._sized.add(profile.type)
@@ -362,6 +391,7 @@ class Backlog:
         if not self.by_user[profile.user]:
             del self.by_user[profile.user]
         self.stale.pop(lane, None)
+        self._unsorted.discard(lane)
         if profile.limit:
             self.limits.loosen(profile.limit)
         lane.reweigh_at = inf

@@ -1,6 +1,7 @@
 """Jobs that no known worker could ever run, kept so that they can return."""
 
 from collections import defaultdict
+from itertools import islice
 
 from shunter.parsing.units import format_bytes
 from shunter.protocol.wire import Resources
@@ -16,7 +17,8 @@ class Rejections:
         self._estimates = estimates
         self._fleet = fleet
         self.held: dict[str, dict[int, Job]] = {}  # by type
-        self._rejected: dict[tuple[str, str], dict[int, None]] = defaultdict(dict)
+        self.unscreened: dict[int, tuple[Job, bool]] = {}  # each with whether it is rejected now
+        self._rejected: dict[int, tuple[str, str]] = {}  # the type and the reason, until reported
         self._readmitted: dict[int, None] = {}
 
     def reason(self, profile: Profile, size: float) -> str | None:
@@ -24,9 +26,9 @@ class Rejections:
         if profile.forced:
             return None
         memory = profile.declared.memory or 0
-        failed_in = self._estimates.too_large(profile.type, size)
+        failed_in = self._estimates.too_large(profile.type, size, profile.user)
         least = max(memory, 0 if failed_in is None else failed_in + 1)
-        known = self._fleet.known()
+        known = self._fleet.known(profile)
         for worker in known:
             if worker.capacity.memory >= least and could_run(worker, profile):
                 return None
@@ -55,19 +57,19 @@ class Rejections:
         passed = []
         reasons: dict[int | None, str | None] = {}
         for job in jobs:
-            failed_in = self._estimates.too_large(profile.type, job.size)
+            failed_in = self._estimates.too_large(profile.type, job.size, profile.user)
             if failed_in not in reasons:
                 reasons[failed_in] = self.reason(profile, job.size)
             if (reason := reasons[failed_in]) is None:
                 passed.append(job)
                 if rejected:
-                    self._unsay(job)
+                    self._forget_actions(job)
                     self._readmitted[job.id] = None
             else:
                 self.held.setdefault(profile.type, {})[job.id] = job
                 if not rejected:
-                    self._unsay(job)
-                    self._rejected[profile.type, reason][job.id] = None
+                    self._forget_actions(job)
+                    self._rejected[job.id] = profile.type, reason
         return passed
 
     def threatens(self, profile: Profile, size: float) -> bool:
@@ -75,19 +77,34 @@ class Rejections:
         return bool(self._fleet.pools_for(profile)) and self.reason(profile, size) is not None
 
     def remove(self, job: Job) -> bool:
-        self._unsay(job)
-        return self.held.get(job.profile.type, {}).pop(job.id, None) is not None
+        self._forget_actions(job)
+        held = self.held.get(job.profile.type, {}).pop(job.id, None)
+        return bool(self.unscreened.pop(job.id, None) or held)
 
-    def news(self) -> list[Reject | Readmit]:
+    def screen_later(self, jobs: list[Job]) -> None:
+        self.unscreened.update({job.id: (job, False) for job in jobs})
+
+    def screen_again(self, type: str) -> None:
+        self.unscreened.update({id: (job, True) for id, job in self.held.pop(type, {}).items()})
+
+    def take_unscreened(self, most: int) -> list[tuple[list[Job], bool]]:
+        if not self.unscreened:
+            return []
+        taken = [self.unscreened.pop(id) for id in list(islice(self.unscreened, most))]
+        return [([job for job, was in taken if was is each], each) for each in (False, True)]
+
+    def actions(self) -> list[Reject | Readmit]:
         if not self._rejected and not self._readmitted:
             return []
-        news: list[Reject | Readmit] = [Readmit(list(self._readmitted))] * bool(self._readmitted)
-        news += [Reject(list(ids), *why) for why, ids in self._rejected.items() if ids]
+        actions: list[Reject | Readmit] = [Readmit(list(self._readmitted))] * bool(self._readmitted)
+        by_cause = defaultdict(list)
+        for id, cause in self._rejected.items():
+            by_cause[cause].append(id)
+        actions += [Reject(ids, *cause) for cause, ids in by_cause.items()]
         self._rejected.clear()
         self._readmitted.clear()
-        return news
+        return actions
 
-    def _unsay(self, job: Job) -> None:
+    def _forget_actions(self, job: Job) -> None:
         self._readmitted.pop(job.id, None)
-        for ids in self._rejected.values():
-            ids.pop(job.id, None)
+        self._rejected.pop(job.id, None)

@@ -7,7 +7,9 @@ from django.contrib import admin, messages
 from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
 from django.http import HttpRequest
 
+from shunter.errors import InvalidInput
 from shunter.parsing.units import format_bytes, format_duration
+from shunter.protocol.options import parse_options
 from shunter_jobs.models import JobType, Worker, WorkerGroup
 from shunter_jobs.queries import catalog, load
 from shunter_jobs.services import control
@@ -134,12 +136,34 @@ def _learned(type: JobType) -> Summary | None:
     return summary if summary.samples else None
 
 
+class GroupForm(ModelForm):
+    class Meta:
+        widgets = {"name": forms.TextInput}
+
+    def clean_name(self) -> str:
+        try:
+            return str(parse_options({"group": self.cleaned_data["name"]}).group)
+        except InvalidInput as error:
+            raise forms.ValidationError(str(error)) from None
+
+
 @admin.register(WorkerGroup)
 class WorkerGroupAdmin(_Pausable):
     noun = "group"
+    can_add = can_change = True
     when_empty = "No group yet. One appears when its first worker starts."
-    list_display = fields = ("name", "status", "workers")
+    form = GroupForm
+    list_display = ("name", "status", "dedicated_only", "workers")
     actions = ["pause", "resume"]
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return self.list_display if obj else ("name", "dedicated_only")
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return ("name", "status", "workers") if obj else ()
+
+    def save_model(self, request: HttpRequest, obj: WorkerGroup, form: Any, change: bool) -> None:
+        control.save_group(obj, request.user)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[WorkerGroup]:
         live = Worker.objects.filter(ended_at=None, group=OuterRef("name")).values("group")
