@@ -24,9 +24,9 @@ from shunter_site.startup import setup_django
 setup_django()
 from django.contrib.auth.models import User
 from python_calamine import CalamineWorkbook
-from shunter_jobs import catalogue
+from shunter_jobs.services import job_types
 from shunter_jobs.models import Account
-from shunter_jobs.services.uploads import accepting, checking, export
+from shunter_jobs.services.uploads import accepting, checking, contents, export
 from shunter_jobs.store import sql
 from tests.workloads.filed import product
 
@@ -44,9 +44,9 @@ def timed(work):
 
 def upload():
     global batch
-    choices = checking.Choices(product.name)
+    choices = contents.Choices(product.name)
     with path.open("rb") as file:
-        with checking.check(file, path.name, user, choices, path.stat().st_size) as checked:
+        with checking.check(file, path.name, user, choices) as checked:
             batch = accepting.accept(checked, user, skip_bad=False)
 
 def parse():
@@ -58,7 +58,7 @@ def parse():
         lines = path.open(encoding="utf-8")
         sum(1 for _ in (csv.reader(lines) if path.suffix == ".csv" else map(json.loads, lines)))
 
-catalogue.announce([product.spec])
+job_types.register([product.spec])
 user = User.objects.create(username=path.name)
 Account.objects.create(user=user, waiting_quota=10**7)
 figures = {"upload": timed(upload), "jobs": batch.total}
