@@ -8,9 +8,9 @@ import hashlib
 import logging
 import secrets
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import timedelta
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import datetime, timedelta
 from typing import IO, Any
 
 from django import db
@@ -35,6 +35,10 @@ log = logging.getLogger(__name__)
 UNUSED_FOR = timedelta(days=1)
 MARKERS = "shunter/markers"
 
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+
+_AT_ONCE = 500
+
 
 def check_room(owner: access.User, name: str, size: int) -> None:
     check_size(name, size)
@@ -54,15 +58,29 @@ def store(source: Any, size: int, name: str, owner_id: Any) -> StoredFile:
     check_size(name, size)
     digest = _digest(name, owner_id)
     # Storages may rewind what they are given, and must never see half a file.
-    with _outages("store"), tempfile.TemporaryFile(dir=settings.FILE_UPLOAD_TEMP_DIR) as whole:
+    with outages("store"), tempfile.TemporaryFile(dir=settings.FILE_UPLOAD_TEMP_DIR) as whole:
         while whole.tell() <= size and (chunk := _read(source)):
             digest.update(chunk)
             whole.write(chunk)
         if whole.tell() != size:
             raise InvalidInput(f"{quote(name)} was cut short or changed. Send it again.")
         file = StoredFile(id=digest.hexdigest()[:32], owner_id=owner_id, name=name, size=size)
-        _keep(file, whole)
+        _keep([(file, lambda: nullcontext(whole))])
     return file
+
+
+def store_many(files: Iterable[tuple[Reference, Opener]], owner_id: Any) -> None:
+    """Files that cannot change any more, each with what `reference_for` gave for it."""
+    rows = (
+        (
+            StoredFile(id=file["$file"], owner_id=owner_id, name=file["name"], size=file["size"]),
+            opened,
+        )
+        for file, opened in files
+    )
+    with outages("store"):
+        for chunk in sql.chunks(rows, _AT_ONCE):
+            _keep(chunk)
 
 
 def reference_for(source: IO[bytes], name: str, owner_id: Any) -> Reference:
@@ -85,7 +103,7 @@ def find(id: str, user: access.User) -> StoredFile:
 
 def read(file: StoredFile) -> IO[bytes]:
     """The bytes as a stream, which may not be seekable."""
-    with _outages("read"):
+    with outages("read"):
         try:
             opened: Any = default_storage.open(file.location)
         except FileNotFoundError:
@@ -98,9 +116,11 @@ def read(file: StoredFile) -> IO[bytes]:
         return stream
 
 
-def mark(location: str) -> str:
+def mark(location: str, now: datetime | None = None) -> str:
     key = location.rpartition("/")[2]
-    return default_storage.save(f"{MARKERS}/{sql.now().timestamp():.0f}-{key}", ContentFile(b""))
+    return default_storage.save(
+        f"{MARKERS}/{(now or sql.now()).timestamp():.0f}-{key}", ContentFile(b"")
+    )
 
 
 def settle(marker: str) -> None:
@@ -114,28 +134,34 @@ def _digest(name: str, owner_id: Any) -> "hashlib._Hash":
     return hashlib.sha256(f"{owner_id}/{name}/".encode())
 
 
-def _keep(file: StoredFile, whole: IO[bytes]) -> None:
-    file.review_at = Now() + UNUSED_FOR
-    same = StoredFile.objects.filter(id=file.pk)
-    if same.update(review_at=file.review_at):
-        file.location = same.get().location
-        if default_storage.exists(file.location):
-            return
-    file.location = _location(secrets.token_hex(16))
-    marker = mark(file.location)
-    whole.seek(0)
-    try:
-        default_storage.save(file.location, File(whole))
-    except OSError:
-        settle(marker)  # At once, or the fragment would keep a full disk full for a day.
-        raise
+def _keep(files: list[tuple[StoredFile, Opener]]) -> None:
+    review_at = Now() + UNUSED_FOR
+    same = StoredFile.objects.filter(id__in=[file.pk for file, _ in files])
+    known = dict(same.values_list("id", "location")) if same.update(review_at=review_at) else {}
+    new, now = [], sql.now()
+    for file, opened in files:
+        file.review_at, file.location = review_at, known.get(file.pk, "")
+        if file.location and default_storage.exists(file.location):
+            continue
+        file.location = _location(secrets.token_hex(16))
+        marker = mark(file.location, now)
+        try:
+            with opened() as source:
+                source.seek(0)
+                content = File(source)
+                content.size = file.size
+                default_storage.save(file.location, content)
+        except OSError:
+            settle(marker)  # At once, or the fragment would keep a full disk full for a day.
+            raise
+        new.append(file)
     StoredFile.objects.bulk_create(
-        [file], update_conflicts=True, unique_fields=["id"], update_fields=["location", "review_at"]
+        new, update_conflicts=True, unique_fields=["id"], update_fields=["location", "review_at"]
     )
 
 
 @contextmanager
-def _outages(verb: str) -> Iterator[None]:
+def outages(verb: str) -> Iterator[None]:
     """Each storage has errors of its own. Callers wait out `Unavailable`."""
     try:
         yield

@@ -3,11 +3,10 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from shunter.errors import InvalidInput
 from shunter.parsing import typed_text
@@ -21,7 +20,7 @@ from shunter_jobs.services.files import storage
 class Document(NamedTuple):
     path: str
     size: int
-    open: Callable[[], AbstractContextManager[IO[bytes]]]
+    open: storage.Opener
 
     @property
     def suffix(self) -> str:
@@ -63,7 +62,7 @@ class Documents:
         for whole in (f"{self._folder}/{path}", path):
             if whole in self._by_path:
                 return [self._by_path[whole]]
-        return self._by_ending.get(path.casefold(), [])
+        return self._by_ending.get(_loosely(path), [])
 
     def find(self, text: str) -> Document:
         match self.named(text):
@@ -94,21 +93,25 @@ class Documents:
 
     def store(self, ids: Iterable[str]) -> None:
         """Those of these files that came with the upload."""
-        documents = [self.by_id[id] for id in ids if id in self.by_id]
+        documents = [self.by_id[id] for id in sorted(ids) if id in self.by_id]
         if documents:
             storage.check_room(self._owner, "The upload", sum(each.size for each in documents))
-        for document in documents:
-            with document.open() as source:
-                storage.store(source, document.size, document.path, self._owner.pk)
+        files = ((self._references[each.path], each.open) for each in documents)
+        storage.store_many(files, self._owner.pk)
 
     @cached_property
     def _by_ending(self) -> dict[str, list[Document]]:
         found = defaultdict(list)
         for document in self:
-            parts = document.path.casefold().split("/")
+            parts = _loosely(document.path).split("/")
             for start in range(len(parts)):
                 found["/".join(parts[start:])].append(document)
         return found
+
+
+def _loosely(path: str) -> str:
+    """Without what a reader cannot see, such as a no-break space, or what Windows ignores."""
+    return unicodedata.normalize("NFKC", path).casefold()
 
 
 def _natural_order(document: Document) -> list[str | int]:
