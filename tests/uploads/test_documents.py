@@ -11,7 +11,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from shunter import File, job, limits
 from shunter.errors import InvalidInput
-from shunter_jobs.models import Batch, Job, StoredFile, Token
+from shunter_jobs.models import Batch, Job, StoredFile, Token, Upload
 from shunter_jobs.services import job_types
 from shunter_jobs.services.files import storage
 from shunter_jobs.services.uploads import archive, result_archive
@@ -77,6 +77,12 @@ def test_a_table_among_the_files_names_them(read, accept, listing):
     assert inputs(accept(content, **TYPE)) == [("two", "de"), ("ten", None)]
     assert StoredFile.objects.count() == 2
     assert read(content, **TYPE, table="none").jobs == len(TEXTS | listing)
+
+
+def test_a_name_may_differ_in_ways_that_nobody_sees(args):
+    listing = "text\n Zoe\N{COMBINING DIAERESIS}\N{NO-BREAK SPACE}1.txt \n"
+    [found] = args(zipped({"Zoë 1.txt": "", "list.csv": listing}), **TYPE)
+    assert found["text"]["name"] == "Zoë 1.txt"
 
 
 def test_a_name_must_mean_one_file(read):
@@ -199,3 +205,27 @@ def test_the_api_takes_a_form_or_a_zip(client, user):
     for query, cause in [("type=bind", "title=VALUE"), ("type=bind&arg=titel=a", "mean 'title'")]:
         refused = client.post(f"/api/v1/uploads?{query}", content, "application/zip", headers=auth)
         assert cause in refused.json()["error"]["message"]
+
+
+@job(name="letter", public=True)
+def letter(to: str = "", attachment: File | None = None): ...
+
+
+def test_a_text_file_is_a_table_only_if_it_starts_with_a_header(args):
+    job_types.register([letter.spec])
+    assert args("to\nAnn\n", "jobs.txt", "letter") == [{"to": "Ann"}]
+    assert list(args("Dear Ann\nfrom,to,and fro\nBo\n", "a.txt", "letter")[0]) == ["attachment"]
+
+
+def test_values_for_all_rows_fill_only_empty_cells(read):
+    given = {"arguments": {"count": 7}, "options": {"timeout": "1m"}}
+    samples = read("sku,count,timeout\na,,5s\nb,2,\n", **given).samples
+    assert [(each.args["count"], each.options["timeout"]) for each in samples] == [(7, 5), (2, 60)]
+
+
+def test_a_form_that_is_cut_short_keeps_nothing(client, user):
+    client.force_login(user)
+    body = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.csv"\r\n\r\nsku\na'
+    page = client.generic("POST", "/upload/", body, "multipart/form-data; boundary=b")
+    assert "Send it again" in client.get(page.url).text
+    assert not Upload.objects.exists()

@@ -90,3 +90,10 @@ def test_such_text_survives_in_a_skipped_row_and_yields_to_an_edit(accept, args)
     batch = accept(json.dumps(rows), skip_bad=True, name="jobs.json", type="loose")
     mended = content_of(export(batch, "csv")).replace(b"8,many", b"8,2").replace(b"\n7,", b"\n9,")
     assert args(mended, type="loose") == [{"value": 9}, {"value": "8", "count": 2}]
+
+
+@pytest.mark.parametrize("content", ["sku,count\na,1\nTotal,1\n", '{"sku": "a"}\n{"sku": Total}\n'])
+def test_a_row_that_was_no_job_is_exported_and_stays_none(accept, read, content):
+    exported = content_of(export(accept(content, skip_bad=True, name="jobs.txt"), "csv"))
+    assert b"Total" in exported
+    assert {each.row for each in read(exported).problems} == {3}

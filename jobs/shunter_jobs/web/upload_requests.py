@@ -5,9 +5,11 @@ Django's own form parser takes a hundred files, keeps each open, and drops their
 
 import io
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO
 
-from django.http import HttpRequest, QueryDict
+from django.http import HttpRequest, QueryDict, UnreadablePostError
 from multipart import (  # type: ignore[import-untyped]
     MultipartError,
     MultipartSegment,
@@ -16,7 +18,9 @@ from multipart import (  # type: ignore[import-untyped]
 
 from shunter import limits
 from shunter.errors import InvalidInput
+from shunter.parsing.units import format_bytes
 from shunter.protocol.references import CHUNK
+from shunter_jobs.services.files import storage
 from shunter_jobs.services.uploads.bundle import Bundle
 from shunter_jobs.web.long_requests import free_connection
 
@@ -35,25 +39,28 @@ def stated_length(request: HttpRequest) -> int:
     return int(length) if length.isdecimal() else 0
 
 
-def with_form_headers(most_bytes: int) -> int:
-    """The length of a form whose files take this many bytes."""
-    return most_bytes + most_bytes // 100
+def is_form_over(request: HttpRequest, limit: int) -> bool:
+    """With a hundredth to spare for the headers of its files."""
+    return stated_length(request) > limit + limit // 100
+
+
+def too_large(limit: int) -> str:
+    return f"The upload is over the limit of {format_bytes(limit)}. Split it."
 
 
 def read_body(request: HttpRequest, name: str, bundle: Bundle) -> None:
-    free_connection()
     file = bundle.start(name)
-    shutil.copyfileobj(request, file, CHUNK)
+    with _receiving():
+        shutil.copyfileobj(request, file, CHUNK)
     if file.tell() != stated_length(request):  # Half a CSV file is still a valid one.
         raise InvalidInput(CUT_SHORT)
 
 
 def read_form(request: HttpRequest, bundle: Bundle) -> QueryDict:
     """Its files go into the bundle. Returns its other fields."""
-    free_connection()
     fields: list[tuple[str, io.BytesIO]] = []
     sink: IO[bytes] = io.BytesIO()
-    try:
+    with _receiving():
         parser = PushMultipartParser(
             (request.content_params or {}).get("boundary", ""),
             stated_length(request),
@@ -71,9 +78,19 @@ def read_form(request: HttpRequest, bundle: Bundle) -> QueryDict:
                 sink.tell() > _FIELD_BYTES or len(fields) > _MOST_FIELDS
             ):
                 raise InvalidInput("The form has too much besides files. Give each a file name.")
-    except MultipartError as error:
-        raise InvalidInput(f"The upload is not a whole form ({error}). Send it again.") from None
     found = QueryDict(mutable=True)
     for name, value in fields:
         found.appendlist(name, value.getvalue().decode(errors="replace"))
     return found
+
+
+@contextmanager
+def _receiving() -> Iterator[None]:
+    free_connection()
+    with storage.outages("store"):
+        try:
+            yield
+        except UnreadablePostError:
+            raise InvalidInput(CUT_SHORT) from None
+        except MultipartError as error:
+            raise InvalidInput(f"The upload is no whole form ({error}). Send it again.") from None

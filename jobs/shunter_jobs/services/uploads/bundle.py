@@ -3,7 +3,7 @@
 import shutil
 import zipfile
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import PurePosixPath
 from tempfile import TemporaryFile
 from typing import IO, Self
@@ -15,6 +15,7 @@ from shunter.errors import InvalidInput
 from shunter.parsing.wording import quote
 from shunter.protocol.references import CHUNK
 from shunter.protocol.spec import TypeSpec
+from shunter_jobs.services.files import storage
 from shunter_jobs.services.uploads import archive
 from shunter_jobs.services.uploads.documents import Document, file_arguments
 
@@ -39,7 +40,8 @@ class Bundle:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._files.close()
+        with suppress(OSError):  # On a full disk, closing fails as the writing did.
+            self._files.close()
 
     def start(self, path: str) -> IO[bytes]:
         """Where to write the next file's bytes."""
@@ -55,8 +57,9 @@ class Bundle:
             raise InvalidInput("Choose a file to upload. A folder must have a file in it.")
         if self._zip is None:
             return self._latest, PurePosixPath(self._latest_path).name
-        self._pack_latest()
-        self._zip.close()
+        with storage.outages("store"):
+            self._pack_latest()
+            self._zip.close()
         first, *others = {path.partition("/")[0] for path in self._paths} or {""}
         return self._whole, f"{len(self._paths):,} files" if others else first
 

@@ -7,6 +7,7 @@ import html
 import re
 import zipfile
 from collections.abc import Iterator
+from decimal import Decimal
 from pathlib import PurePosixPath
 from xml.etree import ElementTree
 
@@ -87,8 +88,9 @@ def shown(number: float, format: Format) -> str | None:
     code = re.sub(r"\[[^]]*]", "", format).partition(";")[0] if isinstance(format, str) else ""
     if (match := _PERCENT.fullmatch(code)) or format in _PERCENT_DECIMALS:
         decimals = len(match[1] or "") if match else _PERCENT_DECIMALS[format]
-        rounded, exact = f"{number * 100:.{decimals}f}", f"{number * 100:.15g}"
-        return f"{rounded if float(rounded) == float(exact) else exact}%"
+        percent = Decimal(repr(number)).scaleb(2)
+        rounded = f"{percent:.{decimals}f}"
+        return f"{rounded}%" if Decimal(rounded) == percent else f"{percent:f}%"
     if _PADDED.fullmatch(code) and 0 <= number < 1e15 and number == int(number):
         picture = re.sub(r'[\\"]', "", code)
         digits = str(int(number)).zfill(places := picture.count("0"))

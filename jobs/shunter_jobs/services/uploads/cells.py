@@ -131,7 +131,7 @@ class Cells:
             if "string" in kinds and cell.kind == "padded":
                 raise Doubtful(f"{text} is a number that may be shown with zeros. {_AS_TEXT}")
             is_padded = text.startswith("0") and text.isdecimal()
-            if abs(cell.value) < 1e15 and (kinds == {"string"} or ("any" in kinds and is_padded)):
+            if text != str(cell.value) and (kinds == {"string"} or ("any" in kinds and is_padded)):
                 return text
             cell = cell.value
         if isinstance(cell, bool) or cell is None or kinds == {"number"}:

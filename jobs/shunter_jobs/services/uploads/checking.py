@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any
@@ -22,7 +23,7 @@ from shunter_jobs.services.uploads.lookalikes import AmbiguousColumns
 from shunter_jobs.services.uploads.report import Column, Problem, Sample, UploadReport
 from shunter_jobs.services.uploads.rows import Faults, Row, RowJob, RowReader, TypeReader
 from shunter_jobs.services.uploads.spool import Spool
-from shunter_jobs.services.uploads.table import BadLine, Special, Table
+from shunter_jobs.services.uploads.table import BadLine, Special, Table, as_text
 
 MOST_PROBLEMS = 1_000  # that are listed; all are counted
 SAMPLES = 10
@@ -105,10 +106,14 @@ class _Pass:
         digest = hashlib.sha256()
         for (number, cells), verdict in footers.lines_with_verdicts(table):
             notes.clear()
-            if isinstance(cells, BadLine):
-                self._skip(number, cells.cells, {"": verdict or cells.problem})
+            if verdict or isinstance(cells, BadLine):
+                line = cells if isinstance(cells, BadLine) else BadLine(verdict, cells)
+                if verdict:  # In an export it would no longer stand out.
+                    texts = zip(table.columns, map(as_text, line.cells), strict=False)
+                    notes.doubts = dict(islice((each for each in texts if all(each)), 1))
+                self._skip(number, line.cells, {"": verdict or line.problem})
                 continue
-            found = {"": verdict} if verdict else self._reader.read(cells)
+            found = self._reader.read(cells)
             if isinstance(found, dict):
                 self._skip(number, cells, found)
                 continue

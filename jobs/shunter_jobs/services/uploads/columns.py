@@ -9,7 +9,7 @@ from shunter.errors import InvalidInput
 from shunter.parsing.wording import nearest, quote, shorten
 from shunter.protocol.options import OPTION_NAMES
 from shunter.protocol.spec import TypeSpec
-from shunter_jobs.services.uploads.lookalikes import ALWAYS_OPTIONS
+from shunter_jobs.services.uploads.lookalikes import EVERYDAY_WORDS
 from shunter_jobs.services.uploads.table import (
     BadLine,
     Line,
@@ -72,7 +72,9 @@ def renamed(columns: list[str], roles: dict[str, str]) -> list[str]:
     return [by_key.get(key(name), name) for name in columns]
 
 
-def with_values(table: Table, arguments: dict[str, Any], options: dict[str, str]) -> Table:
+def with_values(
+    table: Table, arguments: dict[str, Any], options: dict[str, str], specs: Iterable[TypeSpec]
+) -> Table:
     """With a column for each value, which fills that column's empty cells."""
     cells = {name: Special("given", as_text(value), value) for name, value in arguments.items()}
     if not (given := cells | options):
@@ -80,9 +82,10 @@ def with_values(table: Table, arguments: dict[str, Any], options: dict[str, str]
     keys, lines = list(map(key, table.columns)), table.lines
     width = len(keys)
     filling = {}
+    not_options = EVERYDAY_WORDS | {key(name) for spec in specs for name in argument_names(spec)}
     for name, cell in given.items():
         bare = name.removeprefix("job.")
-        if key(name) in keys or bare in ALWAYS_OPTIONS.intersection(keys):
+        if key(name) in keys or (bare in keys and bare not in not_options):
             filling[keys.index(key(name) if key(name) in keys else bare)] = cell
         else:
             filling[len(table.columns)] = cell
@@ -162,7 +165,7 @@ def assign(
     data = {
         at
         for at in free
-        if f"job.{key(columns[at])}" in keys and key(columns[at]) not in ALWAYS_OPTIONS
+        if f"job.{key(columns[at])}" in keys and key(columns[at]) in EVERYDAY_WORDS
     }
     data |= holding_data(free - data)
     roles = Roles()

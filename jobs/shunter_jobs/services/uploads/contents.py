@@ -62,7 +62,7 @@ class Contents:
         self.report.documents = len(documents)
         table = self._open_table(listing, documents) if listing else self._row_for_each(documents)
         options = {f"job.{name}": text for name, text in self.choices.options.items()}
-        return columns.with_values(table, self.choices.arguments, options), documents
+        return columns.with_values(table, self.choices.arguments, options, self.specs), documents
 
     def _row_for_each(self, documents: Documents) -> Table:
         if not self.choices.type:
@@ -129,11 +129,18 @@ class Contents:
         return listings[0] if listings else None
 
     def _is_table(self, only: Document) -> bool:
+        """For a type that takes a file, the only file may as well be its document."""
         if not (self.choices.type and (names := file_arguments(self.specs[0]))):
             return True
-        if names[0] not in self.specs[0].schema.get("required", ()):
-            return only.suffix in _TABLE_SUFFIXES or not only.suffix
-        return (only.suffix in _TABLE_SUFFIXES or not only.suffix) and self._has_file_column(only)
+        is_optional = names[0] not in self.specs[0].schema.get("required", ())
+        if only.suffix in _TABLE_SUFFIXES:
+            return is_optional or self._has_file_column(only)
+        if only.suffix not in ("", ".txt") or not (table := self._glance_at(only)):
+            return False
+        # Prose may have an argument's name between commas somewhere, but hardly at its start.
+        wanted = columns.argument_names(self.specs[0]) if is_optional else names
+        is_tabular = (not table.notes or table.format == "xlsx") and bool(_top_rows(table))
+        return is_tabular and not set(map(key, wanted)).isdisjoint(map(key, table.columns))
 
     def _has_file_column(self, document: Document) -> bool:
         wanted = {key(name) for spec in self.specs for name in file_arguments(spec)}
@@ -180,16 +187,13 @@ def _candidates(tables: list[Document], everything: Documents) -> list[Document]
 
 
 def _columns_naming(table: Table, documents: Documents) -> list[int]:
+    cells = ((at, cell) for row in _top_rows(table) for at, cell in enumerate(row))
+    return sorted({at for at, cell in cells if documents.named(as_text(cell))})
+
+
+def _top_rows(table: Table) -> list[list[Any]]:
     try:
         top = [cells for _, cells in islice(table.lines(), HEADER_WITHIN)]
     except InvalidInput:
         return []
-    return sorted(
-        {
-            at
-            for cells in top
-            if not isinstance(cells, BadLine)
-            for at, cell in enumerate(cells)
-            if documents.named(as_text(cell))
-        }
-    )
+    return [cells for cells in top if not isinstance(cells, BadLine)]

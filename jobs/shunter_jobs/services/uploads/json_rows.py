@@ -75,7 +75,8 @@ def _lines(items: Items, names: list[str]) -> Iterator[Line]:
     for number, text in items():
         found = _object(text)
         if isinstance(found, str):
-            yield number, BadLine(found)
+            written = shorten(text if isinstance(text, str) else str(text, "utf-8"), 10_000)
+            yield number, BadLine(found, [*[msgspec.UNSET] * len(names), written.strip()])
         else:
             yield number, [found.get(name, msgspec.UNSET) for name in names]
 

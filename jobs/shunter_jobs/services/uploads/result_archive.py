@@ -56,9 +56,12 @@ class _Paths:
         *folders, name = map(references.safe_name, re.split(r"[/\\]", entry.row.document))
         stem = PurePosixPath(name).stem if entry.row.document else f"job-{entry.id}"
         for id, file in {each["$file"]: each for each in references.find(entry.result)}.items():
-            has_stem = re.search(rf"(^|[\W_]){re.escape(stem)}([\W_]|$)", _stem(file["name"]))
-            name = references.safe_name(file["name"] if has_stem else f"{stem}-{file['name']}")
-            path = self._unused("/".join([*folders, name]))
+            own = file["name"]
+            is_named = entry.row.document and (
+                _is_named_after(own, stem) or own.endswith(f"-{name}")
+            )
+            new_name = references.safe_name(own if is_named else f"{stem}-{own}")
+            path = self._unused("/".join([*folders, new_name]))
             self.file_ids[path] = id
             entry.files.append(path)
         if len(self.file_ids) > MOST_FILES:
@@ -77,8 +80,8 @@ class _Paths:
         return path
 
 
-def _stem(name: str) -> str:
-    return PurePosixPath(name).stem
+def _is_named_after(name: str, stem: str) -> bool:
+    return name.startswith(stem) and not name[len(stem) :][:1].isalnum()
 
 
 class _ZipStream(io.RawIOBase):

@@ -84,7 +84,7 @@ class RowReader:
         """The faults of a skipped row that its export would hide."""
         faults = {}
         if any(as_text(cells[at]).strip() for at in self.exported.extra):
-            faults[""] = f"it has too many cells. Move those under {EXTRA} to their columns."
+            faults[""] = f"it has too many cells. Move what is under {EXTRA} to its columns."
         doubts = {} if self.exported.doubts is None else cells[self.exported.doubts]
         for name, text in (literals.carried(doubts) or {}).items():
             if (

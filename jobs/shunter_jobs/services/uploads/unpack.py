@@ -162,7 +162,7 @@ def _plain(cell: object, format: Format | None) -> object:
             return number
         if text := shown(number, format):
             return ["number", text, number, format]
-        return ["padded" if may_pad(format) else "number", f"{number:.15g}", number, format]
+        return ["padded" if may_pad(format) else "number", str(number), number, format]
     if isinstance(cell, date):
         moment = cell if isinstance(cell, datetime) else datetime.combine(cell, time())
         serial = (moment - datetime.combine(date(1899, 12, 30), time())) / _DAY

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from django.http import FileResponse, HttpResponse
 from django.http.response import HttpResponseBase
 from ninja import P, QueryEx, Router
+from ninja.errors import HttpError
 
 from shunter.errors import InvalidInput
 from shunter.parsing.wording import nearest, quote
@@ -108,13 +109,12 @@ def _receive(request: Request, type_name: str, name: str, bundle: Bundle) -> Non
     specs = (
         [catalog.find(type_name, user)] if type_name else [t.spec for t in access.types_of(user)]
     )
+    limit = most_bytes(specs)
     if not upload_requests.is_form(request):
-        body_length(request, most_bytes(specs))
+        body_length(request, limit)
         upload_requests.read_body(request, name, bundle)
-    elif upload_requests.stated_length(request) > upload_requests.with_form_headers(
-        most_bytes(specs)
-    ):
-        body_length(request, most_bytes(specs))
+    elif upload_requests.is_form_over(request, limit):
+        raise HttpError(413, upload_requests.too_large(limit))
     elif fields := upload_requests.read_form(request, bundle):
         raise InvalidInput(f"{quote(min(fields))} is no file. Give parameters in the address.")
 

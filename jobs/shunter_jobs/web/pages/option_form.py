@@ -49,7 +49,7 @@ class _OptionForm(forms.Form):
             self.fields["questioned"] = forms.CharField(widget=forms.HiddenInput, required=False)
             self.data[self.add_prefix("questioned")] = questioned  # type: ignore[index]
             for name, doubt in doubts.items():
-                self.add_error(name, f"{doubt} If you mean that, send the form again.")
+                self.add_error(name, f"{doubt} To keep it as it is, send the form again.")
 
 
 class OptionForm(_OptionForm):

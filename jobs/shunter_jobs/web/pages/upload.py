@@ -3,7 +3,6 @@
 from urllib.parse import urlencode
 
 from django.contrib import messages
-from django.core.files import File
 from django.db import transaction
 from django.http import FileResponse, HttpRequest, HttpResponse, QueryDict
 from django.http.response import HttpResponseBase
@@ -12,9 +11,7 @@ from django.urls import reverse
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_safe
 
-from shunter.errors import InvalidInput
-from shunter.parsing.units import format_bytes
-from shunter_jobs.models import Upload
+from shunter.errors import InvalidInput, Unavailable
 from shunter_jobs.queries import access, catalog, records
 from shunter_jobs.services.uploads import blank, checking, previews
 from shunter_jobs.services.uploads.bundle import Bundle, most_bytes
@@ -31,7 +28,7 @@ def upload(request: HttpRequest) -> HttpResponseBase:
         if request.method == "POST" and upload_requests.is_form(request):
             try:
                 request.POST = _receive(request, bundle)  # type: ignore[assignment]
-            except InvalidInput as error:
+            except (InvalidInput, Unavailable) as error:
                 return _refuse(request, str(error))
         return _upload(request, bundle=bundle)
 
@@ -44,12 +41,9 @@ def _upload(request: HttpRequest, bundle: Bundle) -> HttpResponse:
         return render(request, "shunter/uploads/upload.html", {"form": form})
     try:
         file, name = bundle.finish()
-    except InvalidInput as error:
+        kept = previews.keep(file, checking.tidy_name(name), request.user)
+    except (InvalidInput, Unavailable) as error:
         return _refuse(request, str(error))
-    kept = Upload.objects.create(
-        owner_id=request.user.pk, name=checking.tidy_name(name), file=File(file, "upload")
-    )
-    previews.discard_oldest(request.user)
     query = urlencode({"type": request.POST.get("type", "")})
     address = f"{reverse('shunter:upload-preview', args=[kept.pk])}?{query}"
     if _is_from_script(request):  # It would follow a redirect, and so check the files twice.
@@ -74,8 +68,8 @@ def _receive(request: HttpRequest, bundle: Bundle) -> QueryDict:
     if not request.user.is_authenticated:
         raise InvalidInput("You have been signed out. Sign in, and choose the files again.")
     limit = most_bytes(each.spec for each in access.types_of(request.user))
-    if upload_requests.stated_length(request) > upload_requests.with_form_headers(limit):
-        raise InvalidInput(f"The upload is over the limit of {format_bytes(limit)}. Split it.")
+    if upload_requests.is_form_over(request, limit):
+        raise InvalidInput(upload_requests.too_large(limit))
     return upload_requests.read_form(request, bundle)
 
 

@@ -57,7 +57,7 @@ def preview(request: HttpRequest, id: UUID) -> HttpResponse:
     choices = Choices(**named, columns=columns.parse_roles(query.getlist("column")))
     report, refusal, forms = UploadReport(), "", None
     try:
-        with kept.file.open("rb") as file:
+        with previews.opened(kept) as file:
             if "documents" in request.POST:
                 forms = _DocumentForms(request, choices.type)
             is_ready = request.method == "POST" and (forms is None or forms.is_valid())
@@ -69,7 +69,7 @@ def preview(request: HttpRequest, id: UUID) -> HttpResponse:
                 # The form may have made it a repeat, which the page has not yet said.
                 if is_ready and not (forms and report.repeated):
                     return _accept(request, kept, checked)
-    except FileNotFoundError:  # The first of two clicks has just submitted and removed it.
+    except NotFound:  # The first of two clicks has just submitted and removed it.
         return _already_submitted(request, id)
     except (InvalidInput, Forbidden, Conflict, Unavailable) as error:
         report = error.report if isinstance(error, Unusable) else report
