@@ -50,6 +50,7 @@ class WorkerService:
         self._supervisor = Supervisor(admission, pool)
         self._monitor = ResourceMonitor(ledger, self._fork_server, pool, devices, admission.slots)
         self._liveness = LivenessFile()
+        self._companions = self._fork_server.start_companions()
         self._signals = 0
         self._draining_since = self._hand_back_at = math.inf
 
@@ -61,7 +62,7 @@ class WorkerService:
         self._introduce()
         try:
             while self._tick(time.monotonic()):
-                if healthy and not all(thread.is_alive() for thread in threads):
+                if healthy and not self._parts_run(threads):
                     log.error("A part of the worker has failed, so it drains and exits.")
                     healthy = False
                     admission.drain()
@@ -77,6 +78,8 @@ class WorkerService:
             self._uplink.leave()
             admission.close()
             self._consumer.close()
+            for companion in self._companions:
+                companion.close()
         log.info("Worker %s has stopped.", self._hello.name)
         return healthy
 
@@ -94,6 +97,10 @@ class WorkerService:
             admission.on_tickets, self._uplink.flush, self._supervisor.run
         )
         return [*threads, celery]
+
+    def _parts_run(self, threads: list[threading.Thread]) -> bool:
+        running = (companion.process.poll() is None for companion in self._companions)
+        return all(thread.is_alive() for thread in threads) and all(running)
 
     def _introduce(self) -> None:
         hello = self._hello
@@ -125,6 +132,8 @@ class WorkerService:
             self._liveness.beat(now)
         if self._admission.drain_requested and now < self._draining_since:
             self._draining_since = now
+            for companion in self._companions:
+                companion.announce_drain()
             if self._settings.grace is not None:
                 self._hand_back_at = now + self._settings.grace
             if self._admission.slots():

@@ -21,7 +21,15 @@ from shunter.errors import InvalidInput
 from shunter.protocol.spec import TypeSpec
 from shunter.sdk import scratch
 from shunter.sdk.definition import JobType, load_modules
-from shunter.worker.executor import fork_safety, libraries, reaper, shutdown, streams, trees
+from shunter.worker.executor import (
+    extensions,
+    fork_safety,
+    libraries,
+    reaper,
+    shutdown,
+    streams,
+    trees,
+)
 from shunter.worker.executor.job_process import Descriptors, JobLoop
 from shunter.worker.executor.own_code import OwnCode
 
@@ -37,6 +45,8 @@ class Loaded(msgspec.Struct):
     error: str = ""
     hazard: str = ""  # what the imports left that makes forking unsafe
     listening: bool = False  # They took a port, so they cannot be made again.
+    warnings: list[str] = []
+    companions: list[str] = []
 
     @property
     def import_in_each(self) -> bool:
@@ -127,7 +137,13 @@ def _import(modules: Sequence[str]) -> tuple[dict[str, JobType[..., Any]], Loade
     streams.flush_files()  # Unwritten output would be written again by every fork.
     specs = {job_type.spec.name: job_type.spec for job_type in types.values()}
     hazard = imports.hazard(OwnCode(types))
-    return types, Loaded(list(specs.values()), "", hazard, imports.listen_on_a_port())
+    return types, Loaded(
+        types=list(specs.values()),
+        hazard=hazard,
+        listening=imports.listen_on_a_port(),
+        warnings=extensions.warnings,
+        companions=extensions.companions,
+    )
 
 
 def main(descriptor: str, mode: str, *modules: str) -> None:

@@ -19,8 +19,8 @@ import msgspec
 
 from shunter.errors import InvalidInput
 from shunter.limits import KIB
-from shunter.protocol.spec import TypeSpec
 from shunter.sdk.context import Gpu
+from shunter.worker.companion import Companion
 from shunter.worker.executor import footprint, fork_server, trees
 from shunter.worker.executor.job_process import DONE, GO, STOP_SIGNAL, Descriptors
 from shunter.worker.executor.result_buffer import Order, ResultBuffer
@@ -43,7 +43,16 @@ class ForkServerHandle:
         self._closed = False
         self._not_ours = trees.children()  # as of a script that ended in `exec shunter worker`
         trees.adopt_orphans()
-        self.types = self._start()
+        loaded = self._start()
+        self.types = loaded.types
+        for warning in loaded.warnings:
+            log.warning("%s", warning)
+        self._companions = loaded.companions
+
+    def start_companions(self) -> list[Companion]:
+        started = [Companion(each, self._modules, _environment()) for each in self._companions]
+        self._not_ours |= {companion.process.pid for companion in started}
+        return started
 
     @property
     def pid(self) -> int:
@@ -64,7 +73,7 @@ class ForkServerHandle:
                 log.warning("The parent of the job processes died. Starting another.")
                 self._control.close()
                 trees.end_strays(self._not_ours)
-                if self._start() != self.types:
+                if self._start().types != self.types:
                     self.close()
                     raise InvalidInput("The jobs' code has changed. Start the worker again.")
 
@@ -79,7 +88,7 @@ class ForkServerHandle:
             self._process.wait(EXIT_SECONDS)
         trees.end_strays(self._not_ours)
 
-    def _start(self) -> list[TypeSpec]:
+    def _start(self) -> fork_server.Loaded:
         loaded = self._launch(fork_server.IMPORT_FIRST)
         if loaded.import_in_each:
             log.info("The imports leave %s, so each job process makes them itself.", loaded.hazard)
@@ -90,19 +99,16 @@ class ForkServerHandle:
                 "The imports listen on a port, so they run only once, and job processes are forks "
                 "that lack their threads and share their connections. Open the port elsewhere."
             )
-        return loaded.types
+        return loaded
 
     def _launch(self, mode: str) -> fork_server.Loaded:
         self._control, theirs = socket.socketpair()
-        environment = {name: v for name, v in os.environ.items() if name != "SHUNTER_BROKER_URL"}
-        if sys.platform == "darwin":
-            environment.setdefault("OBJC_DISABLE_INITIALIZE_FORK_SAFETY", "YES")
         with theirs:
             arguments = [str(theirs.fileno()), mode, *self._modules]
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", fork_server.__name__, *arguments],
                 stdin=subprocess.DEVNULL,
-                env=environment,
+                env=_environment(),
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # so that Ctrl-C reaches the worker alone
             )
@@ -122,6 +128,14 @@ class ForkServerHandle:
             self.close()
             raise
         return loaded
+
+
+def _environment() -> dict[str, str]:
+    """For a process that imports the jobs' modules."""
+    environment = {name: v for name, v in os.environ.items() if name != "SHUNTER_BROKER_URL"}
+    if sys.platform == "darwin":
+        environment.setdefault("OBJC_DISABLE_INITIALIZE_FORK_SAFETY", "YES")
+    return environment
 
 
 def allow_many_descriptors() -> None:
