@@ -1,5 +1,6 @@
 """System checks: what a project that installs the app still lacks."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -90,3 +91,18 @@ def check_pages(**_: Any) -> list[CheckMessage]:
         hint = 'In TEMPLATES, give a DjangoTemplates backend "APP_DIRS": True.'
         return [Warning(problem, hint, id="shunter.W003")]
     return []
+
+
+@register("shunter")
+def check_celery(**_: Any) -> list[CheckMessage]:
+    if (
+        "shunter_jobs.contrib.celery.app" not in sys.modules
+    ):  # Most projects have no use for Celery's modules.
+        return []
+    from celery import current_app
+
+    from shunter_jobs.contrib.celery import lifecycle
+    from shunter_jobs.contrib.celery.app import Celery
+
+    found = lifecycle.ignored(current_app) if isinstance(current_app, Celery) else ()
+    return [Warning(problem, hint, id=lifecycle.CHECK_ID) for problem, hint in found]

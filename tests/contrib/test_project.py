@@ -59,6 +59,23 @@ CELERY_OUTCOMES = {
     "get_inside_a_task": "FAILURE: RuntimeError",
     "forget": "PENDING",
     "hooks": ["hooked"],
+    "replace_in_a_transaction": 3,
+    "progress_in_a_transaction": ["REVOKED: TaskRevokedError", [True, False], []],
+    "redelivered": "redelivered",
+    "reject_for_good": "FAILURE: Reject",
+    "hooks_after_a_hard_limit": [
+        "FAILURE: TimeLimitExceeded",
+        ["on_failure: TimeLimitExceeded", "after_return: FAILURE"],
+    ],
+    "signal_after_a_kill": ["WorkerLostError"],
+    "signal_after_expiry": [[False, True]],
+    "revoke_by_stamp": ["REVOKED: TaskRevokedError", 2],
+    "ping": [{"ok": "pong"}],
+    "properties": True,
+    "result_like_a_marker": {"celery": "no result"},
+    "chord_of_a_long_chain": 35,
+    "broken_chord_with_a_group_body": ["FAILURE", "FAILURE"],
+    "chord_of_a_generator": 12,
 }
 
 
@@ -145,6 +162,11 @@ print([job.attempts_ended for job in jobs])
     assert attempts == [26, 2]
 
 
+def test_a_task_may_add_to_its_chord(host):
+    code = "print(chord([add_another.s()], total.s()).delay().get(timeout=60))"
+    assert host.django(f"from celery import chord; from shop.tasks import *; {code}") == 21
+
+
 def test_the_steps_after_a_killed_one_fail_with_it(host):
     seen = host.django("""
 import json
@@ -176,7 +198,8 @@ def test_the_celery_command_calls_a_task_and_refuses_in_a_line_what_it_cannot_do
 
     task_id = celery("call shop.tasks.add -a [20,22]").stdout.strip()
     assert celery(f"result {task_id}").stdout.strip() == "42"
-    for words in ("worker", "inspect ping"):
+    assert "pong" in celery("inspect ping").stdout
+    for words in ("worker", "inspect stats"):
         assert celery(words).stderr.startswith("Error: Shunter does not support")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Raw, json, structs
 
 from shunter.protocol.options import parse_options
-from shunter.protocol.spec import Submission
+from shunter.protocol.spec import Options, Submission
 from shunter.sdk.definition import JobType
 
 Run = Callable[[list[Any], dict[str, Any], dict[str, Any]], Any]
@@ -38,16 +38,19 @@ def submission(
     args: list[Any],
     kwargs: dict[str, Any],
     request: dict[str, Any],
+    defaults: Options | None,
     **options: object,
 ) -> Submission:
+    """`defaults` take the place of the type's own."""
     arguments = job_type.signature.encode({"args": args, "kwargs": kwargs, "request": request})
-    if job_type.spec.defaults.size is None:
+    spec = job_type.spec if defaults is None else structs.replace(job_type.spec, defaults=defaults)
+    if spec.defaults.size is None:
         options["size"] = len(json.encode([args, kwargs]))
     return Submission(
         type=job_type.name,
         arguments=[Raw(arguments)],
         options=parse_options(options),
-        spec=job_type.spec,
+        spec=spec,
     )
 
 

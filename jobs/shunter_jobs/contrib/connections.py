@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from asgiref.sync import SyncToAsync
@@ -14,6 +14,7 @@ from django import db
 from django.db import connections
 
 from shunter.sdk import runner
+from shunter_jobs.contrib import transactions
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -21,16 +22,22 @@ R = TypeVar("R")
 _inherited: list[object] = []  # Closing one, as the collector might, would end the parent's too.
 
 
-def look_after() -> None:
-    """Call it once, after the imports and before the first fork."""
+def prepare_for_jobs() -> None:
+    """Call it in a worker, after the imports and before the first fork."""
     for connection in connections.all():
         # One that was kept from an earlier job is tried before its first use.
         connection.settings_dict["CONN_HEALTH_CHECKS"] = True
         connection.close()
         if connection.alias in _pools(connection):
             connection.close_pool()  # type: ignore[attr-defined]
+    drop_in_forks()
+    if _clean_up_after not in runner.around_call:
+        runner.around_call.append(_clean_up_after)
+
+
+@cache
+def drop_in_forks() -> None:
     os.register_at_fork(after_in_child=_abandon)
-    runner.around_call.append(_tidily)
 
 
 def async_safe(function: Callable[P, R]) -> Callable[P, R]:
@@ -60,16 +67,18 @@ def _in_event_loop() -> bool:
     return True
 
 
-def _tidily(call: runner.Call, arguments: dict[str, Any]) -> Any:
+def _clean_up_after(call: runner.Call, arguments: dict[str, Any]) -> Any:
     try:
         return call(arguments)
     finally:
-        _tidy()
+        _clean_up()
+        while transactions.kept:
+            transactions.kept.pop().close()
         if threading.active_count() > 1:  # An async job's queries run in asgiref's thread.
-            SyncToAsync.single_thread_executor.submit(_tidy).result()
+            SyncToAsync.single_thread_executor.submit(_clean_up).result()
 
 
-def _tidy() -> None:
+def _clean_up() -> None:
     for connection in connections.all(initialized_only=True):
         if connection.in_atomic_block:  # The job never left it, so it is rolled back.
             connection.close()
@@ -79,6 +88,8 @@ def _tidy() -> None:
 
 
 def _abandon() -> None:
+    while transactions.kept:
+        _inherited.append(transactions.kept.pop())
     for connection in connections.all(initialized_only=True):
         _inherited.append((connection, _pools(connection).pop(connection.alias, None)))
         del connections[connection.alias]

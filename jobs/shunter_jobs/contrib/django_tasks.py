@@ -6,8 +6,9 @@ import socket
 import traceback
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ParamSpec, TypeVar
+from uuid import uuid4
 
 from django.tasks import DEFAULT_TASK_QUEUE_NAME, signals
 from django.tasks.backends.base import BaseTaskBackend
@@ -17,12 +18,14 @@ from django.utils import timezone
 from django.utils.json import normalize_json
 from django.utils.module_loading import import_string
 
-from shunter import JobFailed, JobType, NotFound, current
+from shunter import Fail, JobFailed, JobType, NotFound, current, job
 from shunter.client import backend
 from shunter.client.backend import Record
-from shunter.protocol.spec import DEFAULT_PRIORITY
+from shunter.protocol.options import parse_options
+from shunter.protocol.spec import DEFAULT_PRIORITY, Options
 from shunter.protocol.states import State
 from shunter_jobs.contrib import calls
+from shunter_jobs.maintenance.task_failures import DJANGO_HELPER, DJANGO_KEY_PREFIX
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -45,6 +48,11 @@ class ShunterBackend(BaseTaskBackend):
     supports_async_task = True
     supports_get_result = True
     supports_priority = True
+
+    @cached_property
+    def _defaults(self) -> Options:
+        of_a_job = self.options.keys() & set(Options.__struct_fields__)
+        return parse_options({name: self.options[name] for name in of_a_job})
 
     def validate_task(self, task: "Task[..., Any]") -> None:
         """Django calls this as a task is defined, which is how a worker learns of it."""
@@ -71,6 +79,8 @@ class ShunterBackend(BaseTaskBackend):
             args,
             kwargs,
             request,
+            self._defaults,  # The type has those of the backend that the task was defined with.
+            idempotency_key=f"{DJANGO_KEY_PREFIX}{uuid4().hex}",
             priority=_priority(task.priority),
             group=calls.group_for(task.queue_name, DEFAULT_TASK_QUEUE_NAME),
             start_at=task.run_after,
@@ -80,29 +90,45 @@ class ShunterBackend(BaseTaskBackend):
         return result
 
     def get_result(self, result_id: str) -> "TaskResult[..., Any]":
+        return _stored_result(result_id)
+
+
+def _stored_result(result_id: str) -> "TaskResult[..., Any]":
+    try:
+        record = backend.chosen().job(backend.parse_id("job", result_id))
+        task = import_string(record["type"]) if "request" in record["args"] else None
+    except (NotFound, ImportError):
+        task = None
+    if not isinstance(task, Task):
+        raise TaskResultDoesNotExist(result_id)
+    attempts = [*record["attempts"], *filter(None, [record["running"]])]
+    errors = [_error(attempt) for attempt in record["attempts"] if attempt["error"]]
+    status = _STATUSES.get(record["state"], TaskResultStatus.READY)
+    if record["state"] == State.CANCELLED or (status is TaskResultStatus.FAILED and not errors):
+        errors.append(_error({"error": record["error"] or record["reason"], "traceback": None}))
+    result: TaskResult[..., Any] = replace(
+        _result(task, record["id"], **record["args"]),
+        status=status,
+        started_at=_moment(record["started_at"]),
+        finished_at=_moment(record["finished_at"]),
+        last_attempted_at=_moment(attempts[-1]["started_at"]) if attempts else None,
+        errors=errors,
+        worker_ids=[attempt["worker"] for attempt in attempts],
+    )
+    object.__setattr__(result, "_return_value", record["result"])
+    return result
+
+
+@job(name=DJANGO_HELPER)
+def pass_on_failure() -> None:
+    """Send `task_finished` for a task that timed out, was killed or was cancelled."""
+    [parent] = current.parents
+    result = _stored_result(str(parent.id))
+    if result.status is TaskResultStatus.FAILED:
         try:
-            job = backend.chosen().job(backend.parse_id("job", result_id))
-            task = import_string(job["type"]) if "request" in job["args"] else None
-        except (NotFound, ImportError):
-            task = None
-        if not isinstance(task, Task):
-            raise TaskResultDoesNotExist(result_id)
-        attempts = [*job["attempts"], *filter(None, [job["running"]])]
-        errors = [_error(attempt) for attempt in job["attempts"] if attempt["error"]]
-        status = _STATUSES.get(job["state"], TaskResultStatus.READY)
-        if job["state"] == State.CANCELLED or (status is TaskResultStatus.FAILED and not errors):
-            errors.append(_error({"error": job["error"] or job["reason"], "traceback": None}))
-        result: TaskResult[..., Any] = replace(
-            _result(task, job["id"], **job["args"]),
-            status=status,
-            started_at=_moment(job["started_at"]),
-            finished_at=_moment(job["finished_at"]),
-            last_attempted_at=_moment(attempts[-1]["started_at"]) if attempts else None,
-            errors=errors,
-            worker_ids=[attempt["worker"] for attempt in attempts],
-        )
-        object.__setattr__(result, "_return_value", job["result"])
-        return result
+            raise JobFailed(parent.id, parent.state, parent.error, "")
+        except JobFailed:  # Receivers, Django's own among them, log the exception being handled.
+            signals.task_finished.send(ShunterBackend, task_result=result)
 
 
 def _run(
@@ -119,6 +145,8 @@ def _run(
     context = [TaskContext(task_result=result)] if task.takes_context else []
     try:
         value = normalize_json(task.call(*context, *args, **kwargs))
+    except Fail:
+        raise  # The job is aborted, which `pass_on_failure` reports.
     except Exception as error:
         raised = TaskError(
             exception_class_path=_path(type(error)), traceback=traceback.format_exc()

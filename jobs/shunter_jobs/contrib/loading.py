@@ -26,8 +26,8 @@ def _load() -> list[definition.JobType[..., Any]]:
     for name in os.environ.get("SHUNTER_MODULES", "").split():
         import_module(name)
     if apps.is_installed("shunter_jobs") and isinstance(current_app, Celery):
-        current_app.prepare_for_jobs()
-    connections.look_after()
+        current_app.job_types()
+    connections.prepare_for_jobs()
     if site := getattr(settings, "SHUNTER_URL", None):  # Jobs' files go to and from there.
         os.environ.setdefault("SHUNTER_URL", site)
     if not definition.defined:

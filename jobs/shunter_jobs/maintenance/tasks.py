@@ -11,6 +11,7 @@ from shunter_jobs.maintenance import (
     alerts,
     retention,
     sampling,
+    task_failures,
     unused_files,
 )
 from shunter_jobs.maintenance.periodic import PeriodicTask
@@ -50,6 +51,7 @@ def of_leader(lease: Lease) -> list[PeriodicTask]:
         (5, notices.warn_of_deadlines),
         (10, emails.send_due),
         (3600, notices.forget_old),
+        (0.5, task_failures.FailureFollower().submit_helpers),
         (60, _forget_past_starts),
         *abandoned_uploads.TASKS,
         *unused_files.TASKS,

@@ -165,6 +165,12 @@ class Job(models.Model):
                 condition=_in(*WAITING) & Q(expires_at__isnull=False, started_at__isnull=True),
                 name="shunter_job_expiring",
             ),
+            # Tasks of Celery and Django whose hooks may be yet to run.
+            models.Index(
+                fields=["finished_at"],
+                condition=_in(State.FAILED, State.CANCELLED) & ~Q(idempotency_key=""),
+                name="shunter_job_keyed_failure",
+            ),
             # Reports on a period.
             BrinIndex(fields=["created_at"], autosummarize=True, name="shunter_job_created"),
         ]

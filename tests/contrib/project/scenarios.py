@@ -1,6 +1,7 @@
 """Uses Celery as its manual describes, and prints what came of each scenario as JSON."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -15,6 +16,7 @@ django.setup()
 from shop import tasks as t  # noqa: E402
 
 SCENARIOS = {}
+ASKING = threading.Lock()
 
 
 def scenario(function):
@@ -26,6 +28,12 @@ def outcome(result):
         return result.get(timeout=60, interval=0.05)
     except Exception as error:
         return f"{result.state}: {type(error).__name__}"
+
+
+def ask(command, *args, **options):
+    """One at a time, since Celery mixes up the replies to several threads."""
+    with ASKING:
+        return command(*args, limit=1, timeout=60, **options)
 
 
 def heard(topic):
@@ -140,7 +148,7 @@ def revoke(topic):
 @scenario
 def revoke_a_later_step(topic):
     result = (t.report_progress.s(topic) | t.note.s(topic)).delay()
-    app.control.revoke(result.id, reply=True, limit=1, timeout=60)
+    ask(app.control.revoke, result.id, reply=True)
     t.record(topic, "go on")
     first = outcome(result.parent)
     outcome(t.now.apply_async(countdown=0.5))
@@ -279,6 +287,91 @@ def forget(topic):
 def hooks(topic):
     t.hooked.delay(topic)
     return heard(topic)
+
+
+@scenario
+def replace_in_a_transaction(topic):
+    return outcome(t.hand_over_in_a_transaction.delay())
+
+
+@scenario
+def progress_in_a_transaction(topic):
+    result = t.report_progress_in_a_transaction.delay(topic)
+    t.wait_for(lambda: result.state == "PROGRESS")
+    result.revoke(terminate=True)
+    return [outcome(result), heard(f"revoked {result.id}")[0], t.recorded(topic)]
+
+
+@scenario
+def redelivered(topic):
+    return outcome(t.requeue_until_redelivered.delay())
+
+
+@scenario
+def reject_for_good(topic):
+    return outcome(t.refuse.delay())
+
+
+@scenario
+def hooks_after_a_hard_limit(topic):
+    result = outcome(t.hooked_and_stuck.delay(topic))
+    return [result, t.wait_for(lambda: t.recorded(topic)[1:]) and t.recorded(topic)]
+
+
+@scenario
+def signal_after_a_kill(topic):
+    t.die_loudly.delay(topic)
+    return heard(topic)
+
+
+@scenario
+def signal_after_expiry(topic):
+    result = t.add.apply_async([1, 1], countdown=2, expires=1.9)
+    return heard(f"revoked {result.id}")
+
+
+@scenario
+def revoke_by_stamp(topic):
+    ask(app.control.revoke_by_stamped_headers, {"order": topic}, reply=True)
+    stamped = [t.add.s(1, 1), t.add.s(1, 1)]
+    for signature, order in zip(stamped, (topic, "another"), strict=True):
+        signature.stamp(order=order)
+    return [outcome(signature.delay()) for signature in stamped]
+
+
+@scenario
+def ping(topic):
+    [reply] = t.wait_for(lambda: ask(app.control.ping))
+    return list(reply.values())
+
+
+@scenario
+def properties(topic):
+    return outcome(t.properties.apply_async(app_id="till", task_id=topic)) == ["till", topic]
+
+
+@scenario
+def result_like_a_marker(topic):
+    return outcome(t.identity.delay({"celery": "no result"}))
+
+
+@scenario
+def chord_of_a_long_chain(topic):
+    steps = chain(t.add.s(0, 1), *(t.add.s(1) for _ in range(34)))
+    return outcome(chord([steps], t.total.s()).delay())
+
+
+@scenario
+def broken_chord_with_a_group_body(topic):
+    result = chord([t.add.s(1, 1), t.decline.s()], group(t.total.s(), t.total.s())).delay()
+    t.wait_for(result.ready)
+    t.wait_for(lambda: outcome(t.now.apply_async(countdown=1)))  # Celery then revokes the body.
+    return [app.AsyncResult(member.id).state for member in result.results]
+
+
+@scenario
+def chord_of_a_generator(topic):
+    return outcome(chord((t.add.s(n, n) for n in range(4)), t.total.s()).delay())
 
 
 def play(function):

@@ -1,6 +1,7 @@
 """Where Celery would publish a message, a job is submitted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
 from functools import cached_property
@@ -9,9 +10,22 @@ from typing import Any
 from celery.app.amqp import AMQP, Queues
 from kombu.common import Broadcast
 
-from shunter_jobs.contrib.celery.app import Unsupported
+from shunter_jobs.contrib.celery import routing
+from shunter_jobs.contrib.celery.app import OWN_CONNECTION, Unsupported
 
-_following_success = ContextVar("following_success", default=False)
+_DELAY_BITS = 28  # They precede the routing key of a message that is delayed for a quorum queue.
+
+_with_outcome = ContextVar("with_outcome", default=False)
+
+
+@contextmanager
+def with_outcome() -> Iterator[None]:
+    """What is sent in the block is stored when the running job succeeds, and in no transaction."""
+    token = _with_outcome.set(True)
+    try:
+        yield
+    finally:
+        _with_outcome.reset(token)
 
 
 class _PlainQueues(Queues):
@@ -24,32 +38,46 @@ class _PlainQueues(Queues):
 
 class Publisher(AMQP):
     app: Any
-    queues_cls = _PlainQueues
+
+    @property
+    def queues_cls(self) -> type[Queues]:  # type: ignore[override]
+        return Queues if routing.is_partial(self.app) else _PlainQueues
 
     def send_task_message(self, producer: Any, name: str, message: Any, **options: Any) -> None:
-        """Celery's own sender still sends its signals, but its producer is ours."""
-        from shunter_jobs.contrib.celery import message as messages
+        """Celery's own sender still sends its signals, but for a job the producer is ours."""
+        from shunter_jobs.contrib.celery.message import check, check_later_steps
 
-        messages.check(self.app, name, options)
-        for later in messages.signatures(list(message.body[2].values())):
-            messages.check(self.app, later["task"], later["options"])
-        producer = _Producer(self.app, self._queue(name, options))
-        self._send(producer, name, message._replace(sent_event=None), **options | {"retry": False})
+        queue = options.get("queue") or self._delayed_queue(options["routing_key"])
+        has_connection = options.pop(OWN_CONNECTION, False)
+        if has_connection or not routing.moves(self.app, name, queue.name, message.body):
+            self.app.backend.on_broker_call(producer, message.properties["correlation_id"])
+            self.send_as_celery(producer, name, message, **options)
+            return
+        check(self.app, name, options)
+        check_later_steps(self.app, list(message.body[2].values()))
+        if "queue" in options:
+            self._check_route(name, queue, options)
+        message, options = message._replace(sent_event=None), options | {"retry": False}
+        self.send_as_celery(_Producer(self.app, queue.name), name, message, **options)
 
     @cached_property
-    def _send(self) -> Any:
+    def send_as_celery(self) -> Any:
         return self._create_task_sender()  # type: ignore[attr-defined]
 
     def _retry_publish(self, publish: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """The tracer sends links, a chain's next step and a chord's body through here."""
-        token = _following_success.set(not self.app.conf.task_always_eager)
-        try:
-            return publish(*args, **kwargs)
-        finally:
-            _following_success.reset(token)
+        retrying = super()._retry_publish  # type: ignore[misc]
+        if self.app.conf.task_always_eager:
+            return retrying(publish, *args, **kwargs)
+        with with_outcome():
+            return retrying(publish, *args, **kwargs)
 
-    def _queue(self, name: str, options: dict[str, Any]) -> str:
-        queue = options["queue"]
+    def _delayed_queue(self, routing_key: str) -> Any:
+        own_key = routing_key.split(".", _DELAY_BITS)[-1]
+        queues: Any = self.queues
+        return next(queue for queue in queues.values() if queue.routing_key == own_key)
+
+    def _check_route(self, name: str, queue: Any, options: dict[str, Any]) -> None:
         if isinstance(queue, Broadcast):
             raise Unsupported(f"the broadcast queue of {name}", "A job runs on one worker.")
         if queue.name == self.app.conf.task_default_queue:
@@ -57,7 +85,6 @@ class Publisher(AMQP):
             for option, value in usual.items():
                 if (given := options.get(option)) and getattr(given, "name", given) != value:
                     raise Unsupported(f"routing {name} by {option}", "Name its queue instead.")
-        return str(queue.name)
 
 
 class _Producer:
@@ -66,14 +93,8 @@ class _Producer:
         self._queue = queue
 
     def publish(self, body: Any, headers: dict[str, Any], **properties: Any) -> None:
-        from shunter_jobs.contrib.celery import message, running
+        from shunter_jobs.contrib.celery import running
+        from shunter_jobs.contrib.celery.message import Message
 
-        args, kwargs, follow_ups = body
-        request = {key: value for key, value in (headers | follow_ups).items() if value is not None}
-        request["delivery_info"] = {
-            "exchange": "",
-            "routing_key": self._queue,
-            "priority": properties.get("priority"),
-        }
-        sent = message.Message(*message.to_json([args, kwargs, request]))
-        running.send(self._app, sent, with_outcome=_following_success.get())
+        sent = Message.published(body, headers, properties, self._queue)
+        running.send(self._app, sent, with_outcome=_with_outcome.get())

@@ -2,52 +2,56 @@
 
 import os
 import signal
-import socket
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any, NoReturn
 
-from celery import current_app, signals, states
+from billiard.einfo import ExceptionInfo
+from celery import states
 from celery.app import trace
-from celery.app.task import Context
-from celery.exceptions import SoftTimeLimitExceeded
+from celery.exceptions import Reject, SoftTimeLimitExceeded
 from celery.result import denied_join_result
-from django.db import InterfaceError, OperationalError, connection, transaction
-from msgspec import Raw
 
-from shunter import Fail, JobType, Retry, current, job
+from shunter import Fail, JobType, Retry, current
 from shunter.client import backend
 from shunter.limits import RETRIES_ASKED
-from shunter.protocol.spec import Options, Submission
-from shunter.protocol.states import Outcome, State
+from shunter.protocol.spec import Submission
+from shunter.protocol.states import Outcome
 from shunter.sdk import handles
-from shunter.sdk.handles import Handle
 from shunter.testing.memory import MemoryBackend
-from shunter_jobs.contrib import calls
-from shunter_jobs.contrib.celery import message, results, status
+from shunter_jobs.contrib import calls, connections
+from shunter_jobs.contrib.celery import (
+    chords,
+    failures,
+    lifecycle,
+    message,
+    publishing,
+    routing,
+    status,
+)
 from shunter_jobs.contrib.celery.message import Message
-from shunter_jobs.contrib.connections import async_safe
 from shunter_jobs.models import Job
 
-_JOIN = "celery.chord_unlock"
 _BUILT_IN = {"rerun_if_lost": True, "rate": None, "timeout": None}  # They call no user's code.
+_LONGEST_REQUEUE_SECONDS = 60
+_BROKER_POLL_SECONDS = 5  # for the tasks of a chord that are no jobs
 
 _retries: dict[str, Message | None] = {}  # For the running task: what `self.retry` has sent.
 
 
-def prepare(app: Any) -> None:
-    app.loader.init_worker()
-    trace.setup_worker_optimizations(app)
-    for name in app.tasks:
-        job_type(app, name)
+def prepare_worker(app: Any) -> list[JobType[..., Any]]:
+    lifecycle.boot(app)
+    connections.prepare_for_jobs()
+    return [failures.pass_on_failure, *(job_type(app, name) for name in app.tasks)]
 
 
 @cache
 def job_type(app: Any, name: str) -> JobType[..., Any]:
     task = app.tasks[name]
     options = message.type_options(task)
-    if name in (_JOIN, "celery.accumulate"):
+    if name in (chords.UNLOCK, "celery.accumulate"):
         options |= _BUILT_IN
     return calls.job_type(name, task.run, partial(_run, task), retry_on=(), **options)
 
@@ -60,97 +64,91 @@ def send(app: Any, sent: Message, *, with_outcome: bool = False, **more: object)
     if is_own and request["retries"] > running.request.retries:
         _retries[request["id"]] = sent
         return
-    options = sent.options(app.tasks[request["task"]]) | more
-    submission = calls.submission(
-        job_type(app, request["task"]), sent.args, sent.kwargs, request, **options
-    )
-    # A task that is killed, or lost with its worker, cannot pass on its own failure.
-    watched = bool(request.get("errbacks") or request.get("chain")) and not _in_sandbox()
-    if with_outcome:
-        _submit(handles.submit, submission, watched)
+    task = app.tasks[request["task"]]
+    options = sent.options(task) | more
+    args, kwargs, stored = sent.arguments()
+    submission = calls.submission(job_type(app, task.name), args, kwargs, stored, None, **options)
+    if with_outcome and current.id is not None:
+        handles.submit(submission)
+    elif _in_sandbox():
+        backend.chosen().submit(submission)
     else:
-        _submit_now(submission, watched)
+        failures.watch_for_rollback(task, sent, _submit(submission))
 
 
-@async_safe
-def _submit_now(submission: Submission, watched: bool) -> None:
-    home = backend.chosen()
-    try:
-        with transaction.atomic() if watched else nullcontext():
-            _submit(lambda each: Handle(home.submit(each), home), submission, watched)
-    except (InterfaceError, OperationalError):
-        # Beat has no requests, at whose ends Django would drop a dead connection.
-        if not connection.in_atomic_block:
-            connection.close()
-        raise
-
-
-def _submit(submit: Callable[[Submission], Handle], submission: Submission, watched: bool) -> None:
-    handle = submit(submission)
-    if watched:
-        then = Options(after_finished=(handle.ref,), group=submission.options.group)
-        spec = pass_on_failure.spec
-        submit(Submission(type=spec.name, arguments=[Raw(b"{}")], options=then, spec=spec))
-
-
-@job(name="celery.pass_on_failure")
-def pass_on_failure() -> None:
-    """Call the errbacks of a Celery task that ended without a word, and fail what follows it."""
-    [parent] = current.parents
-    if parent.state is State.SUCCEEDED:
-        return
-    ended = Job.objects.get(id=parent.id)
-    request: Any = Context(message.from_json(ended.args["request"]))
-    store: Any = current_app.backend
-    if error := results.unreported_error(ended.pk, request.id):
-        state = results.state_after(error)
-        store.mark_as_failure(
-            request.id, error, request=request, call_errbacks=state == states.FAILURE, state=state
-        )
+@status.joining
+def _submit(submission: Submission) -> int:
+    """Its idempotency key makes it safe to repeat."""
+    return backend.chosen().submit(submission)
 
 
 def _run(task: Any, args: list[Any], kwargs: dict[str, Any], request: dict[str, Any]) -> Any:
-    _start_process(os.getpid())
-    sent = Message(args, kwargs, request or _plain_request(task))
+    sent = Message.stored(args, kwargs, request or _plain_request(task))
     task_id, asked = sent.request["id"], _retries_asked()
-    # Revoked before the task that sent it, or its own last attempt, had ended.
-    if (sent.request.get("parent_id") or asked) and status.of(task_id).revoked:
+    # It may have been revoked before it was sent, or before its own last attempt had ended.
+    may_be_revoked = sent.request.get("parent_id") or asked or sent.stamps
+    if may_be_revoked and not _in_sandbox() and status.is_revoked(task_id, sent.stamps):
+        status.note(task_id, revoked=True)
         raise Fail("The task was revoked.")
-    args, kwargs, request = message.from_json([args, kwargs, sent.request])
-    request |= {"hostname": socket.gethostname(), "correlation_id": task_id}
-    request["retries"] += asked
-    request["delivery_info"]["redelivered"] = current.attempt > asked + 1
+    sent.request["retries"] += asked
     _retries[task_id] = None
+    is_unlock = task.name == chords.UNLOCK
     try:
-        with (
-            task.backend.reading_ahead(_header(sent)) if task.name == _JOIN else nullcontext(),
-            denied_join_result(),
-            _soft_limit(request["timelimit"][1] or task.soft_time_limit),
-        ):
-            value, trouble, *_ = _tracer(task)(task_id, args, kwargs, request)
+        with chords.header_read(task.backend, sent) if is_unlock else nullcontext(sent) as whole:
+            value, trouble, requeued = _trace(task, whole, redelivered=current.attempt > asked + 1)
     finally:
         retry = _retries.pop(task_id)
 
-    if retry:
+    if retry and is_unlock:
+        _wait_for_header(task, retry, asked)
+    elif retry:
         _retry(task, sent, retry, asked)
+    elif requeued:
+        _requeue(task, sent)
     elif trouble is None:
-        unwanted = request.get("ignore_result", task.ignore_result) and not request.get("chord")
-        return None if unwanted else message.to_json(task.backend.prepare_value(value))
-    elif trouble.state == states.REJECTED and trouble.retval.requeue and task.acks_late:
-        sent.request["retries"] += asked
-        send(task.app, sent, with_outcome=True)
+        ignored = sent.request.get("ignore_result", task.ignore_result)
+        unwanted = ignored and not sent.request.get("chord")
+        return (
+            None if unwanted else message.pack(message.to_json(task.backend.prepare_value(value)))
+        )
     elif trouble.state not in (states.IGNORED, states.RETRY):
         raise trouble.retval
-    return results.NO_RESULT
+    return message.NO_RESULT
+
+
+def _trace(task: Any, sent: Message, *, redelivered: bool) -> tuple[Any, Any, bool]:
+    """The value, the tracer's account of what was raised instead, and whether to requeue."""
+    rejections: list[bool] = []
+    request = sent.received(
+        task, redelivered=redelivered, on_reject=lambda *details: rejections.append(details[-1])
+    )
+    lifecycle.announce_received(request)
+    request.on_accepted(os.getpid(), time.monotonic())
+    tracer, soft_limit = _tracer(task), request.time_limits[1] or task.soft_time_limit
+    lost_notes = task.app.backend.lost_notes
+    try:
+        with denied_join_result(), _soft_limit(soft_limit):
+            value, trouble, seconds, shown = tracer(
+                request.id, request.args, request.kwargs, request.request_dict
+            )
+    except Reject as error:  # from a hook
+        value, trouble = ExceptionInfo(), trace.TraceInfo(states.REJECTED, error)
+        seconds = shown = None
+    except Exception as error:
+        raise _unreported(error) from error
+    request.on_success((1, value, seconds) if trouble else (0, shown, seconds))
+    if trouble and trouble.state == states.FAILURE and task.app.backend.lost_notes > lost_notes:
+        raise _unreported(trouble.retval) from trouble.retval
+    return value, trouble, any(rejections)
+
+
+def _unreported(error: Exception) -> Fail:
+    """Celery could not pass this error on. After a `Fail`, a helper job does."""
+    return Fail(f"{type(error).__name__}: {error}")
 
 
 def _retry(task: Any, first: Message, retry: Message, asked: int) -> None:
     """Another attempt of this job if that can express it, else a job that follows this one."""
-    if task.name == _JOIN:
-        if not (parents := status.unfinished_jobs(_header(retry))):
-            raise Retry("Not all of the chord's tasks have been sent.", after=0.05 * 1.7**asked)
-        send(task.app, retry, with_outcome=True, after_finished=parents, start_at=None)
-        return
     # A job expires only before its first attempt.
     if first.call() == retry.call() and asked < RETRIES_ASKED and "expires" not in retry.request:
         eta = retry.options(task)["start_at"] or task.app.now()
@@ -158,13 +156,25 @@ def _retry(task: Any, first: Message, retry: Message, asked: int) -> None:
     send(task.app, retry, with_outcome=True)
 
 
-def _header(join: Message) -> Iterator[str]:
-    """The tasks that a chord waits for, with the steps that lead to them."""
-    pending = list(join.kwargs["result"])  # each an `AsyncResult.as_tuple()`
-    while pending:
-        (task_id, parent), members = pending.pop()
-        pending += filter(None, [parent, *(members or ())])
-        yield task_id
+def _requeue(task: Any, sent: Message) -> None:
+    """At once the first time. A task that keeps rejecting must not fill the table."""
+    delivery = sent.request["delivery_info"]
+    before = delivery.get("requeues", 0)
+    delivery["requeues"] = before + 1
+    pause = min((2 ** min(before, 20) - 1) / 10, _LONGEST_REQUEUE_SECONDS)
+    send(task.app, sent, with_outcome=True, start_at=pause or None)
+
+
+def _wait_for_header(task: Any, unlock: Message, asked: int) -> None:
+    pause = 0.05 * 1.7**asked
+    if parents := status.unfinished_jobs(chords.header_ids(unlock)):
+        send(task.app, unlock, with_outcome=True, after_finished=parents, start_at=None)
+    elif not routing.is_partial(task.app):
+        raise Retry("Not all of the chord's tasks have been sent.", after=pause)
+    elif asked < RETRIES_ASKED:
+        raise Retry("The chord has tasks on the broker.", after=min(pause, _BROKER_POLL_SECONDS))
+    else:
+        send(task.app, unlock, with_outcome=True)
 
 
 def _plain_request(task: Any) -> dict[str, Any]:
@@ -184,6 +194,7 @@ def _in_sandbox() -> bool:
     return isinstance(backend.chosen(), MemoryBackend)
 
 
+@status.joining
 def _retries_asked() -> int:
     if current.id is None or current.attempt == 1:
         return 0
@@ -195,13 +206,19 @@ def _retries_asked() -> int:
 
 
 @cache
-def _start_process(pid: int) -> None:
-    signals.worker_process_init.send(sender=None)
-
-
-@cache
 def _tracer(task: Any) -> Any:
+    task.replace = _with_outcome(task, task.replace)
     return trace.build_tracer(task.name, task, app=task.app)
+
+
+def _with_outcome(task: Any, replace: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`replace` ends by raising, which would roll back a replacement sent in a transaction."""
+
+    def call(sig: Any) -> Any:
+        with nullcontext() if task.request.is_eager else publishing.with_outcome():
+            return replace(sig)
+
+    return call
 
 
 @contextmanager

@@ -1,93 +1,71 @@
-"""How a task stands. Its newest job says most, and a note adds what only Celery has."""
+"""A task's status: its newest job says most, and a note adds what only Celery has.
 
-import secrets
-from collections.abc import Iterable
-from datetime import datetime
-from typing import Any, NamedTuple
+Reads join the caller's transaction, so that they see the calls made in it. Notes never do: others
+must see progress and revocations at once, and a rollback must not take them back.
+"""
 
-from celery import states
-from django.db.models.functions import Now
-from msgspec import json
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ParamSpec, TypeVar
 
-from shunter.protocol.states import FINAL, UNFINISHED
+from celery.utils.functional import maybe_list
+from celery.worker.state import REVOKE_EXPIRES
+
+from shunter.protocol.states import UNFINISHED
 from shunter_jobs.contrib.connections import async_safe
-from shunter_jobs.models import CeleryNote
-from shunter_jobs.store import sql
+from shunter_jobs.contrib.transactions import outside_transaction, reconnecting
+from shunter_jobs.store import celery_tasks
+from shunter_jobs.store.celery_tasks import TaskStatus
 
-PENDING = {"status": states.PENDING, "result": None}
-
-
-class TaskStatus(NamedTuple):
-    job: int | None
-    type: str | None
-    state: str | None
-    result_json: str | None
-    attempts_ended: int | None
-    finished_at: datetime | None
-    note_json: str | None
-    noted_by_job: int | None
-    noted_by_attempt: int | None
-    revoked: bool
-
-    @property
-    def result(self) -> Any:
-        return json.decode(self.result_json or "null")
-
-    @property
-    def noted(self) -> dict[str, Any]:
-        return json.decode(self.note_json, type=dict) if self.note_json else PENDING
-
-    @property
-    def noted_by_last_attempt(self) -> bool:
-        last = (self.attempts_ended or 0) + (self.state not in FINAL)
-        return (self.noted_by_job, self.noted_by_attempt) == (self.job, last)
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
-def new_key(task_id: str) -> str:
-    """For a job of this task. Its retries and replacements share its id, and callers reuse ids."""
-    return f"celery:{task_id}:{secrets.randbelow(10**12)}"
+def joining(function: Callable[P, R]) -> Callable[P, R]:
+    """For what is safe to repeat, and belongs in the caller's transaction."""
+    return async_safe(reconnecting(function))
 
 
-@async_safe
-def of_each(task_ids: Iterable[str]) -> dict[str, TaskStatus]:
-    # In the order of bytes, a colon follows the digits.
-    rows = sql.run(
-        """
-        SELECT task, job.id, type, state, result, attempts_ended, finished_at,
-            meta, job_id, attempt, revoked IS TRUE
-        FROM unnest(%(tasks)s::text[]) task
-        LEFT JOIN shunter_celerynote ON task_id = task
-        LEFT JOIN LATERAL (
-            SELECT * FROM (
-                SELECT id, type, state, result, attempts_ended, finished_at FROM shunter_job
-                WHERE owner_id IS NULL AND idempotency_key <> ''
-                    AND idempotency_key > 'celery:' || task || ':'
-                    AND idempotency_key < 'celery:' || task || '::'
-                    AND rtrim(idempotency_key, '0123456789') = 'celery:' || task || ':'
-                OFFSET 0
-            ) keyed ORDER BY id DESC LIMIT 1
-        ) job ON true
-        """,
-        tasks=[str(task_id).replace("\0", "\ufffd") for task_id in task_ids],
-    )
-    return {task: TaskStatus(*facts) for task, *facts in rows}
+def at_once(function: Callable[P, R]) -> Callable[P, R]:
+    """For what is safe to repeat, and is committed whatever becomes of that transaction."""
+    return async_safe(outside_transaction()(reconnecting(function)))
+
+
+of_each = joining(celery_tasks.statuses)
+note_each = at_once(celery_tasks.write_notes)
+append = at_once(celery_tasks.append_to_note)
 
 
 def of(task_id: str) -> TaskStatus:
-    [standing] = of_each([task_id]).values()
-    return standing
+    [found] = of_each([task_id]).values()
+    return found
+
+
+def note(task_id: str, **values: Any) -> None:
+    note_each([task_id], **values)
 
 
 def unfinished_jobs(task_ids: Iterable[str]) -> list[int]:
-    found = of_each(task_ids).values()
+    found = of_each(list(task_ids)).values()
     return [each.job for each in found if each.job and each.state in UNFINISHED]
 
 
-@async_safe
-def note(task_id: str, **values: Any) -> None:
-    CeleryNote.objects.bulk_create(
-        [CeleryNote(task_id=task_id, written_at=Now(), **values)],
-        update_conflicts=True,
-        unique_fields=["task_id"],
-        update_fields=["written_at", *values],
+def stamp_keys(stamps: Mapping[str, Any]) -> Iterator[str]:
+    """Where it is noted that tasks with one of these stamps are revoked."""
+    for header, values in stamps.items():
+        for value in maybe_list(values) or ():
+            yield f"stamp:{json.dumps([header, value], sort_keys=True, default=str)}"
+
+
+def is_revoked(task_id: str, stamps: Mapping[str, Any]) -> bool:
+    """By its id, or lately by a stamp. Unlike an id, a stamp may be meant for later tasks too."""
+    found = of_each([task_id, *stamp_keys(stamps)]).values()
+    return any(
+        each.revoked
+        and each.noted_at
+        and (
+            each.task_id == task_id
+            or (each.read_at - each.noted_at).total_seconds() < REVOKE_EXPIRES
+        )
+        for each in found
     )

@@ -2,8 +2,9 @@ import os
 import signal
 import time
 
-from celery import Task, group, shared_task
+from celery import Task, group, shared_task, signals
 from celery.exceptions import Ignore, Reject, SoftTimeLimitExceeded
+from django.db import transaction
 
 from shop.models import Event
 
@@ -181,7 +182,78 @@ class Hooked(Task):
     def on_success(self, value, task_id, args, kwargs):
         record(args[0], value)
 
+    def on_failure(self, error, task_id, args, kwargs, info):
+        record(args[0], f"on_failure: {type(error).__name__}")
+
+    def after_return(self, state, value, task_id, args, kwargs, info):
+        if state != "SUCCESS":
+            record(args[0], f"after_return: {state}")
+
 
 @shared_task(base=Hooked)
 def hooked(topic):
     return "hooked"
+
+
+@shared_task(base=Hooked, time_limit=1)
+def hooked_and_stuck(topic):
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    time.sleep(60)
+
+
+@signals.task_failure.connect
+def on_task_failure(sender, args, exception, **_):
+    if sender.name == die_loudly.name:
+        record(args[0], type(exception).__name__)
+
+
+@shared_task
+def die_loudly(topic):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@signals.task_revoked.connect
+def on_task_revoked(request, terminated, expired, **_):
+    record(f"revoked {request.id}", [terminated, expired])
+
+
+@shared_task(bind=True)
+@transaction.atomic
+def hand_over_in_a_transaction(self):
+    return self.replace(add.s(1, 2))
+
+
+@shared_task(bind=True)
+@transaction.atomic
+def report_progress_in_a_transaction(self, topic):
+    record(topic, "committed")
+    self.update_state(state="PROGRESS")
+    time.sleep(60)
+
+
+@shared_task(bind=True, acks_late=True)
+def requeue_until_redelivered(self):
+    if not self.request.delivery_info["redelivered"]:
+        raise Reject("later", requeue=True)
+    return "redelivered"
+
+
+@shared_task(acks_late=True)
+def refuse():
+    raise Reject("never", requeue=False)
+
+
+@shared_task(bind=True)
+def properties(self):
+    return [self.request.properties[name] for name in ("app_id", "correlation_id")]
+
+
+@shared_task
+def identity(value):
+    return value
+
+
+@shared_task(bind=True)
+def add_another(self):
+    self.add_to_chord(add.s(10, 10))
+    return 1
