@@ -29,6 +29,11 @@ _BREACHES_SHOWN = 8
     help="Without it no worker is ever given up for lost, and the run must fail.",
 )
 @click.option(
+    "--rabbitmq-cluster",
+    is_flag=True,
+    help="Three nodes behind a load balancer, which are restarted in turn. It is slower.",
+)
+@click.option(
     "--keep-logs",
     type=click.Path(file_okay=False, path_type=Path),
     help="Copy the marks and each process's log to this folder.",

@@ -43,7 +43,8 @@ class Part:
 
 
 class Cluster:
-    def __init__(self, lost_after: float, recovery: bool) -> None:
+    def __init__(self, servers: type[Servers], lost_after: float, recovery: bool) -> None:
+        self._servers = servers
         self.lost_after = lost_after
         self.harms: list[Harm] = []
         self.killed: list[Running] = []
@@ -54,7 +55,7 @@ class Cluster:
 
     def __enter__(self) -> Self:
         with ExitStack() as self._cleanup:
-            self.site = site = Installation(self._cleanup.enter_context(Servers()))
+            self.site = site = Installation(self._cleanup.enter_context(self._servers()))
             self._cleanup.callback(site.close, release=False)
             self.marks_file = site.home / "marks"
             self.marks_file.touch()

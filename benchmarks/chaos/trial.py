@@ -18,6 +18,8 @@ from benchmarks.chaos.faults import Fault, Kind, NoTarget
 from benchmarks.chaos.load import CONCURRENCY, RATE, Load
 from benchmarks.chaos.workload import TICK_SECONDS
 from shunter.client.backend import using
+from tests.harness import Servers
+from tests.harness.rabbitmq_cluster import ClusteredServers
 
 
 @dataclass
@@ -43,11 +45,16 @@ class Trial:
     lost_after: float = 4.0
     patience: float = 40.0  # for any one thing to happen, once the faults are over
     recovery: bool = True
+    rabbitmq_cluster: bool = False
     keep_logs: Path | None = None
     tell: Callable[[str], object] = lambda _: None
 
     def run(self) -> Findings:
-        with Cluster(self.lost_after, self.recovery) as cluster, using(cluster.site.client):
+        servers = ClusteredServers if self.rabbitmq_cluster else Servers
+        with (
+            Cluster(servers, self.lost_after, self.recovery) as cluster,
+            using(cluster.site.client),
+        ):
             try:
                 cluster.site.sql(aftermath.WITNESS)
                 load = Load(cluster.site.client, self.seed)
