@@ -106,7 +106,8 @@ services:
       test: [CMD, pg_isready, --host, 127.0.0.1, --username, shunter]
 
   rabbitmq:
-    image: rabbitmq:4
+    # A minor version, because RabbitMQ cannot skip one on its stored data, or go back.
+    image: rabbitmq:4.2
     restart: unless-stopped
     stop_grace_period: 30s
     user: rabbitmq
