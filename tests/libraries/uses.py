@@ -43,7 +43,7 @@ def use_duckdb():
 
     database = duckdb.connect()
     database.sql("CREATE TABLE numbers AS SELECT * FROM range(1000000)")
-    return lambda n: database.sql(f"SELECT sum(range * {n}) FROM numbers").fetchone()[0]
+    return lambda n: database.sql(f"SELECT sum(range * {n}) FROM numbers").fetchall()[0][0]
 
 
 def use_sklearn():

@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import signal
+import sys
 import traceback
 from contextlib import suppress
 from types import FrameType
@@ -37,4 +38,6 @@ def _stop_waiting(number: int, frame: FrameType | None) -> None:
         trees.signal_all(trees.descendants(os.getpid()), signal.SIGTERM)
     for caller, _ in traceback.walk_stack(frame):
         if (caller.f_globals.get("__name__"), caller.f_code.co_name) == ("threading", "_shutdown"):
-            raise TimeoutError(f"Threads were still running after {_THREAD_SECONDS} s.")
+            sys.unraisablehook = lambda _: None  # which would print the exception below
+            os.write(2, b"The process ends without waiting longer for its threads.\n")
+            raise TimeoutError
