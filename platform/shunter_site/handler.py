@@ -1,15 +1,18 @@
 """Django's WSGI handler, made safe for a pool of connections."""
 
 import io
+import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import IO, Any
 
 from django.core.handlers.wsgi import WSGIHandler
 
 from shunter import limits
-from shunter_jobs.web.long_requests import free_connection
+from shunter_jobs.web.long_requests import free_connection, taking_turns
 
 _SMALL_BODY = 64 * limits.KIB
+_LONG_POLL = re.compile(r"GET /api/v1/\w+/\d+/(wait|logs)")
 
 
 class Handler(WSGIHandler):
@@ -22,8 +25,11 @@ class Handler(WSGIHandler):
             environ["wsgi.input"] = io.BytesIO(body.read(int(length)) if int(length) else b"")
         else:
             environ["wsgi.input"] = _LargeBody(body)
-        response = super().__call__(environ, start_response)
-        free_connection()
+        is_poll = _LONG_POLL.fullmatch(f"{environ['REQUEST_METHOD']} {environ['PATH_INFO']}")
+        # Outside Django, on whose own locks a crowd of threads would queue ahead of everyone else.
+        with taking_turns() if is_poll else nullcontext():
+            response = super().__call__(environ, start_response)
+            free_connection()
         return response
 
 

@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Container, Hashable
-from functools import wraps
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Container, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Generic, TypeVar
 
 from django.db import connection
 
@@ -56,6 +56,7 @@ class LongPoll(Generic[K]):
         finally:
             del self._waiting[over]
         if had_turn:
+            free_connection()
             _take_turn()
         return {}
 
@@ -78,18 +79,14 @@ batch_end = LongPoll(polling.unfinished_batches)
 log_output = LongPoll(polling.quiet_logs)
 
 
-def in_turns(view: Callable[..., Any]) -> Callable[..., Any]:
+@contextmanager
+def taking_turns() -> Iterator[None]:
     """Long polls come and go in crowds. Only a few run at a time, so that other requests pass."""
-
-    @wraps(view)
-    def take_turns(*args: Any, **kwargs: Any) -> Any:
-        _take_turn()
-        try:
-            return view(*args, **kwargs)
-        finally:
-            _end_turn()
-
-    return take_turns
+    _take_turn()
+    try:
+        yield
+    finally:
+        _end_turn()
 
 
 def free_connection() -> None:
@@ -98,11 +95,7 @@ def free_connection() -> None:
 
 
 def _take_turn() -> None:
-    if _turns.acquire(blocking=False):
-        _thread.has_turn = True
-    else:
-        free_connection()
-        _thread.has_turn = _turns.acquire(timeout=30)  # Those ahead may be waiting for Postgres.
+    _thread.has_turn = _turns.acquire(timeout=30)  # Those ahead may be waiting for Postgres.
 
 
 def _end_turn() -> bool:

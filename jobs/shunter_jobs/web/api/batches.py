@@ -2,7 +2,6 @@
 
 from django.http import HttpResponse
 from ninja import P, QueryEx, Router
-from ninja.decorators import decorate_view
 from typing_extensions import TypedDict
 
 from shunter.client.backend import parse_id
@@ -68,7 +67,6 @@ def get_batch(request: Request, batch_id: str) -> HttpResponse:
 
 
 @router.get("/batches/{batch_id}/wait", **documented(BatchRecord))
-@decorate_view(long_requests.in_turns)
 def wait_for_batch(request: Request, batch_id: str, timeout: Timeout = 25) -> HttpResponse:
     """The batch, once all its jobs have ended or the time is up."""
     batch = records.one_batch(batch_id, request.auth)

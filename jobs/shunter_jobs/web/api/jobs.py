@@ -6,7 +6,6 @@ import msgspec
 from django.db.models import QuerySet
 from django.http import HttpResponse
 from ninja import P, QueryEx, Router
-from ninja.decorators import decorate_view
 from typing_extensions import TypedDict
 
 from shunter.errors import Conflict, InvalidInput
@@ -142,7 +141,6 @@ def retry_job(request: Request, job_id: str) -> HttpResponse:
 
 
 @router.get("/jobs/{job_id}/wait", **documented(JobRecord))
-@decorate_view(long_requests.in_turns)
 def wait_for_job(request: Request, job_id: str, timeout: Timeout = 25) -> HttpResponse:
     """The job, once it has ended or the time is up. Ask again while it is unfinished."""
     if (record := records.job(job_id, request.auth))["state"] in FINAL:
@@ -161,7 +159,6 @@ def explain_job(request: Request, job_id: str) -> HttpResponse:
 
 
 @router.get("/jobs/{job_id}/logs", **documented(LogPage))
-@decorate_view(long_requests.in_turns)
 def read_log(
     request: Request, job_id: str, cursor: Cursor = "", timeout: Timeout = 0
 ) -> HttpResponse:
