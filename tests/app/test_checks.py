@@ -35,6 +35,7 @@ def broker(settings):
         ("SHUNTER_BROKER_URL", "redis://127.0.0.1/0", "W001"),
         ("ROOT_URLCONF", __name__, "W002"),
         ("TEMPLATES", [], "W003"),
+        ("SHUNTER_WEIGHT_FUNCTION", "no.such", "W004"),
     ],
 )
 def test_a_wrong_setting_is_reported(settings, name, value, id):

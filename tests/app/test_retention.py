@@ -1,14 +1,19 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
+from django.db import connection, transaction
 from django.utils import timezone
+from msgspec import Raw
 
+from shunter.protocol.spec import Options, Ref, Submission, TypeSpec
 from shunter_jobs.maintenance import retention
 from shunter_jobs.models import Attempt, Batch, Config, Dependency, Job, LogPiece
 from shunter_jobs.models.notifications import Notice
 from shunter_jobs.queries import history
 from shunter_jobs.queries.retention import goes_at
 from shunter_jobs.services import control
+from shunter_jobs.services.submission import submit
 from tests.monitoring import past
 from tests.monitoring.past import ago
 
@@ -83,3 +88,17 @@ def test_what_a_waiting_job_depends_on_stays():
     Job.objects.filter(pk=dependant.pk).update(state="cancelled", finished_at=timezone.now())
     assert prune(0) == set()
     assert not Dependency.objects.exists()
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("kind", ["job", "batch"])
+def test_an_old_parent_stays_while_its_dependant_is_being_submitted(kind):
+    parent = past.ended(OLD, batch=old_batch() if kind == "batch" else None)
+    Config(pk=1, retention_days=30).save()
+    after = Options(after=(Ref(kind, parent.batch_id or parent.pk),))
+    spec = TypeSpec(name="step", schema={})
+    with transaction.atomic(), ThreadPoolExecutor(1) as elsewhere:
+        submit(Submission(type="step", arguments=[Raw(b"{}")], options=after, spec=spec), None)
+        elsewhere.submit(retention.Pruner().prune).result()
+        elsewhere.submit(lambda: connection.close()).result()
+    assert parent in prune()

@@ -102,3 +102,58 @@ def test_code_does_not_take_the_name_of_an_operators_schedule():
     declare(NOON, nightly="0 * * * *")
     assert Schedule.objects.values_list("type", "cron").get() == ("backup", "0 0 * * *")
     assert "name is taken" in Alert.objects.get().message
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize(
+    ("flaw", "problem"),
+    [
+        ({"time_zone": "Mars/Olympus"}, "not a time zone"),
+        ({"cron": "nightly"}, "not a cron expression"),
+        ({"options": {"priority": "high"}}, "priority"),
+        ({"args": [1]}, "JSON object"),
+    ],
+)
+def test_a_bad_schedule_shows_its_problem_and_runs_once_it_is_mended(flaw, problem):
+    declare(NOON, broken="0 * * * *", sound="0 * * * *")
+    broken = Schedule.objects.filter(name="broken")
+    sound = broken.values(*flaw).get()
+    broken.update(**flaw)
+    schedules.fire(NOON)
+    assert [job.args for job in Job.objects.all()] == [{"name": "sound"}]
+    assert problem in broken.get().problem
+    broken.update(**sound)
+    schedules.fire(NOON + timedelta(hours=1))
+    assert (broken.get().problem, Job.objects.count()) == ("", 2)
+
+
+@pytest.mark.django_db
+def test_code_that_declares_a_zone_which_is_unknown_here_is_told_so():
+    bad = ScheduleSpec(name="far", cron="0 * * * *", zone="Mars/Olympus")
+    schedules.declare([TypeSpec(name="sync", schema={}, schedules=(bad,))])
+    schedules.fire(datetime.now(UTC) + timedelta(seconds=5))
+    assert "not a time zone" in Schedule.objects.get().problem
+
+
+@pytest.mark.django_db
+def test_a_deactivated_users_schedule_stops_and_says_why(admin_user):
+    declare(NOON, hourly="0 * * * *")
+    Schedule.objects.update(owner=admin_user)
+    for active, hours, jobs in (False, -1, 0), (False, 0, 0), (True, 0.5, 0), (True, 1, 1):
+        admin_user.is_active = active
+        admin_user.save()
+        schedules.fire(NOON + timedelta(hours=hours))
+        assert ("is deactivated" in Schedule.objects.get().problem) is not active
+        assert Job.objects.count() == jobs
+
+
+@pytest.mark.django_db
+def test_a_schedule_that_its_rejected_job_holds_up_says_so_for_as_long():
+    declare(NOON, hourly="0 * * * *")
+    schedules.fire(NOON)
+    Job.objects.update(state="rejected", reason="needs 1 TiB")
+    schedules.fire(NOON)
+    assert "rejected: needs 1 TiB" in Schedule.objects.get().problem
+    Job.objects.update(state="queued")
+    schedules.fire(NOON)
+    assert Schedule.objects.get().problem == ""

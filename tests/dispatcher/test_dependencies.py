@@ -211,3 +211,26 @@ def test_any_cancels_retries_and_restarts_leave_each_job_in_line_with_its_parent
                 check_at_rest()
     dispatcher.come_to_rest()
     check_at_rest()
+
+
+def test_a_changed_deadline_outlasts_a_cancel_and_a_retry(dispatcher):
+    job = rows(submit(deadline=60.0, retries=2))
+    control.change(job, Options(deadline=86_400.0), None)
+    changed = job.get().deadline
+    control.cancel(job, None)
+    control.retry(job, None)
+    dispatcher.come_to_rest()
+    assert (job.get().state, job.get().deadline, job.get().options.retries) == (
+        "queued",
+        changed,
+        2,
+    )
+
+
+def test_a_small_write_is_read_before_the_rest_of_a_large_one(dispatcher):
+    submit_batch(5 * sql.SLICE)
+    small = submit(after=(submit_batch(2),))
+    for _ in range(3):
+        dispatcher.step()
+    assert rows(small).get().review_from is None
+    assert Change.objects.filter(kind="jobs", turn__gt=2).exists()

@@ -5,14 +5,16 @@ from collections import Counter
 from itertools import count
 
 import msgspec
+import psycopg
 import pytest
+from django.db import connection
 
-from shunter.protocol.spec import Options, Submission, TypeSpec
-from shunter.protocol.states import MOVES, Outcome, State
+from shunter.protocol.spec import Child, Options, Ref, Submission, TypeSpec
+from shunter.protocol.states import MOVES, IllegalMove, Outcome, State
 from shunter.protocol.wire import End, Hello, Reply, Report, Resources, Status, Update
 from shunter.worker.protocol import ProtocolState
 from shunter_jobs.dispatcher.loop import Inbox
-from shunter_jobs.models import Attempt, Grant, Job
+from shunter_jobs.models import Alert, Attempt, Config, Grant, Job
 from shunter_jobs.services import control, submission
 from shunter_jobs.store import sql
 from shunter_jobs.store.lease import Deposed
@@ -186,15 +188,20 @@ class Network:
         for worker in self.workers.values():
             self.speak(worker)
 
-    def lose_a_worker(self):
-        """One is cut off for longer than the grace. It comes back, or another takes its place."""
-        name = self.random.choice(sorted(self.workers))
+    def give_up(self, name):
+        """Cut a worker off for longer than the grace, and return it."""
         absent = self.workers.pop(name)
         [present] = self.workers.values()
         for _ in range(6):
             self.now += TIMING.longest_gap - 0.5
             self.speak(present)
             self.loop.step(Inbox(updates=[self.flight.pop()[1]], probes=[self.now]))
+        return absent
+
+    def lose_a_worker(self):
+        """It comes back, or another takes its place."""
+        name = self.random.choice(sorted(self.workers))
+        absent = self.give_up(name)
         if self.random.random() < 0.5:
             name = next(self.names)
             absent = StandIn(name)
@@ -319,3 +326,99 @@ def test_another_groups_worker_cannot_touch_an_open_offer(word):
     network.deliver(network.flight.pop())
     network.deliver(network.flight.pop())
     assert Grant.objects.get().pk == offer
+
+
+def start_one(network, once=False):
+    """Returns the job, the name of its worker, and its grant."""
+    network.run_without_faults(rounds=6, seconds=1)
+    network.submit(1, once=once)
+    while not Grant.objects.exists() or network.flight:
+        network.deliver(network.flight.pop(0))
+    grant = Grant.objects.get()
+    return Job.objects.get(id=grant.job_ids[0]), grant.worker_id, grant.pk
+
+
+def after(job):
+    options = Options(after=(Ref("job", job.pk),))
+    return Submission(type=SPEC.name, arguments=[msgspec.Raw(b"{}")], options=options, spec=SPEC)
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize(("once", "meanwhile"), [(False, "queued"), (True, "failed")])
+def test_a_late_success_is_kept_with_all_that_follows_from_it(once, meanwhile):
+    network = Network(seed=0)
+    job, name, grant = start_one(network, once)
+    dependant = submission.submit(after(job), None)
+    frozen = network.give_up(name)
+    network.wait(0.3)
+    assert Job.objects.get(id=job.pk).state == meanwhile
+
+    network.flight.clear()
+    network.workers = {name: frozen}
+    end = End(job.pk, Outcome.SUCCEEDED, 0, 1, result=msgspec.Raw(b"1"))
+    end.children = [Child(after(job), batch=False)]
+    frozen.work.clear()
+    frozen.taken.clear()
+    frozen.protocol.report(Report(grant, [end]))
+    network.finish_and_check()
+    assert list(job.attempts.values_list("number", "outcome")) == [(1, "succeeded")]
+    assert Job.objects.get(id=dependant).state == job.children.get().state == "succeeded"
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize("meanwhile", ["replaced", "cancelled"])
+def test_a_late_success_changes_nothing_once_the_job_has_moved_on(meanwhile):
+    network = Network(seed=0)
+    job, name, grant = start_one(network)
+    frozen = network.give_up(name)
+    if meanwhile == "cancelled":
+        control.cancel(Job.objects.filter(id=job.pk), None)
+    network.finish_and_check()
+    before = list(job.attempts.values_list("number", "outcome"))
+    network.workers[name] = frozen
+    network.end(frozen, grant, Outcome.SUCCEEDED)
+    network.run_without_faults(rounds=8, seconds=1)
+    assert frozen.protocol.settled
+    assert list(job.attempts.values_list("number", "outcome")) == before
+    assert (1, "lost") in before
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_locked_job_gives_up_its_slot_and_has_its_outcome_recorded_later():
+    network = Network(seed=0)
+    job, name, grant = start_one(network)
+    with psycopg.connect(**connection.get_connection_params()) as user:
+        user.execute("SELECT FROM shunter_job WHERE id = %s FOR UPDATE", [job.pk])
+        network.end(network.workers[name], grant, Outcome.SUCCEEDED)
+        network.run_without_faults(rounds=2, seconds=1)
+        assert not network.workers[name].protocol.settled
+        network.flight.clear()
+        network.submit(2 * SLOTS, once=True)
+        assert sum(len(body) for _, body in network.flight if isinstance(body, list)) == 2 * SLOTS
+    network.wait(0.3)
+    assert Job.objects.get(id=job.pk).state == "succeeded"
+
+
+@pytest.mark.django_db
+def test_a_move_that_the_table_does_not_allow_is_refused(monkeypatch):
+    Network(seed=0).submit(1)
+    monkeypatch.setitem(MOVES, State.QUEUED, ())
+    with pytest.raises(IllegalMove, match="from queued to cancelled"):
+        control.cancel(Job.objects.all(), None)
+    assert not Job.objects.filter(state="cancelled")
+
+
+def failing_weight(job):
+    return 1 / 0
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize(
+    ("path", "cause"), [("no.such", "'no.such'"), (f"{__name__}.failing_weight", "ZeroDivision")]
+)
+def test_a_bad_weight_function_is_told_of_and_stops_no_job(settings, caplog, path, cause):
+    settings.SHUNTER_WEIGHT_FUNCTION = path
+    Config(pk=1, policy="custom").save()
+    Network(seed=0).finish_and_check()
+    assert cause in Alert.objects.get(kind="failure").message
+    assert sum(cause in record.message for record in caplog.records) == 1

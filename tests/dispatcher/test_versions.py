@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from shunter.protocol.spec import ScheduleSpec, TypeSpec
 from shunter_jobs.dispatcher import versions
-from shunter_jobs.models import JobType, Schedule, WorkerGroup
+from shunter_jobs.models import Alert, JobType, Schedule, WorkerGroup
 from shunter_jobs.services import control
 
 pytestmark = pytest.mark.django_db
@@ -51,3 +51,11 @@ def test_trusted_code_takes_a_type_over_for_good_even_if_it_agrees():
 def test_a_group_cannot_reach_anothers_type_through_its_own(reach):
     with_live_workers(NEW)
     assert with_live_workers(partner=TypeSpec(name="own", schema={}, **reach)) == (NEW, 1)
+
+
+def test_a_type_that_cannot_be_stored_is_set_aside_and_the_rest_are_registered():
+    specs = [TypeSpec(name="a\0b", schema={}), NEW]
+    versions.keep(specs)
+    versions.describe_by_newest(versions.of(specs), [versions.Code(versions.of(specs))])
+    assert JobType.objects.get().spec == NEW
+    assert "could not be registered" in Alert.objects.get().message

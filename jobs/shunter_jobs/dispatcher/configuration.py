@@ -24,7 +24,7 @@ class Configuration:
         self._logged: set[tuple[str, type]] = set()
 
     def apply(self, scheduler: Scheduler, now: float) -> None:
-        scheduler.set_policy(self.policy(), now)
+        scheduler.set_policy(self._policy(), now)
         groups = list(WorkerGroup.objects.all())
         scheduler.set_paused(
             set(JobType.objects.filter(paused=True).values_list("name", flat=True)),
@@ -33,7 +33,7 @@ class Configuration:
         )
         scheduler.set_dedicated_only({group.name for group in groups if group.dedicated_only}, now)
 
-    def policy(self) -> Policy:
+    def _policy(self) -> Policy:
         config = Config.current()
         if config.policy != "custom":
             return Policy(name=config.policy, w1=config.w1, w2=config.w2, w3=config.w3)

@@ -27,6 +27,7 @@ from shunter_jobs.models import Grant
 from shunter_jobs.store import fleet, sql
 from shunter_jobs.store.lease import Lease
 from shunter_scheduler.model import Offer, Preempt, Readmit, Reject
+from shunter_scheduler.policies import Policy
 from shunter_scheduler.scheduler import Scheduler
 
 POLL_SECONDS = 0.25
@@ -73,7 +74,7 @@ class DispatchLoop:
             configuration = Configuration(bookkeeper)
             # An epoch counts microseconds, so offers of different leaders never share an id.
             self._scheduler = scheduler = Scheduler(
-                configuration.policy(), estimator, first_run_id=max(lease.epoch, last_grant + 1)
+                Policy(), estimator, first_run_id=max(lease.epoch, last_grant + 1)
             )
             self._outbox = outbox = Outbox(transport, lease.epoch, timing.heartbeat)
             self._workers = WorkerRegistry(scheduler, timing, outbox, background, now)

@@ -5,7 +5,7 @@ from django.db import OperationalError
 from shunter_jobs.maintenance.periodic import PeriodicTasks
 
 
-def test_a_chore_that_postgres_refuses_is_tried_again_and_says_so_once(caplog, eventually):
+def test_a_task_that_postgres_refuses_is_tried_again_and_says_so_once(caplog, eventually):
     tries = []
 
     def prune():
