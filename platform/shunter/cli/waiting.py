@@ -8,8 +8,9 @@ import click
 from shunter.cli import FAILED
 from shunter.cli.site import connect
 from shunter.cli.terminal import json_option, one_line, print_json
+from shunter.client.api import LONGEST_POLL
 from shunter.client.backend import Record, failure, parse_id
-from shunter.client.http import LONGEST_POLL, HttpBackend
+from shunter.client.http import HttpBackend
 from shunter.errors import InvalidInput
 from shunter.protocol.states import FINAL, State
 

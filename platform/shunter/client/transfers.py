@@ -8,7 +8,7 @@ from typing import IO, TypeVar
 
 import urllib3
 
-from shunter.client.http import HttpBackend, read_json
+from shunter.client.api import ApiClient, read_json
 from shunter.errors import InvalidInput, NotFound, Unavailable
 from shunter.parsing.wording import quote
 from shunter.protocol.references import CHUNK, Reference, is_id
@@ -23,7 +23,7 @@ class Transfers:
     """A transfer that breaks starts again. The site keeps the same bytes and name only once."""
 
     def __init__(
-        self, site: HttpBackend, path: str, query: Mapping[str, str], keep_waiting: KeepWaiting
+        self, site: ApiClient, path: str, query: Mapping[str, str], keep_waiting: KeepWaiting
     ) -> None:
         self._site = site
         self._path = path

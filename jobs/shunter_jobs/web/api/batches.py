@@ -4,8 +4,9 @@ from django.http import HttpResponse
 from ninja import P, QueryEx, Router
 from typing_extensions import TypedDict
 
+from shunter.client.api import BATCH_BODY_BYTES
 from shunter.client.backend import parse_id
-from shunter.client.http import BATCH_BODY_BYTES, RESULTS_AT_ONCE
+from shunter.client.http import RESULTS_AT_ONCE
 from shunter.protocol.options import check_name
 from shunter.protocol.schemas import InvalidArguments
 from shunter_jobs.queries import access, paging, records

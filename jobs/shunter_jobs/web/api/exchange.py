@@ -13,7 +13,7 @@ from ninja.security import HttpBearer
 from typing_extensions import TypedDict
 
 from shunter import limits
-from shunter.client.http import LONGEST_POLL
+from shunter.client.api import LONGEST_POLL
 from shunter.errors import InvalidInput
 from shunter.parsing.units import format_bytes
 from shunter.parsing.wording import shorten
