@@ -99,7 +99,9 @@ def errors(site, seeds):
 
 
 @click.command()
-@click.option("--seed", "seeds", multiple=True, type=int, default=[101, 102], show_default=True)
+@click.option(
+    "--seed", "seeds", multiple=True, type=int, default=[101, 102, 103], show_default=True
+)
 def command(seeds):
     """The error of a batch's expected finish, from a tenth of the way on. Its jobs only sleep."""
     with Servers(durable=False) as servers, Installation(servers) as site, logs_on_failure(site):

@@ -50,25 +50,27 @@ def writing() -> Iterator[Ledger]:
 
 def add(ledger: Ledger, by_time: Sequence[Dated]) -> None:
     """Add to the periods that hold these times, however long ago they were."""
-    _update(by_time, Totals.add)
-    ledger.totals = encode(total([decode(ledger.totals), *(part for _, part in by_time)]))
+    ledger.totals = encode(total([decode(ledger.totals), _update(by_time, Totals.add)]))
     ledger.save()
 
 
 def withdraw(ledger: Ledger, by_time: Sequence[Dated]) -> None:
-    _update(by_time, Totals.withdraw)
-    ledger.withdrawn = encode(total([decode(ledger.withdrawn), *(part for _, part in by_time)]))
+    ledger.withdrawn = encode(total([decode(ledger.withdrawn), _update(by_time, Totals.withdraw)]))
     ledger.save()
 
 
-def _update(by_time: Sequence[Dated], change: Callable[[Totals, Totals], None]) -> None:
+def _update(by_time: Sequence[Dated], change: Callable[[Totals, Totals], None]) -> Totals:
+    """Returns the sum of the parts."""
+    merged: dict[float, Totals] = defaultdict(Totals)
+    for moment, part in by_time:
+        merged[moment].add(part)
     periods: dict[tuple[int, datetime], Totals] = defaultdict(Totals)
     affected = Q()
     for seconds in RESOLUTIONS:
-        affected |= Q(seconds=seconds, start__in={start_of(at, seconds) for at, _ in by_time})
+        affected |= Q(seconds=seconds, start__in={start_of(at, seconds) for at in merged})
     for period in Period.objects.filter(affected):
         periods[period.seconds, period.start] = decode(period.totals)
-    for moment, part in by_time:
+    for moment, part in merged.items():
         for seconds in RESOLUTIONS:
             change(periods[seconds, start_of(moment, seconds)], part)
     Period.objects.bulk_create(
@@ -80,3 +82,4 @@ def _update(by_time: Sequence[Dated], change: Callable[[Totals, Totals], None]) 
         unique_fields=["seconds", "start"],
         update_fields=["totals"],
     )
+    return total(merged.values())
