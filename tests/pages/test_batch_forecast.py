@@ -51,3 +51,8 @@ def test_the_first_burst_under_a_rate_is_not_its_pace():
 
 def test_jobs_that_cannot_start_leave_no_forecast():
     assert seconds_left(range(100), 5, left={"group": "offline"}) is None
+
+
+def test_jobs_that_are_set_to_start_later_are_waited_for():
+    later = {"start_at": timezone.now() + timedelta(hours=1)}
+    assert seconds_left(range(100), 5, left=later) == pytest.approx(3_600, rel=0.1)

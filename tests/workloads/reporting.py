@@ -12,7 +12,7 @@ PIXEL = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 @job(name="reporting.collect", public=True)
 def collect(until: str):
     publish.submit(until=until)
-    image = Path("chart.gif")
+    image = Path(until).with_name("chart.gif")
     image.write_bytes(base64.b64decode(PIXEL))
     rows = [{"shop": "<b>North</b>", "price": 12.5}, {"shop": "South", "price": 9}]
     return {"summary": "Two shops.\nBoth answered.", "rows": rows, "chart": File(image)}

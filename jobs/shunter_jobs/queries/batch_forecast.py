@@ -55,6 +55,7 @@ def expected_finish(batch: Batch, counts: Mapping[str, int]) -> datetime | None:
     since = _window_start(sample, unfinished, now)
     recent = [each for each in sample if each.work_between(since, now)]
     finishes = _rate_bounds(sample, now)
+    finishes += [e.job.start_at.timestamp() + e.seconds for e in unfinished if e.job.start_at]
     moving = set()
     if sum(each.job.is_final for each in recent) >= ENOUGH:
         pace = sum(each.work_between(since, now) for each in recent) / (now - since)
@@ -62,17 +63,16 @@ def expected_finish(batch: Batch, counts: Mapping[str, int]) -> datetime | None:
         finishes.append(now + work / pace)
         moving = {_kind(each.job) for each in recent}
 
-    last_of_kind = {_kind(each.job): each.job for each in unfinished if each.start is None}
+    unmeasured = [e.job for e in unfinished if e.start is None and _kind(e.job) not in moving]
+    last_of_kind = {_kind(job): job for job in unmeasured}
     running = [each.job for each in unfinished if each.start is not None]
     asked = [*list(last_of_kind.values())[-MOST_EXPLAINED:], *running[-MOST_EXPLAINED:]]
     answers = why.answers(asked)
     for job in asked:
-        finish = answers[job.pk].finish or (job.start_at if job.state == State.NEW else None)
-        is_measured = job.state != State.RUNNING and _kind(job) in moving
-        if finish is None and not ((moving and job.state == State.RUNNING) or is_measured):
-            return None
-        if finish and not is_measured:
+        if finish := answers[job.pk].finish:
             finishes.append(finish.timestamp())
+        elif not job.start_at and not (moving and job.state == State.RUNNING):
+            return None
     return why.moment(max(finishes))
 
 
@@ -141,4 +141,4 @@ def _rate_bounds(sample: list[_Sampled], now: float) -> list[float]:
 
 def _kind(job: Job) -> Hashable:
     """Jobs of one kind take their turns together."""
-    return job.type, job.priority, job.urgent, job.group, job.blocked, job.start_at
+    return job.type, job.priority, job.urgent, job.group, job.blocked, job.start_at is None

@@ -40,7 +40,7 @@ class ConfigForm(ModelForm):
         confirmed = self.cleaned_data["confirm_deletion"] == str(new)
         box = self.fields["confirm_deletion"]
         box.widget = forms.CheckboxInput({"value": str(new)}, check_test=lambda _: confirmed)
-        box.label = f"Delete finished jobs after {new:g} days, from now on"
+        self["confirm_deletion"].label = f"Delete finished jobs after {new:g} days, from now on"
         if not confirmed:
             jobs = counted(retention.count_older(timedelta(days=new)), "finished job")
             self.add_error(
