@@ -21,3 +21,10 @@ def test_what_if_compares_policies_and_fleets(admin_client):
     assert page["rows"]["CPU utilisation"] == ["30%", "10%", "10%"]
     assert "does not describe workers" in ask(workers="two big ones").text
     assert "at most 100 workers" in ask(workers="count=5000,cpus=1").text
+
+
+def test_a_job_that_failed_misses_its_deadline_in_every_column(admin_client):
+    past.worker()
+    past.ended(state="failed", deadline=past.ago(hours=-1))
+    page = admin_client.post("/dashboard/what-if/", {"hours": 1, "policies": ["fifo"]})
+    assert page.context["rows"]["Deadlines missed"] == ["1 of 1"] * 2

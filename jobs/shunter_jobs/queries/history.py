@@ -1,6 +1,7 @@
 """What really happened in a period: its measures, and its jobs as a trace to replay."""
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import accumulate
@@ -75,16 +76,26 @@ def as_it_happened(
 ) -> Measures:
     """What `load` gives for these arguments, measured as a replay of it is."""
     whole = total(_periods(since, until)[1].values())
-    records = []
+    records, ends = [], []
     for job in ended.latest(whole, since, until, latest):
         traced = _traced(job)
+        ends.append((traced, job.finished))
         # Between its first start and its end, a job may have waited for a retry.
         share = min(job.seconds / ((job.finished - job.started) or 1), 1)
         cpus = cpus_used(traced, job.cpus) * share
         records.append(
             Record(job.ready, job.started, job.finished, job.priority, job.due, cpus, traced.gpus)
         )
-    return measure_on(fleet, records)
+    return with_failures_missed(measure_on(fleet, records), ends)
+
+
+def with_failures_missed(measures: Measures, ends: Iterable[tuple[TraceJob, float]]) -> Measures:
+    """A job that failed has missed its deadline, however early it ended."""
+    early = sum(
+        job.failed and job.deadline is not None and end - job.deadline <= ON_TIME
+        for job, end in ends
+    )
+    return structs.replace(measures, deadline_misses=measures.deadline_misses + early)
 
 
 def _periods(since: datetime, until: datetime) -> tuple[int, dict[datetime, Totals]]:
@@ -179,6 +190,7 @@ def _traced(job: ended.EndedJob) -> TraceJob:
         preemptible=bool(options.preemptible),
         peak_memory=job.peak_memory,
         cpu_seconds=job.cpu_seconds,
+        failed=job.state == State.FAILED,
     )
 
 

@@ -45,6 +45,7 @@ class TraceJob(Struct, gc=False):
     # What it really used, where that is known. The scheduler learns it when the job ends.
     peak_memory: int | None = None
     cpu_seconds: float | None = None
+    failed: bool = False
 
 
 def _number(least: float, most: float, whole: bool = False) -> Callable[[str], float]:
