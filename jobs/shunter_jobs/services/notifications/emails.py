@@ -43,7 +43,7 @@ def address_of(user: access.User) -> str:
 
 
 def is_set_up() -> bool:
-    if not any(map(settings.is_overridden, ("MAILERS", "EMAIL_BACKEND"))):
+    if not any(map(settings.is_overridden, ("MAILERS", "EMAIL_BACKEND"))):  # type: ignore[misc]
         return True  # Django's default is SMTP.
     # Django 6.1 has mailers, and warns of the older ways to ask.
     backend = mail.mailers.get("default") if hasattr(mail, "mailers") else mail.get_connection()
