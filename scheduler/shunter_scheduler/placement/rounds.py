@@ -15,7 +15,7 @@ from shunter_scheduler.placement.giving_way import buried, needier
 from shunter_scheduler.placement.packing import in_turn, pack_size
 from shunter_scheduler.placement.reservations import Reservation, outranked, reserve, victims
 from shunter_scheduler.policies import HEAVY
-from shunter_scheduler.queue.backlog import SLICE, Backlog
+from shunter_scheduler.queue.backlog import Backlog
 from shunter_scheduler.queue.lanes import Entry, Lane, Timing
 from shunter_scheduler.queue.lines import DEDICATED, URGENT, Line
 
@@ -72,7 +72,7 @@ class Round:
         if not backlog.is_current(lane) or (limit and backlog.limits.opens_at(limit) > now):
             backlog.refile(lane, now)
             self._refiled += 1
-            if self._refiled > SLICE and lane.shelf is not shelf:
+            if self._refiled > backlog.slice and lane.shelf is not shelf:
                 self.wake_at = now  # the rest of this shelf waits for the next round
                 return
             self._requeue(lane, shelf)

@@ -20,7 +20,8 @@ from shunter_scheduler.queue.limits import Limits
 from shunter_scheduler.queue.lines import URGENT, Line, channel_of
 from shunter_scheduler.queue.rejections import Rejections
 
-SLICE = 400  # lanes weighed again, or jobs moved between lanes, in one decision
+SLICE = 1000  # lanes weighed again, or jobs screened, in one decision
+MANY_LANES = 20_000  # past which filing one takes longer, so that fewer make a slice
 FEW_LANES = 64
 REVIEW_PAUSE = 2e-4  # seconds for each lane, so that a restless estimate cannot take all the CPU
 SIZE_MATTERS = 1.25  # the ratio of estimates from which a profile's jobs are told apart by size
@@ -179,7 +180,7 @@ class Backlog:
             for type in self.types():
                 self._review(type)
         timers = self._timers
-        for _ in range(SLICE):
+        for _ in range(self.slice):
             if not timers or timers[0][0] > now:
                 break
             at, lane = heappop(timers)
@@ -194,7 +195,7 @@ class Backlog:
             heapify(timers)
 
     def _refresh_stale(self, now: float) -> None:
-        budget = SLICE
+        budget = self.slice
         while self.stale and budget > 0:
             lane = self.stale.popitem()[0]
             misplaced = lane.count if lane in self._unsorted else self._misplaced(lane, now)
@@ -208,6 +209,10 @@ class Backlog:
             else:
                 self.refile(lane, now)
             budget -= 1 + misplaced // 8
+
+    @property
+    def slice(self) -> int:
+        return max(SLICE * MANY_LANES // max(len(self.lanes), MANY_LANES), 20)
 
     @property
     def behind(self) -> bool:
