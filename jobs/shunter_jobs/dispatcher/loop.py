@@ -59,6 +59,7 @@ class DispatchLoop:
         self._lease = lease
         self._transport = transport
         self._background = background
+        self._used_its_time = False  # the last step left slices undone
         self._timers = [
             _Timer(POLL_SECONDS, self._poll),
             _Timer(timing.heartbeat, self._keep_leading),
@@ -134,15 +135,22 @@ class DispatchLoop:
                 self._workers.dismiss(worker, now)
         # Before the claims, so that a weightier job can still overtake an offer.
         self._feed.has_changes |= inbox.hinted
+        self._work_in_slices(now, has_claims=any(update.claims for update in updates))
+        self._grants.answer(updates, now)
+        # The job that should go first may be the last one to be read.
+        if not self._feed.loading:
+            self._decide()
+
+    def _work_in_slices(self, now: float, *, has_claims: bool) -> None:
+        if has_claims and self._used_its_time:
+            self._used_its_time = False  # it is the claims' turn
+            return
         until = time.monotonic() + SLICES_SECONDS
         while self._feed.behind:
             self._feed.advance(now)
             if time.monotonic() >= until:
                 break
-        self._grants.answer(updates, now)
-        # The job that should go first may be the last one to be read.
-        if not self._feed.loading:
-            self._decide()
+        self._used_its_time = self._feed.behind
 
     def _decide(self) -> None:
         actions = self._scheduler.decide(self._lease.now())

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 _UPDATES_AT_ONCE = 200
 # The loop gives up the interpreter at each query, and waits this long for a busy thread each time.
 _SWITCH_SECONDS = 0.0005
+_SLOW_COLLECTION_SECONDS = 0.03
 
 _Arrivals = queue.SimpleQueue[Update | float | None]  # an update, a probe, or a hint
 
@@ -38,11 +39,23 @@ _Arrivals = queue.SimpleQueue[Update | float | None]  # an update, a probe, or a
 def run(broker_url: str) -> None:
     """Dispatch until SIGTERM or Ctrl-C."""
     sys.setswitchinterval(_SWITCH_SECONDS)
-    gc.freeze()  # so that a full collection, which stops the loop, passes over all that is imported
+    gc.callbacks.append(_FreezeSurvivors())
     service = _Service(broker_url)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, service.stop)
     service.run()
+
+
+class _FreezeSurvivors:
+    """A full collection stops the loop. After a slow one, later ones pass over its survivors."""
+
+    def __call__(self, phase: str, info: dict[str, int]) -> None:
+        if phase == "start":
+            self._began = time.thread_time()
+        elif (
+            info["generation"] == 2 and time.thread_time() - self._began > _SLOW_COLLECTION_SECONDS
+        ):
+            gc.freeze()
 
 
 class _Service:
@@ -108,6 +121,7 @@ class _Service:
         time.sleep(self._timing.heartbeat)
 
     def _lead(self, lease: Lease) -> None:
+        gc.unfreeze()  # what an earlier loop left is garbage now
         arrivals: _Arrivals = queue.SimpleQueue()
         with (
             closing(BrokerTransport(self._broker_url, lease.epoch, arrivals.put)) as transport,

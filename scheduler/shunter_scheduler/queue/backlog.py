@@ -21,12 +21,14 @@ from shunter_scheduler.queue.lines import URGENT, Line, channel_of
 from shunter_scheduler.queue.rejections import Rejections
 
 SLICE = 1000  # lanes weighed again, or jobs screened, in one decision
-MANY_LANES = 20_000  # past which filing one takes longer, so that fewer make a slice
+MANY_LANES = 10_000  # past which filing one takes longer, so that fewer make a slice
 FEW_LANES = 64
 REVIEW_PAUSE = 2e-4  # seconds for each lane, so that a restless estimate cannot take all the CPU
 SIZE_MATTERS = 1.25  # the ratio of estimates from which a profile's jobs are told apart by size
 LEAD_ENDS = 1.5  # runs whose end a job at the front may have to wait for
 PROFILE = attrgetter("profile")
+
+_DROPPED = Lane((Profile(type=""), Timing.PLAIN, None))
 
 
 def _band(size: float) -> int:
@@ -400,6 +402,7 @@ class Backlog:
         if profile.limit:
             self.limits.loosen(profile.limit)
         lane.reweigh_at = inf
+        lane.entry = (*lane.entry[:4], _DROPPED)  # so that it is in no cycle, and is freed at once
         if not self.by_type[profile.type]:
             del self.by_type[profile.type]
             self._sized.discard(profile.type)
