@@ -90,6 +90,13 @@ class Preempt(Struct):
     run: int
 
 
+class Yield(Struct):
+    """From now on these runs get only the CPU that the worker's others leave, in this order."""
+
+    worker: WorkerSpec
+    runs: list[int]
+
+
 class Reject(Struct):
     """No known worker could ever run these. The scheduler keeps them, to check again."""
 
@@ -102,4 +109,4 @@ class Readmit(Struct):
     jobs: list[int]
 
 
-Action = Offer | Preempt | Reject | Readmit
+Action = Offer | Preempt | Yield | Reject | Readmit

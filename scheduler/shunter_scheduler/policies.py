@@ -24,7 +24,6 @@ HEAVY = 1e20
 PRESSED = 1e40
 END_OF_TIME = 1e12  # beyond any deadline, so that an earlier one can weigh more
 FAIRNESS = 4  # a user who holds every slot weighs a fifth
-LATE = 3  # times the weight, once its deadline has passed
 HURRY = 20  # the most that a nearing deadline adds to a priority
 MARGIN = 0.1  # of the time allowed for a job, kept in hand for estimates that prove wrong
 
@@ -45,6 +44,10 @@ class Candidate(Struct, gc=False):
     overrun: float = 0.0  # by how much running jobs of its type suggest that `seconds` is too low
     lead: float = 0.0  # how long a job with a deadline may expect to queue, even at the front
     usual: float = 0.0  # the mean time of recent runs, of any type
+    gittins_seconds: float | None = None  # where jobs can yield, the time that it is weighed by
+    # Only of a job that has started, whose times are then those that remain.
+    age: float = 0.0  # the work that it has had
+    bearable: float = 0.0  # the delay from which its weight climbs steeply
 
 
 class Policy(Struct, frozen=True):
@@ -116,16 +119,18 @@ def _smart(job: Candidate, now: float) -> tuple[float, float]:
     spare = _spare(job)
     if spare <= 0 < seconds:
         assert job.time_left is not None
-        return PRESSED * (1 - (now + job.time_left) / END_OF_TIME), job.time_left
+        lasts = job.time_left - least_seconds(job.seconds, job.seconds_upper)
+        return PRESSED * (1 - (now + job.time_left) / END_OF_TIME), lasts
     weight = _divide(job.priority + _hurry(job, spare), seconds)
     for _, factor in _factors(job):
         weight *= factor
-    return weight, min(abs(spare), max(spare, job.usual) / 4)
+    lasts = min(abs(spare), max(spare, job.usual) / 4)
+    return weight, min(lasts, max(job.bearable, job.waited) / 4) if job.bearable else lasts
 
 
 def _spare(job: Candidate) -> float:
-    """How long it may wait before it is pressed for time. For ever, with no deadline ahead."""
-    if job.time_left is None or job.time_left <= 0:
+    """How long it may wait before it is pressed for time. For ever, with no deadline to meet."""
+    if job.time_left is None or job.time_left < least_seconds(job.seconds, job.seconds_upper):
         return inf
     return job.time_left - job.seconds - max(job.lead, MARGIN * (job.waited + job.time_left))
 
@@ -136,8 +141,15 @@ def _hurry(job: Candidate, spare: float) -> float:
 
 
 def planned_seconds(job: Candidate) -> float:
-    """Between typical and upper: waits add up by the mean, and run times have a long tail."""
+    """A job that cannot yield is weighed between typical and upper: run times have a long tail."""
+    if job.gittins_seconds is not None:
+        return job.gittins_seconds + job.overrun
     return sqrt(job.seconds * job.seconds_upper) + job.overrun
+
+
+def least_seconds(typical: float, upper: float) -> float:
+    """As far below the typical time as the upper is above it. A nearer deadline cannot be met."""
+    return typical**2 / upper if upper else 0.0
 
 
 def _factors(job: Candidate) -> list[tuple[str, float]]:
@@ -146,8 +158,8 @@ def _factors(job: Candidate) -> list[tuple[str, float]]:
         factors.append(("Several CPUs", 1 / sqrt(job.cpus)))
     if job.user_share:
         factors.append(("Its user's share of the slots", 1 / (1 + FAIRNESS * job.user_share**2)))
-    if job.time_left is not None and job.time_left <= 0:
-        factors.append(("Past its deadline", LATE))
+    if job.bearable:
+        factors.append(("Its delay", 1 + min((job.waited - job.age) / job.bearable, 100) ** 4))
     return factors
 
 

@@ -14,6 +14,7 @@ from shunter_scheduler.model import Action, Job, Limit, Offer, Profile, Run, Wor
 from shunter_scheduler.placement.allocations import Allocation, Allocations
 from shunter_scheduler.placement.reservations import Reservation
 from shunter_scheduler.placement.rounds import Round, allows
+from shunter_scheduler.placement.yielding import Yielding
 from shunter_scheduler.policies import Policy
 from shunter_scheduler.queue.backlog import SLICE, Backlog
 from shunter_scheduler.queue.lanes import Lane
@@ -42,6 +43,7 @@ class Scheduler:
         self._allocations = Allocations(
             self._limits, self._backlog.activity, first_run_id, look_ahead
         )
+        self._yielding = Yielding(self._backlog, self._allocations)
         self._rejections = self._backlog.rejections
         self._jobs: dict[int, Job] = {}  # waiting, offered or rejected
         self._declined: set[int] = set()
@@ -54,6 +56,7 @@ class Scheduler:
         if policy != self._backlog.policy:
             self._recall([self._allocations.all[run_id] for run_id in self._allocations.ahead], now)
             self._backlog.set_policy(policy, now)
+            self._yielding.restart(now)
             self._eventful = True
 
     def set_paused(self, types: set[str], groups: set[str], now: float) -> None:
@@ -150,11 +153,12 @@ class Scheduler:
         self._fleet.wake(now)
         self._allocations.look_ahead(now)
         self._backlog.refresh(now)
+        self._yielding.refresh(now)
         for lane in self._limits.unpark(now):
             self._backlog.refile(lane, now)
         self._eventful = False
 
-        round = Round(self._backlog, self._allocations, self._cpu_cap, now)
+        round = Round(self._backlog, self._allocations, self._yielding, self._cpu_cap, now)
         round.play()
         for action in round.actions:
             if isinstance(action, Offer):
@@ -165,7 +169,7 @@ class Scheduler:
                 )
         self._reservations = round.reservations
         self._next_round_at = round.wake_at
-        return [*self._rejections.actions(), *round.actions]
+        return [*self._rejections.actions(), *round.actions, *self._yielding.settle(now)]
 
     @property
     def wake_at(self) -> float | None:
@@ -188,6 +192,7 @@ class Scheduler:
                 self._recall([allocation], now)
                 return None
             self._allocations.move(allocation, machine)
+            self._yielding.enter(allocation, now)
         machine.strikes = 0
         self._allocations.start(allocation, now)
         for job in allocation.run.jobs:
@@ -223,6 +228,7 @@ class Scheduler:
         )
         self._allocations.start(allocation, started_at)
         self._backlog.count_offer(allocation.profile.user, now)
+        self._yielding.enter(allocation, now)
         return allocation.run
 
     def restore_start(self, limit: Limit, started_at: float) -> None:
@@ -249,6 +255,11 @@ class Scheduler:
             self._backlog.check_estimate(allocation.profile.type, now)
             self._eventful = True
 
+    def yielding(self, worker_id: str) -> list[int]:
+        """The runs that the latest `Yield` for this worker named."""
+        machine = self._fleet.machines.get(worker_id)
+        return [allocation.run.id for allocation in machine.yielding] if machine else []
+
     def is_largest(self, worker_id: str, profile: Profile) -> bool:
         machine = self._fleet.machines.get(worker_id)
         return machine is not None and machine.pool.memory >= self._fleet.most_memory(profile)
@@ -269,6 +280,7 @@ class Scheduler:
             self._allocations.wake_at(looking_ahead=bool(backlog.front)),
             self._fleet.wake_at,
             self._limits.wake_at,
+            self._yielding.wake_at,
             self._next_round_at,
             backlog.reweigh_at if piling_up or movable else inf,
         )

@@ -35,6 +35,9 @@ class Told:
         seconds = 1.0 if seconds is None else seconds
         return Estimate(seconds, seconds, memory, memory, declared.cpus or 1.0, samples)
 
+    def recent_seconds(self, type, size, declared, user=None):
+        return [self.estimate(type, size, declared).seconds]
+
     def observe(self, type, sample, user=None):
         pass
 

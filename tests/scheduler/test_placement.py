@@ -2,6 +2,7 @@ import pytest
 
 from shunter.protocol.wire import Status
 from shunter_scheduler.model import Preempt, Readmit, Reject
+from shunter_scheduler.policies import Policy
 from tests.scheduler.driver import GIB, MIB, Driver, ids, worker
 
 
@@ -63,7 +64,7 @@ def test_a_report_with_a_near_deadline_starts_over_the_cpu_budget():
 
 
 def test_a_report_behind_weightier_jobs_still_starts_over_the_cpu_budget():
-    driver = Driver(worker("a", slots=2, cpus=1))
+    driver = Driver(worker("a", slots=2, cpus=1), policy=Policy("weighted", w3=0))
     driver.add(7200)
     driver.start()
     driver.add(1, priority=10)

@@ -227,7 +227,10 @@ def test_no_offer_exceeds_capacity_or_jumps_a_channel(seed):
             on = offer.run.worker
             assert chaos.has_room(on, offer)
             chaos.claim(offer, on.id)
-            cpus = sum(run.needs.cpus for run, _ in chaos.runs.values() if run.worker is on)
+            yielding = chaos.scheduler.yielding(on.id)
+            assert not yielding or POLICIES[seed % 7] == "smart"
+            runs = [run for run, _ in chaos.runs.values() if run.worker is on]
+            cpus = sum(run.needs.cpus for run in runs if run.id not in yielding)
             assert cpus <= on.capacity.cpus * (2 if offer.over_cpu else 1) + 1e-6
         channels = [max(offer.level, 1) for offer in offers if not offer.run.jobs[0].profile.limit]
         assert channels == sorted(channels, reverse=True)

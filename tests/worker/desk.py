@@ -39,6 +39,7 @@ class Desk:
         self.updates = []
         self.grants = {}
         self.answering = True
+        self.yielding = []
         self._tasks = topology.celery_app(installation.broker_url).amqp
         self._sender = Sender(installation.broker_url)
         inbox = Queue("", topology.UPDATES, durable=False, exclusive=True)
@@ -69,8 +70,9 @@ class Desk:
         owner, cpus = more.pop("owner", None), more.pop("cpus", None)
         grant = Grant(next(_ids), work, timeout, owner=owner, declared_cpus=cpus)
         self.grants[grant.id] = grant
-        needs = Resources(0.1, memory, named or {})
-        self.publish(Offer(grant.id, f"{self.module}.{job_type}", needs, len(work)), **more)
+        needs, over_cpu = Resources(0.1, memory, named or {}), more.pop("over_cpu", False)
+        offer = Offer(grant.id, f"{self.module}.{job_type}", needs, len(work), over_cpu=over_cpu)
+        self.publish(offer, **more)
         return grant
 
     def publish(self, *offers, shared=False):
@@ -86,9 +88,8 @@ class Desk:
 
     def reply(self, **fields):
         queue = topology.reply_queue(self.group, self.updates[0].worker, self.status.reply_queue)
-        self._sender.send(
-            msgspec.json.encode(Reply(epoch=1, heartbeat=0.2, **fields)), routing_key=queue.name
-        )
+        reply = Reply(epoch=1, heartbeat=0.2, yielding=self.yielding, **fields)
+        self._sender.send(msgspec.json.encode(reply), routing_key=queue.name)
 
     def has_ended(self, grant_id):
         return any(each.grant == grant_id and not each.running for each in self.said("reports"))

@@ -68,6 +68,20 @@ def sprawl(folder: str, stubborn: bool = False):
 
 
 @job
+def spin(folder: str, name: str, with_daemon: bool = False):
+    """Uses a CPU until the file `name.go` appears. So does the daemon, outside its session."""
+    if with_daemon:
+        script = 'echo $$ > "$0"; while :; do :; done'
+        subprocess.run(["sh", "-c", 'setsid sh -c "$0" "$1" &', script, f"{folder}/daemon"])
+    Path(folder, f"{name}.started").write_text(f"{os.getpid()}\n")
+    try:
+        while not Path(folder, f"{name}.go").exists():
+            pass
+    finally:
+        Path(folder, f"{name}.ended").touch()
+
+
+@job
 def leave_a_daemon(folder: str):
     start_daemon(folder)
 

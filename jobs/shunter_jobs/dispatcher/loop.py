@@ -26,7 +26,7 @@ from shunter_jobs.dispatcher.workers import WorkerRegistry
 from shunter_jobs.models import Grant
 from shunter_jobs.store import fleet, sql
 from shunter_jobs.store.lease import Lease
-from shunter_scheduler.model import Offer, Preempt, Readmit, Reject
+from shunter_scheduler.model import Offer, Preempt, Readmit, Reject, Yield
 from shunter_scheduler.policies import Policy
 from shunter_scheduler.scheduler import Scheduler
 
@@ -112,7 +112,9 @@ class DispatchLoop:
                     self._background.collect(now)
                 self._act(inbox, timers, now)
         # Only now does Postgres hold what the replies grant and confirm.
-        self._outbox.send_replies(self._grants.stops_for, self._workers.is_draining)
+        self._outbox.send_replies(
+            self._grants.stops_for, self._workers.is_draining, self._scheduler.yielding
+        )
         self._bookkeeper.send_alerts()
 
     def end(self) -> None:
@@ -158,6 +160,8 @@ class DispatchLoop:
         for action in actions:
             if isinstance(action, Preempt):
                 self._grants.stop(action.run, Outcome.PREEMPTED)
+            elif isinstance(action, Yield):
+                self._outbox.reply_to(action.worker)
         if screened := [action for action in actions if isinstance(action, Reject | Readmit)]:
             with self._lease.fenced():
                 self._feed.store_rejections(screened)

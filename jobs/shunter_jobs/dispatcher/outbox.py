@@ -57,11 +57,13 @@ class Outbox:
         self,
         stops_for: Callable[[str, Iterable[int]], list[Stop]],
         is_draining: Callable[[str], bool],
+        yielding_on: Callable[[str], list[int]],
     ) -> None:
         for (group, worker), reply in self._replies.items():
             if reply.known:
                 reply.stops = stops_for(worker, self._held.get(worker, ()))
                 reply.drain = is_draining(worker)
+                reply.yielding = yielding_on(worker)
             self._transport.reply(group, worker, reply)
         self._replies.clear()
         self._held.clear()

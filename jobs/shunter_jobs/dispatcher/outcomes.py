@@ -153,7 +153,9 @@ def _from_slices(job: int, completion: Completion, count: int) -> Iterator[Child
 
 def _refused(end: End, what: str, error: Exception) -> End:
     message = f"Could not store {what}: {sql.first_line(error)[:500]}"
-    return End(end.job, Outcome.ABORTED, end.offset, end.seconds, error=message)
+    return End(
+        end.job, Outcome.ABORTED, end.offset, end.seconds, error=message, yielded=end.yielded
+    )
 
 
 def _ending(end: End, completion: Completion, rows: dict[int, JobRow]) -> Ending:
@@ -166,6 +168,7 @@ def _ending(end: End, completion: Completion, rows: dict[int, JobRow]) -> Ending
         end.seconds,
         end.cpu_seconds,
         end.peak_memory,
+        end.yielded or None,
     )
     if end.outcome is Outcome.SUCCEEDED:
         try:

@@ -81,11 +81,9 @@ def as_it_happened(
         traced = _traced(job)
         ends.append((traced, job.finished))
         # Between its first start and its end, a job may have waited for a retry.
-        share = min(job.seconds / ((job.finished - job.started) or 1), 1)
+        share = min(job.seconds / ((job.finished - job.started - job.yielded) or 1), 1)
         cpus = cpus_used(traced, job.cpus) * share
-        records.append(
-            Record(job.ready, job.started, job.finished, job.priority, job.due, cpus, traced.gpus)
-        )
+        records.append(structs.replace(_record(job), cpus=cpus, gpus=traced.gpus))
     return with_failures_missed(measure_on(fleet, records), ends)
 
 
@@ -127,8 +125,12 @@ def _cancel_times(whole: Totals, seconds: int, since: datetime, until: datetime)
     return [time for time in jobs.values_list("finished_at", flat=True) if time]
 
 
+def _record(job: ended.JobTimes) -> Record:
+    return Record(job.ready, job.started, job.finished, job.priority, job.due, slowed=job.yielded)
+
+
 def _from_jobs(jobs: list[ended.JobTimes], cancelled: int) -> Measures:
-    measures = measure([Record(j.ready, j.started, j.finished, j.priority, j.due) for j in jobs])
+    measures = measure(list(map(_record, jobs)))
     met = sum(
         job.state == State.SUCCEEDED and job.due is not None and job.finished - job.due <= ON_TIME
         for job in jobs

@@ -110,7 +110,7 @@ class _Situation:
         if job.cancel_requested:
             return f"being stopped: {job.reason}"
         if grant:
-            return self._running(grant)
+            return self._running(job, grant)
         if job.state == State.REJECTED:
             return job.reason
         if job.pk in self._awaited:
@@ -121,12 +121,14 @@ class _Situation:
             return NO_DISPATCHER
         return "" if self._leader.hears_broker else NO_BROKER
 
-    def _running(self, grant: Grant) -> str:
+    def _running(self, job: Job, grant: Grant) -> str:
         where = f"running on worker {grant.worker.name}"
         if self._leader is None:
             return f"{where} when last heard of; {NO_DISPATCHER}"
         if not self._leader.hears_broker:
             return f"{where} when last heard of; the dispatcher cannot reach RabbitMQ"
+        if self._forecast and (other := self._forecast.yielding.get(job.pk)):
+            return f"{where}, but slowed: it is yielding its CPU to job {other}"
         seconds = (self._now - grant.granted_at).total_seconds()
         if seconds > max(2 * grant.expected_seconds, SHORTEST_OVERRUN):
             expected = format_duration(grant.expected_seconds)

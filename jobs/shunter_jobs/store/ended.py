@@ -8,13 +8,20 @@ from msgspec import Struct
 from shunter_jobs.store import sql
 from shunter_jobs.store.totals import Totals
 
+# An attempt's `seconds` leave out those that it yielded. Less than a millisecond is rounding.
+YIELDED = """
+    greatest(round(
+        1000 * (date_part('epoch', attempt.finished_at - attempt.started_at) - attempt.seconds)
+    ), 0) / 1000
+"""
+
 # The jobs that were brought to an end by the attempts with ids from `first` to `last`.
-ENDED = """
+ENDED = f"""
     SELECT job.*, attempt.id AS attempt, seconds, cpus, cpu_seconds, peak_memory,
         date_part('epoch', coalesce(ready_at, created_at)) AS ready,
         date_part('epoch', job.started_at) AS started,
         date_part('epoch', job.finished_at) AS finished,
-        date_part('epoch', deadline) AS due
+        date_part('epoch', deadline) AS due, {YIELDED} AS yielded
     FROM shunter_attempt attempt, LATERAL (
         SELECT * FROM shunter_job
         WHERE id = attempt.job_id AND attempts_ended = attempt.number
@@ -34,6 +41,7 @@ class JobTimes(Struct, gc=False):
     started: float
     finished: float
     due: float | None
+    yielded: float  # in its last attempt
 
 
 class EndedJob(JobTimes, gc=False):
@@ -57,7 +65,7 @@ def times(whole: Totals) -> list[JobTimes]:
     return sql.fetch(
         JobTimes,
         f"""
-        SELECT state, priority, ready, started, finished, due
+        SELECT state, priority, ready, started, finished, due, yielded
         FROM ({ENDED}) ended WHERE finished BETWEEN %(first_end)s AND %(last_end)s
         """,
         first=whole.first_attempt,
@@ -73,7 +81,7 @@ def latest(whole: Totals, since: datetime, until: datetime, count: int) -> Itera
         jobs := sql.fetch(
             EndedJob,
             f"""
-            SELECT state, priority, ready, started, finished, due, id, type,
+            SELECT state, priority, ready, started, finished, due, yielded, id, type,
                 owner_id::text AS owner, size, "group", urgent, other_options, attempt, seconds,
                 cpus, cpu_seconds, peak_memory
             FROM ({ENDED}) ended WHERE finished_at >= %(since)s AND finished_at < %(until)s

@@ -11,7 +11,7 @@ from msgspec import Struct
 from shunter.protocol.states import State
 from shunter_jobs.models import Attempt, Ledger
 from shunter_jobs.store import alerts, periods, sql
-from shunter_jobs.store.ended import ENDED
+from shunter_jobs.store.ended import ENDED, YIELDED
 from shunter_jobs.store.periods import Dated
 from shunter_jobs.store.totals import BINS_PER_FOLD, SHORTEST_WAIT, Failure, Totals, decode
 from shunter_scheduler.simulation.measures import ON_TIME, SLOWDOWN_FLOOR
@@ -28,15 +28,16 @@ _SUMS = f"""
         RETURNING *
     ), ending AS (
         SELECT false AS withdraws, id, '' AS type, state, '' AS error, priority, attempt,
-            ready, started, finished, due
+            ready, started, finished, due, yielded
         FROM ({ENDED} OFFSET 0) ended WHERE state = 'succeeded'
         UNION ALL
-        SELECT withdraws, job_id, type, state, error, priority,
-            (SELECT id FROM shunter_attempt
-             WHERE job_id = entry.job_id AND number = attempts_ended),
+        SELECT withdraws, job_id, type, state, error, priority, last_attempt.id,
             date_part('epoch', ready_at), date_part('epoch', started_at),
-            date_part('epoch', finished_at), date_part('epoch', deadline)
-        FROM entry
+            date_part('epoch', finished_at), date_part('epoch', deadline), coalesce(yielded, 0)
+        FROM entry LEFT JOIN LATERAL (
+            SELECT id, {YIELDED} AS yielded FROM shunter_attempt attempt
+            WHERE job_id = entry.job_id AND number = attempts_ended OFFSET 0
+        ) last_attempt ON true
     )
     SELECT withdraws, state, type,
         floor(finished / 60) * 60 AS ended_in, floor(ready / 60) * 60 AS arrived_in,
@@ -49,9 +50,9 @@ _SUMS = f"""
         json_strip_nulls(json_build_object(
             'jobs', count(*), 'wait', sum(wait), 'weighted_wait', sum(wait * priority),
             'priorities', sum(priority), 'longest_wait', max(wait),
-            'slowdown', sum(
-                greatest(1, (finished - ready) / greatest(finished - started, {SLOWDOWN_FLOOR}))
-            ),
+            'slowdown', sum(greatest(
+                1, (finished - ready) / greatest(finished - started - yielded, {SLOWDOWN_FLOOR})
+            )),
             'deadlines', count(due),
             'deadline_misses',
                 count(due) FILTER (WHERE state = 'failed' OR finished - due > {ON_TIME}),
@@ -64,7 +65,7 @@ _SUMS = f"""
             'arrivals_priorities', sum(priority),
             'first_arrival', min(ready), 'last_start', max(started)
         ))::text AS arrived
-    FROM (SELECT *, greatest(started - ready, 0) AS wait FROM ending) measured
+    FROM (SELECT *, greatest(started - ready, 0) + yielded AS wait FROM ending) measured
     GROUP BY withdraws, state, type, ended_in, arrived_in, wait_bin, pattern
 """
 

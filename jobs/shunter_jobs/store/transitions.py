@@ -53,6 +53,7 @@ class Ending(Struct, omit_defaults=True, gc=False):
     seconds: float
     cpu: float | None = None
     peak: int | None = None
+    yielded: float | None = None
     result: str | None = None
     outcome: Outcome | None = None
     error: str = ""
@@ -259,15 +260,17 @@ def end(endings: list[Ending], closed_grants: Iterable[int]) -> Moves:
     given = """
         json_to_recordset(%(endings)s) AS given(
             job bigint, number int, grant_id bigint, delay float, seconds float, cpu float,
-            peak numeric, result text, outcome text, error text, traceback text, state text,
-            job_error text, reason text, counters text, retry_in float
+            peak numeric, yielded float, result text, outcome text, error text, traceback text,
+            state text, job_error text, reason text, counters text, retry_in float
         )
     """
     attempts = f"""
         held_up AS (SELECT grant_id FROM locked), ended AS (
             SELECT chosen.*, worker_id, cpus, memory, expected_seconds,
                 least(granted_at + {_span("delay")}, {_NOW}) AS started,
-                least(granted_at + {_span("delay")} + {_span("seconds")}, {_NOW}) AS finished
+                least(
+                    granted_at + {_span("delay")} + {_span("seconds")} + {_span("yielded")}, {_NOW}
+                ) AS finished
             FROM chosen JOIN shunter_grant ON shunter_grant.id = grant_id
             WHERE source IS NOT NULL AND grant_id NOT IN (TABLE held_up)
         ), kept AS (

@@ -10,6 +10,7 @@ repeated:
   Large lists of children go with their report a slice at a time, each after the last is confirmed.
 - It repeats a request for a page of parents' results until that comes.
 - The dispatcher repeats a stop for as long as the grant is listed as held.
+- Every reply lists all the grants that are to yield.
 """
 
 from typing import Any
@@ -109,7 +110,7 @@ class End(Struct, array_like=True, omit_defaults=True):
     job: int
     outcome: Outcome
     offset: float  # seconds from the grant to the start
-    seconds: float
+    seconds: float  # less those that it yielded
     cpu_seconds: float | None = None
     peak_memory: int | None = None
     result: Raw = Raw(b"null")
@@ -121,6 +122,7 @@ class End(Struct, array_like=True, omit_defaults=True):
     raised: tuple[str, ...] = ()  # the exception's class and its bases, for `retry_on`
     warm_memory: int = 0  # what its process held afterwards, such as a cached model
     loaded_memory: int = 0  # the part of that which this attempt added
+    yielded: float = 0.0  # seconds for which it was suspended, to leave its CPU to others
 
 
 class ChildSlice(Struct, array_like=True):
@@ -196,4 +198,5 @@ class Reply(Struct, kw_only=True, omit_defaults=True):
     refusals: list[int] = []
     pages: list[tuple[PageRequest, ParentPage]] = []
     stops: list[Stop] = []
+    yielding: list[int] = []  # grants that get only the CPU that the others leave, in this order
     drain: bool = False  # an operator asked it to finish its jobs and exit

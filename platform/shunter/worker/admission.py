@@ -12,6 +12,7 @@ from shunter.worker.celery.gate import Gate, Ticket
 from shunter.worker.executor.slot import Slot
 from shunter.worker.ledger import ResourceLedger
 from shunter.worker.protocol import Events, ProtocolState
+from shunter.worker.throttle import Throttle
 from shunter.worker.uplink import Uplink
 
 
@@ -25,7 +26,12 @@ class Admission:
     """The state that the worker's threads share. It changes only inside `uplink.talking()`."""
 
     def __init__(
-        self, ledger: ResourceLedger, gate: Gate, uplink: Uplink, consumer: OfferConsumer
+        self,
+        ledger: ResourceLedger,
+        gate: Gate,
+        uplink: Uplink,
+        consumer: OfferConsumer,
+        throttle: Throttle,
     ) -> None:
         self.drain_requested = False  # any thread or signal handler may set it
         self.offer_held = threading.Event()
@@ -33,6 +39,7 @@ class Admission:
         self._gate = gate
         self._uplink = uplink
         self._consumer = consumer
+        self._throttle = throttle
         self._claims: dict[int, _Claim] = {}
         self._slots: dict[int, Slot] = {}
 
@@ -108,6 +115,8 @@ class Admission:
             self._claims[offer_id].answer.put(slots.get(offer_id))
         for grant_id, request, page in events.pages:
             self._slots[grant_id].deliver(request, page)
+        if events.yielding is not None:
+            self._throttle.tell(events.yielding)
         if events.drain:
             self.drain()
 

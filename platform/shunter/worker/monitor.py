@@ -96,7 +96,7 @@ class ResourceMonitor:
             return
         if (index := process.buffer.running()) is not None:
             header = process.header
-            others = self._trees.get(header.pid, [])
+            slot.descendants = others = self._trees.get(header.pid, [])
             seconds = footprint.cpu_seconds([header.pid, *others]) + header.orphans_cpu_seconds
             seconds -= header.cpu_seconds
             wait = max(map(footprint.cpu_wait, others), default=0.0)

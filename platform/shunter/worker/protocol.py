@@ -39,6 +39,7 @@ class Events:
     pages: list[tuple[int, PageRequest, ParentPage]] = field(default_factory=list)  # by grant
     stops: list[Stop] = field(default_factory=list)
     drain: bool = False
+    yielding: list[int] | None = None  # none for a reply that is ignored
 
 
 class _Backoff:
@@ -204,6 +205,7 @@ class ProtocolState:
             ],
             [stop for stop in reply.stops if stop.grant in self.held],
             reply.drain,
+            reply.yielding,
         )
 
     def next_update(self, now: float, status: Status) -> Update | None:

@@ -24,6 +24,7 @@ from shunter.worker.monitor import ResourceMonitor
 from shunter.worker.protocol import ProtocolState
 from shunter.worker.settings import Settings, describe
 from shunter.worker.supervisor import Supervisor
+from shunter.worker.throttle import Throttle
 from shunter.worker.uplink import Uplink, check_login
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,9 @@ class WorkerService:
         self._pool = pool = Pool(self._fork_server, hello.slots, hello.capacity.memory, devices)
         self._uplink = Uplink(url, ProtocolState(identity, settings.group, hello))
         self._consumer = OfferConsumer(url, settings.group, identity, hello)
-        self._admission = admission = Admission(ledger, gate, self._uplink, self._consumer)
+        self._throttle = throttle = Throttle(hello.capacity.cpus)
+        admission = Admission(ledger, gate, self._uplink, self._consumer, throttle)
+        self._admission = admission
         self._supervisor = Supervisor(admission, pool)
         self._monitor = ResourceMonitor(ledger, self._fork_server, pool, devices, admission.slots)
         self._liveness = LivenessFile()
@@ -89,6 +92,9 @@ class WorkerService:
         self._uplink.start(admission.status, admission.on_events)
         threads = [
             threading.Thread(target=self._monitor.watch, name="monitor", daemon=True),
+            threading.Thread(
+                target=self._throttle.run, args=[admission.slots], name="throttle", daemon=True
+            ),
             threading.Thread(target=self._keep_fork_server, name="fork-server", daemon=True),
         ]
         for thread in threads:

@@ -33,13 +33,19 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     "names",
     type=click.Choice(POLICIES, case_sensitive=False),
     multiple=True,
-    help=f"Repeat it to compare. Default: {', '.join(COMPARED)}; with --output, smart.",
+    help=f"Repeat it to compare. Default: {', '.join(COMPARED)}; to write a schedule, smart.",
 )
 @click.option(
     "--weights", type=float, nargs=3, default=(1, 1, 1), metavar="W1 W2 W3", help="For weighted."
 )
 @click.option(
     "--cpus", type=click.IntRange(1, MOST_CPUS), metavar="N", help="Run on one worker of N CPUs."
+)
+@click.option(
+    "--slots",
+    type=click.IntRange(1, MOST_CPUS),
+    metavar="M",
+    help="Give that worker M slots. With more slots than CPUs, jobs can yield. Default: N.",
 )
 @click.option("--worker", "added", multiple=True, help=f"Add workers, as {EXAMPLE}.")
 @click.option(
@@ -50,6 +56,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     help="What the scheduler knows of each job's time.",
 )
 @click.option("--output", type=_FILE, help="Write one policy's schedule to this CSV file.")
+@click.option("--intervals", type=_FILE, help="Write the CPU that each job got to this CSV file.")
 @click.option("--chart", type=_FILE, help="Draw the waiting jobs over time in this SVG file.")
 @json_option
 def simulate(
@@ -59,9 +66,11 @@ def simulate(
     names: tuple[str, ...],
     weights: tuple[float, float, float],
     cpus: int | None,
+    slots: int | None,
     added: tuple[str, ...],
     estimates: str,
     output: Path | None,
+    intervals: Path | None,
     chart: Path | None,
     as_json: bool,
 ) -> None:
@@ -69,11 +78,17 @@ def simulate(
 
     TRACE is CSV with the columns id, submit and runtime, or a log in the Standard Workload Format.
     """
-    chosen = dict.fromkeys(names or (("smart",) if output else COMPARED))
+    chosen = dict.fromkeys(names or (("smart",) if output or intervals else COMPARED))
     policies = [Policy(name, *weights) for name in chosen]
-    if output and len(policies) > 1:
-        raise click.UsageError("--output holds one schedule. Give one --policy.")
-    for path in filter(None, (output, chart)):
+    if (output or intervals) and len(policies) > 1:
+        option = "--output" if output else "--intervals"
+        raise click.UsageError(f"{option} holds one schedule. Give one --policy.")
+    if slots and not cpus:
+        raise click.UsageError("--slots goes with --cpus. For --worker, write slots=M in it.")
+    written = [path for path in (output, intervals, chart) if path]
+    if len({path.resolve() for path in written}) < len(written):
+        raise click.UsageError("Give --output, --intervals and --chart a file each.")
+    for path in written:
         if not path.parent.is_dir():
             raise InvalidInput(f"{path} cannot be written: there is no folder {path.parent}.")
         if trace and path.resolve() == trace.resolve():
@@ -86,13 +101,15 @@ def simulate(
         jobs, fleet = _history(since, until)
     else:
         raise click.UsageError("Give either a TRACE, or --since to replay your own history.")
-    fleet = [*([machine(cpus)] if cpus else fleet), *extra]
+    fleet = [*([machine(cpus, slots)] if cpus else fleet), *extra]
     if not fleet:
         raise click.UsageError("Say what the jobs run on, with --cpus or --worker.")
 
     outcomes = _replay_all(jobs, fleet, policies, estimates)
     if output:
         _write(output, _schedule(outcomes[policies[0].name]))
+    if intervals:
+        _write(intervals, _intervals(outcomes[policies[0].name]))
     if chart:
         _write(chart, draw(outcomes))
     _show(outcomes, as_json)
@@ -140,9 +157,24 @@ def _schedule(outcome: Outcome) -> str:
     rows = csv.writer(text, lineterminator="\n")
     rows.writerow(("id", "start", "end", "worker"))
     for placed in sorted(outcome.placed, key=lambda placed: placed.start):
-        times = (f"{time:.6f}".rstrip("0").rstrip(".") for time in (placed.start, placed.end))
+        times = map(_decimal, (placed.start, placed.end))
         rows.writerow((_inert(placed.job.id), *times, _inert(placed.worker)))
     return text.getvalue()
+
+
+def _intervals(outcome: Outcome) -> str:
+    text = io.StringIO()
+    rows = csv.writer(text, lineterminator="\n")
+    rows.writerow(("id", "start", "end", "cpus"))
+    for placed in sorted(outcome.placed, key=lambda placed: placed.start):
+        name = _inert(placed.job.id)
+        for start, end, cpus in placed.intervals():
+            rows.writerow((name, _decimal(start), _decimal(end), f"{cpus:.9g}"))
+    return text.getvalue()
+
+
+def _decimal(time: float) -> str:
+    return f"{time:.6f}".rstrip("0").rstrip(".")
 
 
 def _inert(cell: str) -> str:

@@ -80,6 +80,12 @@ class Estimator:
             max(learned.samples, timed.samples),
         )
 
+    def recent_seconds(
+        self, type: str, size: float, declared: Declared, user: str | int | None = None
+    ) -> list[float]:
+        """What the type's recent runs would have taken as such a job, newest first."""
+        return self._timed_by(type, declared, user).recent_seconds(_bounded(size), declared.seconds)
+
     def version(self, type: str) -> int:
         """A number that rises when the type's estimates have moved enough to matter."""
         own = self._versions.get(type, 0)

@@ -54,6 +54,14 @@ class Learned(msgspec.Struct):
             return self.declared_time.predict(size, next(reversed(self.declared_time.by_declared)))
         return None
 
+    def recent_seconds(self, size: float, declared: float | None) -> list[float]:
+        """The run times that `seconds` rests on, newest first."""
+        timing = self.timing(declared)
+        if timing.growth.seen:
+            return timing.recent(size, declared)
+        known = self.seconds(size, declared)
+        return [known[0]] if known else []
+
     def add(self, sample: Sample, expected: Estimate) -> bool:
         """Learns from an attempt, and says whether the estimates moved enough to matter."""
         size, seconds = sample.size, sample.seconds

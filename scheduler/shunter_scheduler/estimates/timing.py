@@ -10,7 +10,8 @@ DECLARATIONS = 12
 # Runs come in streaks, so each counts for less than the one after it.
 WEIGHTS = [0.75**age for age in range(RUNS)]
 # A little above the median: short runs end first, so the latest results lean short.
-TYPICAL = [0.6 * sum(WEIGHTS[:runs]) for runs in range(RUNS + 1)]
+TYPICAL_SHARE = 0.6
+TYPICAL = [TYPICAL_SHARE * sum(WEIGHTS[:runs]) for runs in range(RUNS + 1)]
 
 
 class Pace(Recent):
@@ -75,12 +76,20 @@ class RunTime(msgspec.Struct):
 
     def predict(self, size: float, declared: float | None) -> tuple[float, float]:
         """Typical and upper seconds."""
-        pace = self.by_declared.get(declared, self.overall) if declared else self.overall
+        pace = self._pace(declared)
         scale = self.growth.at(size) * _unit(declared)
         typical, upper = scale * pace.typical, scale * pace.upper * self.growth.doubt(size)
         if declared and scale * pace.slowest <= declared < upper:
             upper = max(typical, declared)  # The declared time has held as a limit so far.
         return typical, upper
+
+    def recent(self, size: float, declared: float | None) -> list[float]:
+        """What recent runs would have taken with this size and declaration, newest first."""
+        scale = self.growth.at(size) * _unit(declared)
+        return [scale * factor for factor in self._pace(declared).relative_to(self.growth.curve)]
+
+    def _pace(self, declared: float | None) -> Pace:
+        return self.by_declared.get(declared, self.overall) if declared else self.overall
 
 
 def _unit(declared: float | None) -> float:

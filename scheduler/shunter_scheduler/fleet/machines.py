@@ -2,13 +2,14 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator
-from math import inf, log2
+from math import ceil, inf, log2
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from shunter.protocol.wire import Resources, Status
 from shunter_scheduler.model import Profile, WorkerSpec
+from shunter_scheduler.placement.ranking import Ranking
 
 if TYPE_CHECKING:
     from shunter_scheduler.placement.allocations import Allocation
@@ -100,6 +101,8 @@ class Machine:
         self.status = Status(listening=True)
         self.allocations: dict[int, Allocation] = {}
         self.ending: dict[int, Allocation] = {}  # about to end, so their room is counted as free
+        self.ranking = Ranking(has.cpus)
+        self.yielding: list[Allocation] = []  # the weightiest first
         self.strikes = 0  # offers in a row that it declined or ignored
         self.resting_until = -inf
         self.silent = False  # ignored an offer, and has not been heard since
@@ -136,6 +139,7 @@ class Pool:
         self.model = worker
         self.rank = rank(worker)
         self.memory = worker.capacity.memory  # of its largest member
+        self.has_spare_slots = worker.slots > ceil(worker.capacity.cpus)
         self.machines: dict[str, Machine] = {}
         # Usable members with a free slot, in rising order of what is free.
         self.by_cpus: list[tuple[float, int, Machine]] = []

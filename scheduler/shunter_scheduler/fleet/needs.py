@@ -6,6 +6,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from shunter_scheduler.estimates import Declared, Estimate, Sample
+from shunter_scheduler.estimates.spread import Spread
 from shunter_scheduler.fleet.machines import Demand, Pool
 from shunter_scheduler.fleet.registry import Fleet
 from shunter_scheduler.model import Profile
@@ -21,6 +22,9 @@ class Estimates(Protocol):
     def estimate(
         self, type: str, size: float, declared: Declared, user: str | int | None = None
     ) -> Estimate: ...
+    def recent_seconds(
+        self, type: str, size: float, declared: Declared, user: str | int | None = None
+    ) -> list[float]: ...
     def observe(self, type: str, sample: Sample, user: str | int | None = None) -> None: ...
     def version(self, type: str) -> int: ...
     def too_large(self, type: str, size: float, user: str | int | None = None) -> int | None: ...
@@ -37,6 +41,7 @@ class Need(Struct):
     shape: tuple[object, ...]  # equal for jobs that fit in nearly the same gaps
     size: float
     version: tuple[int, int]  # of the estimate and the fleet
+    gittins_seconds: float | None  # if such jobs can yield to each other
 
 
 def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) -> Need:
@@ -65,6 +70,10 @@ def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) ->
     channel = (profile.urgent, profile.group)
     room = ceil(4 * cpus), int(8 * log2(memory + 1)), bool(guessed)
     shape = (channel, pools, *room, demand.named, alone)
+    gittins_seconds = None
+    if pools and all(_can_overlap(demand, pool) for pool in pools):
+        recent = estimates.recent_seconds(profile.type, size, profile.declared, profile.user)
+        gittins_seconds = Spread(estimate.seconds, recent).outlook(0.0)[0]
     return Need(
         estimate.seconds,
         estimate.seconds_upper,
@@ -76,7 +85,21 @@ def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) ->
         shape,
         size,
         (estimates.version(profile.type), fleet.version),
+        gittins_seconds,
     )
+
+
+def spread_of(profile: Profile, size: float, estimates: Estimates) -> Spread:
+    job = profile.type, size, profile.declared, profile.user
+    return Spread(estimates.estimate(*job).seconds, estimates.recent_seconds(*job))
+
+
+def _can_overlap(demand: Demand, pool: Pool) -> bool:
+    """Whether a worker has the slots and memory for more such jobs than it has the CPUs for."""
+    if not pool.has_spare_slots or not demand.cpus or demand.alone or demand.named:
+        return False
+    more = pool.model.capacity.cpus // demand.cpus + 1
+    return more <= pool.model.slots and more * demand.memory <= pool.memory
 
 
 def width(need: Need) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from heapq import heappop, heappush
-from math import inf
+from math import ceil, inf
 
 from shunter.protocol.wire import Status
 from shunter_scheduler.fleet.machines import Machine, Pool, has_declared, may_run, rank
@@ -17,13 +17,17 @@ def _kind(worker: WorkerSpec) -> tuple[object, ...]:
     return worker.group, rank(worker), frozenset(worker.capacity.named.items()), types
 
 
+def _width(worker: WorkerSpec) -> int:
+    return min(worker.slots, ceil(worker.capacity.cpus))
+
+
 class Fleet:
     def __init__(self) -> None:
         self.machines: dict[str, Machine] = {}
         self.pools: list[Pool] = []  # the least precious first
         self.paused: set[str] = set()
         self.dedicated_only: set[str] = set()  # groups that take no general jobs
-        self.slots = 0
+        self.width = 0  # how many jobs of one CPU run side by side
         self.version = 0  # rises when the kinds of worker change
         self._pools: dict[tuple[object, ...], Pool] = {}
         self._seen: dict[str, WorkerSpec] = {}  # the latest of each name
@@ -45,13 +49,13 @@ class Fleet:
             pool.memory = max(pool.memory, worker.capacity.memory)
             self._changed()
         machine = self.machines[worker.id] = pool.machines[worker.id] = Machine(worker, pool)
-        self.slots += worker.slots
+        self.width += _width(worker)
         self._review(machine, now)
 
     def leave(self, machine: Machine) -> None:
         worker, pool = machine.worker, machine.pool
         del self.machines[worker.id], pool.machines[worker.id]
-        self.slots -= worker.slots
+        self.width -= _width(worker)
         machine.usable = False
         pool.relist(machine)
         memory = max((m.worker.capacity.memory for m in pool.machines.values()), default=None)

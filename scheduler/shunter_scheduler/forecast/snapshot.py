@@ -68,6 +68,7 @@ class Forecast(Struct, kw_only=True):
     dedicated_only: list[str] = []
     online: dict[str, list[str] | None] = {}  # the types of each group, if they are listed
     running: dict[int, tuple[float, float]] = {}  # start and expected finish
+    yielding: dict[int, int] = {}  # for each job that yields, the latest that went before it
     turns: dict[int, Turn] = {}
     alikes: list[Alike] = []
     kinds: dict[str, int] = {}  # places in `alikes`, by `kind`

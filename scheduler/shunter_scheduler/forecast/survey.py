@@ -8,7 +8,7 @@ from collections import Counter
 from heapq import heapify, heappop, heappush, nsmallest
 from itertools import chain, islice
 from math import inf, isfinite
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from msgspec import Struct
 
@@ -17,7 +17,7 @@ from shunter_scheduler import words
 from shunter_scheduler.fleet.machines import Machine, Pool
 from shunter_scheduler.fleet.needs import Need, width
 from shunter_scheduler.forecast.snapshot import Alike, Forecast, Mark, Queue, Turn, kind, start_of
-from shunter_scheduler.forecast.timeline import Timeline
+from shunter_scheduler.forecast.timeline import Timeline, expected_ends
 from shunter_scheduler.model import Job
 from shunter_scheduler.placement.allocations import Allocations
 from shunter_scheduler.placement.giving_way import buried
@@ -103,9 +103,10 @@ class _Survey:
             alike.obstacle = self._unserved(lane)
             sight.paused = alike.obstacle.endswith(" paused")
             return sight
-        if need.shape not in self._first_rooms:
-            self._first_rooms[need.shape] = self.timeline.start(need, book=False)
-        if (found := self._first_rooms[need.shape]) is None:
+        key = need.shape, any(pool.has_spare_slots for pool in need.pools) and lane.weight
+        if key not in self._first_rooms:
+            self._first_rooms[key] = self.timeline.start(lane, book=False)
+        if (found := self._first_rooms[key]) is None:
             alike.obstacle = _out_of_service(need)
             return sight
         sight.first_room = found[0]
@@ -182,7 +183,7 @@ class _Survey:
         while heap and len(self.forecast.turns) < TURNS:
             _, place, sight = heappop(heap)
             lane, job = sight.lane, sight.lane.at(place)
-            if (found := self.timeline.start(lane.need, book=True)) is None:
+            if (found := self.timeline.start(lane, book=True)) is None:
                 continue
             start, machine = found
             if sight.alike.by_deadline:
@@ -213,14 +214,19 @@ class _Survey:
 
     def _note_runs(self) -> None:
         forecast = self.forecast
-        for allocation in islice(self.allocations.all.values(), RUNS):
-            if allocation.started and allocation.run.jobs:
-                job, finish = (
-                    allocation.run.jobs[0],
-                    allocation.ends_at(self.now, allocation.need.seconds),
-                )
+        machines = {each.machine: None for each in islice(self.allocations.all.values(), RUNS)}
+        for machine in machines:
+            yielding = set(machine.yielding)
+            ahead = [a for a in machine.ranking.runs if a.started and a not in yielding]
+            latest = max(ahead, key=attrgetter("since"), default=None)
+            for allocation, finish in expected_ends(machine, self.now).items():
+                if not (allocation.started and allocation.run.jobs):
+                    continue
+                job = allocation.run.jobs[0]
                 forecast.running[job.id] = allocation.since, finish
                 forecast.seconds.setdefault(allocation.profile.type, allocation.need.seconds)
+                if allocation in yielding and latest and latest.run.jobs:
+                    forecast.yielding[job.id] = latest.run.jobs[0].id
                 if job.deadline is not None and self.now < job.deadline < finish:
                     forecast.at_risk.append(job.id)
 

@@ -9,6 +9,7 @@ from shunter_scheduler.estimates.values import KNOWN_AFTER
 from shunter_scheduler.fleet.machines import Demand, Machine
 from shunter_scheduler.fleet.needs import Need
 from shunter_scheduler.model import Job, Profile, Run
+from shunter_scheduler.placement.ranking import Rank
 from shunter_scheduler.queue.activity import Activity
 from shunter_scheduler.queue.lanes import Lane
 from shunter_scheduler.queue.limits import Limits
@@ -30,6 +31,18 @@ class Allocation(Struct, eq=False):
     overdue: bool = False  # it was given the turn of the oldest job
     expected_end: float = 0.0
     mark: int = 0  # from the activity
+    rank: Rank | None = None  # among its worker's runs, where they can yield
+    least_weight: float = 0.0  # of the job whose turn it was given
+    reweigh_at: float = inf
+    speed: float = 1.0  # less while it yields
+    speed_since: float = 0.0
+    yielded: float = 0.0  # the seconds that this had cost it by then
+
+    def age(self, now: float) -> float:
+        """The seconds of work that it has had."""
+        if not self.started:
+            return 0.0
+        return now - self.since - self.yielded - (1 - self.speed) * (now - self.speed_since)
 
     def is_open_to(self, machine: Machine) -> bool:
         same_group = machine.worker.group == self.machine.worker.group
@@ -37,8 +50,9 @@ class Allocation(Struct, eq=False):
 
     def ends_at(self, now: float, each: float) -> float:
         """When it ends if each job takes this long. Once past that, it runs as long again."""
-        end = self.since + each * len(self.run.jobs)
-        return end if end >= now else now + (now - self.since)
+        began = now - self.age(now) if self.yielded or self.speed < 1 else self.since
+        end = began + each * len(self.run.jobs)
+        return end if end >= now else now + (now - began)
 
 
 class Allocations:
@@ -49,6 +63,7 @@ class Allocations:
         self.offers: dict[int, Allocation] = {}  # oldest first
         self.ahead: dict[int, Lane] = {}  # offers that count on a run's end, and their lanes
         self.preemptible: dict[int, Allocation] = {}
+        self.touched: dict[Machine, None] = {}  # whose rankings have changed
         self.next_id = first_run_id
         self._limits = limits
         self._activity = activity
@@ -80,8 +95,10 @@ class Allocations:
         del self.offers[run.id]
         self.ahead.pop(run.id, None)
         allocation.started, allocation.since = True, at
+        speed, allocation.speed = allocation.speed, 1.0
         allocation.expected_end = at + need.seconds * len(run.jobs)
         allocation.mark = self._activity.start(allocation.profile.type, allocation.expected_end)
+        self.change_speed(allocation, speed, at)
         if allocation.profile.limit:
             self._limits.start(allocation.profile.limit, at)
         if allocation.profile.preemptible and not allocation.profile.urgent:
@@ -90,15 +107,25 @@ class Allocations:
         if self._look_ahead and predictable:
             heappush(self._endings, (allocation.expected_end - LOOK_AHEAD, run.id))
 
+    def change_speed(self, allocation: Allocation, speed: float, now: float) -> None:
+        if allocation.started and speed != allocation.speed:
+            lost = (1 - allocation.speed) * (now - allocation.speed_since)
+            allocation.yielded += lost
+            allocation.expected_end += lost
+            allocation.speed_since = now
+            self._activity.change_speed(allocation.profile.type, speed - allocation.speed, now)
+        allocation.speed = speed
+
     def close(self, allocation: Allocation, now: float) -> None:
         run_id = allocation.run.id
         self._activity.release(allocation.profile.user)
         if allocation.started:
+            self.change_speed(allocation, 1.0, now)
             self._activity.end(
                 allocation.profile.type,
                 allocation.expected_end,
                 allocation.mark,
-                now - allocation.since,
+                allocation.age(now),
             )
         del self.all[run_id]
         self.offers.pop(run_id, None)
@@ -123,7 +150,7 @@ class Allocations:
             if (allocation := self.all.get(run_id)) is None:
                 continue
             machine, overdue_at = allocation.machine, allocation.expected_end + LOOK_AHEAD
-            if now < overdue_at:
+            if now < overdue_at and not allocation.yielded and allocation.speed == 1:
                 machine.ending[run_id] = allocation
                 machine.room.give(allocation.run.needs, allocation.slots)
                 heappush(self._endings, (overdue_at, run_id))
@@ -139,6 +166,9 @@ class Allocations:
     def _vacate(self, allocation: Allocation) -> None:
         machine = allocation.machine
         del machine.allocations[allocation.run.id]
+        if allocation.rank:
+            machine.ranking.remove(allocation)
+            self.touched[machine] = None
         if machine.ending.pop(allocation.run.id, None) is None:
             machine.room.give(allocation.run.needs, allocation.slots)
             machine.pool.relist(machine)

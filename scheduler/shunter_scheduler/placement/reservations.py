@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable, Iterator
 from itertools import chain, islice
+from math import inf
 from operator import itemgetter
 
 from msgspec import Struct
@@ -77,7 +78,8 @@ def victims(
             by_machine.setdefault(allocation.machine, []).append(allocation)
     choices = []
     for machine, allocations in by_machine.items():
-        extra_cpus = (cpu_cap - 1) * machine.worker.capacity.cpus
+        can_yield = bool(machine.ranking.runs)
+        extra_cpus = inf if can_yield else (cpu_cap - 1) * machine.worker.capacity.cpus
         allocations.sort(
             key=lambda allocation: (
                 allocation.stopping,

@@ -14,6 +14,7 @@ from shunter_scheduler.placement.allocations import OFFER_SECONDS, Allocation, A
 from shunter_scheduler.placement.giving_way import buried, needier
 from shunter_scheduler.placement.packing import in_turn, pack_size
 from shunter_scheduler.placement.reservations import Reservation, outranked, reserve, victims
+from shunter_scheduler.placement.yielding import Yielding
 from shunter_scheduler.policies import HEAVY
 from shunter_scheduler.queue.backlog import Backlog
 from shunter_scheduler.queue.lanes import Entry, Lane, Timing
@@ -29,10 +30,16 @@ OVERRUN_SECONDS = 0.05  # past a reservation's time, when it is made anew
 
 class Round:
     def __init__(
-        self, backlog: Backlog, allocations: Allocations, cpu_cap: float, now: float
+        self,
+        backlog: Backlog,
+        allocations: Allocations,
+        yielding: Yielding,
+        cpu_cap: float,
+        now: float,
     ) -> None:
         self.backlog = backlog
         self.allocations = allocations
+        self.yielding = yielding
         self.cpu_cap = cpu_cap
         self.now = now
         self.actions: list[Action] = []
@@ -64,7 +71,7 @@ class Round:
             self._consider(lane, entry, overdue, excused=overdue or lane.profile.urgent)
 
     def _consider(self, lane: Lane, entry: Entry, overdue: bool, excused: bool) -> None:
-        """An `excused` job gives its turn to no other."""
+        """An `excused` job gives its turn to no other. The turn, `entry`, may be another's."""
         backlog, now, shelf = self.backlog, self.now, lane.shelf
         if shelf is None:
             return
@@ -87,6 +94,10 @@ class Round:
             return
         machine = self._find(lane)
         over_cpu = False
+        weight = lane.weight if entry[-1] is lane and not overdue else -entry[1]
+        if machine is None:
+            machine = self._find_yielding(lane, weight)
+            over_cpu = machine is not None
         if machine is None and self._is_pressed(lane):
             machine = self._find(lane, over_cpu=True) if self.cpu_cap > 1 else None
             over_cpu = machine is not None
@@ -98,9 +109,9 @@ class Round:
                 self._hand_on_turn(lane, entry)
         elif not excused and (other := self._gives_way_to(lane, machine)):
             heappush(self._queue, entry)
-            self._consider(other, other.entry, overdue=False, excused=True)
+            self._consider(other, entry, overdue=False, excused=True)
         else:
-            self._offer(lane, machine, over_cpu, overdue)
+            self._offer(lane, machine, over_cpu, overdue, entry)
             self._requeue(lane, shelf)
 
     def _requeue(self, lane: Lane, old_shelf: list[Entry]) -> None:
@@ -135,21 +146,22 @@ class Round:
             self._queue_from(shelf, behind, self._passing)
         elif any(pool.has_idle() for pool in lane.need.pools):
             self._queue_from(shelf, behind)  # other programs may leave room for a little less
-        if self._can_hurry() and behind <= HURRIED:
+        if self._can_hurry(lane) and behind <= HURRIED:
             for entry in shelf[behind:HURRIED]:
                 if entry[-1].timing is Timing.DUE:
                     heappush(self._queue, entry)
 
-    def _can_hurry(self) -> bool:
-        return self.cpu_cap > 1 or bool(self.allocations.preemptible)
+    def _can_hurry(self, lane: Lane) -> bool:
+        """Whether a near deadline could get it room that its weight does not."""
+        crowds = self.cpu_cap > 1 and not all(map(self.yielding.applies_to, lane.need.pools))
+        return crowds or bool(self.allocations.preemptible)
 
     def _promote_oldest(self, line: Line) -> None:
         if not line.ages or self.backlog.policy.name != "smart":
             return
         since, job, lane = line.ages[0]
-        if line.starvation_guard.is_due(
-            job, since, line.load / (self.backlog.fleet.slots or 1), self.now
-        ):
+        bearable = self.backlog.bearable_delay(line, yields=lane.need.gittins_seconds is not None)
+        if line.starvation_guard.is_due(job, since, bearable, self.now):
             weight = inf if line.starvation_guard.full else HEAVY
             entry = self._overdue[lane] = (lane.channel, -weight, -inf, 0, lane)
             heappush(self._queue, entry)
@@ -171,6 +183,8 @@ class Round:
         for pool in need.pools:
             if not pool.free_slots or (best and best[0] < (0, False, pool.rank)):
                 continue
+            if over_cpu and self.yielding.applies_to(pool) and not lane.profile.urgent:
+                continue  # it would only be told to yield
             extra = (self.cpu_cap - 1) * pool.model.capacity.cpus if over_cpu else 0.0
             for machine in islice(pool.with_room(demand, extra), COMPARED):
                 ahead = bool(machine.ending) and not machine.room_now().fits(demand, extra)
@@ -183,6 +197,20 @@ class Round:
                 if not machine.strikes and not ahead:
                     break
         return best and best[1]
+
+    def _find_yielding(self, lane: Lane, weight: float) -> Machine | None:
+        """A worker whose lighter runs can yield to it."""
+        for machine in self.yielding.machines_for(lane, weight):
+            if not self._lacks_more_than_cpus(machine):
+                return machine
+        return None
+
+    def _lacks_more_than_cpus(self, machine: Machine) -> bool:
+        """Whether a weightier job waits for runs to end there, which slowing them would put off."""
+        if self._blocked:
+            self._reserve_in(machine.pool)
+        kept = self.reservations.get(machine)
+        return kept is not None and not machine.room.fits(kept.demand, inf)
 
     def _delays_reservation(
         self, machine: Machine, need: Need, ahead: bool, over_cpu: bool
@@ -232,7 +260,7 @@ class Round:
         """Whether it is urgent, or could miss its deadline by waiting for room."""
         if lane.profile.urgent:
             return True
-        if lane.timing is not Timing.DUE or not self._can_hurry():
+        if lane.timing is not Timing.DUE or not self._can_hurry(lane):
             return False
         job = lane.at(0)
         assert job.deadline is not None
@@ -283,7 +311,9 @@ class Round:
                     continue
             yield allocation
 
-    def _offer(self, lane: Lane, machine: Machine, over_cpu: bool, overdue: bool) -> None:
+    def _offer(
+        self, lane: Lane, machine: Machine, over_cpu: bool, overdue: bool, turn: Entry
+    ) -> None:
         backlog, now = self.backlog, self.now
         profile, need = lane.profile, lane.need
         count = pack_size(lane)
@@ -297,12 +327,15 @@ class Round:
                 need, count = (largest, count) if fits and not kept else (need, 1)
         ahead = bool(machine.ending) and not over_cpu and not machine.room_now().fits(need.demand)
         self._account(lane, need.seconds * count, overdue)
-        jobs = [lane.at(0)]
+        jobs, weight = [lane.at(0)], lane.weight
         allocation = self.allocations.open(
             self.allocations.next_id, jobs, need, need.demand, machine, now
         )
         allocation.run.jobs = backlog.take(lane, count, now)
         allocation.overdue = overdue
+        if turn[-1] is not lane and -turn[1] < HEAVY:  # or the job that gave way would slow it
+            allocation.least_weight = -turn[1]
+        self.yielding.enter(allocation, now, weight)
         if ahead:
             self.allocations.ahead[allocation.run.id] = lane
         if (kept_for := self.reservations.get(machine)) and now + need.upper > kept_for.at:

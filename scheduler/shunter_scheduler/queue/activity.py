@@ -20,7 +20,8 @@ class _Running(Struct):
     """Sums over the running jobs of one type."""
 
     count: int = 0
-    expected_ends: float = 0.0
+    speed: float = 0.0
+    offset: float = 0.0  # at any time, speed * time - offset is by how much they have overrun
     ended: int = 0  # runs, since the type last had none running
     ended_before: int = 0  # what `ended` was at each start
 
@@ -81,18 +82,26 @@ class Activity:
         """Returns a mark to give to `end`."""
         running = self._running.get(type) or self._running.setdefault(type, _Running())
         running.count += 1
-        running.expected_ends += expected_end
+        running.speed += 1
+        running.offset += expected_end
         running.ended_before += running.ended
         return running.ended
 
+    def change_speed(self, type: str, by: float, now: float) -> None:
+        running = self._running[type]
+        running.speed += by
+        running.offset += by * now
+
     def end(self, type: str, expected_end: float, mark: int, seconds: float) -> None:
+        """For a run at full speed. Its end is expected later by the time that it has yielded."""
         self._ends += 1
         counted = min(self._ends, MEMORY * self.side_by_side)
         self.mean_seconds += (seconds - self.mean_seconds) / counted
         self._mean_square += (seconds * seconds - self._mean_square) / counted
         running = self._running[type]
         running.count -= 1
-        running.expected_ends -= expected_end
+        running.speed -= 1
+        running.offset -= expected_end
         running.ended_before -= mark
         running.ended += 1
         if not running.count:
@@ -107,7 +116,7 @@ class Activity:
         overrun = 0.0
         if running := self._running.get(type):
             ended = running.ended - running.ended_before / running.count
-            overrun = max(running.count * now - running.expected_ends, 0.0) / (1 + ended)
+            overrun = max(running.speed * now - running.offset, 0.0) / (1 + ended)
         new, old = seconds + overrun, seconds + self.overruns.get(type, 0.0)
         if not overrun:
             return self.overruns.pop(type, None) is not None

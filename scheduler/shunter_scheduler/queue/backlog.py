@@ -10,10 +10,11 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
+from shunter_scheduler.estimates.spread import Spread
 from shunter_scheduler.fleet.needs import Estimates, Need, assess, width
 from shunter_scheduler.fleet.registry import Fleet
 from shunter_scheduler.model import Job, Profile
-from shunter_scheduler.policies import Candidate, Policy, weigh
+from shunter_scheduler.policies import Candidate, Policy, least_seconds, weigh
 from shunter_scheduler.queue.activity import Activity, User
 from shunter_scheduler.queue.lanes import Entry, Lane, LaneKey, Timing
 from shunter_scheduler.queue.limits import Limits
@@ -26,6 +27,10 @@ FEW_LANES = 64
 REVIEW_PAUSE = 2e-4  # seconds for each lane, so that a restless estimate cannot take all the CPU
 SIZE_MATTERS = 1.25  # the ratio of estimates from which a profile's jobs are told apart by size
 LEAD_ENDS = 1.5  # runs whose end a job at the front may have to wait for
+# The delay that any job should bear, as a multiple of the wait under first in, first out.
+BACKLOGS = 1.3
+YIELDING_BACKLOGS = 2.0
+LONG_RUNS = 3  # in a row: the least that this wait is taken to be, where jobs yield
 PROFILE = attrgetter("profile")
 
 _DROPPED = Lane((Profile(type=""), Timing.PLAIN, None))
@@ -70,9 +75,9 @@ class Backlog:
             passed += self.rejections.screen(list(alike), rejected)
         return self.add(passed, now)
 
-    def add(self, jobs: Iterable[Job], now: float) -> list[Lane]:
+    def add(self, jobs: Iterable[Job], now: float, least_seconds: float = 0.0) -> list[Lane]:
         lanes = []
-        for key, members in self._sort(jobs, now).items():
+        for key, members in self._sort(jobs, now + least_seconds).items():
             if (lane := self.lanes.get(key)) is None:
                 lane = self.lanes[key] = Lane(key)
                 self.by_type.setdefault(lane.profile.type, {})[lane] = None
@@ -117,7 +122,7 @@ class Backlog:
     def charge(self, profile: Profile, need: Need, seconds: float, overdue: bool) -> None:
         """Count slot time: what is expected at the offer, and the difference at the end."""
         if line := self.lines.get((profile.urgent, profile.group)):
-            turnover = max(self.activity.mean_seconds, 1e-6) * self.fleet.slots
+            turnover = max(self.activity.mean_seconds, 1e-6) * self.fleet.width
             line.starvation_guard.charge(seconds * max(need.demand.cpus, 1.0), overdue, turnover)
 
     def count_offer(self, user: User, now: float) -> list[Lane]:
@@ -207,7 +212,7 @@ class Backlog:
                 sized = self._sized & {lane.profile.type}
                 jobs = self.take(lane, misplaced, now)
                 self._sized |= sized  # forgotten if those were the type's last jobs
-                self.add(jobs, now)
+                self.add(jobs, now, least_seconds(lane.need.seconds, lane.need.upper))
             else:
                 self.refile(lane, now)
             budget -= 1 + misplaced // 8
@@ -251,7 +256,39 @@ class Backlog:
             self.activity.overruns.get(profile.type, 0.0),
             lead,
             self.activity.mean_seconds or need.seconds,
+            need.gittins_seconds,
         )
+
+    def running_candidate(
+        self, job: Job, need: Need, spread: Spread, age: float, now: float
+    ) -> Candidate:
+        """A job that has had `age` seconds of work, weighed by what remains of it."""
+        profile = job.profile
+        gittins_seconds, seconds = spread.outlook(age)
+        line = self.lines.get((profile.urgent, profile.group))
+        recent = line.starvation_guard.bearable if line else 0.0
+        return Candidate(
+            profile.type,
+            profile.user,
+            profile.priority,
+            seconds,
+            inf,  # it may end at any moment, so its deadline is within reach until it passes
+            need.demand.cpus,
+            need.demand.memory,
+            now - job.ready_at,
+            None if job.deadline is None else job.deadline - now,
+            self.activity.shares.get(profile.user, 0.0),
+            usual=self.activity.mean_seconds or need.seconds,
+            gittins_seconds=gittins_seconds,
+            bearable=max(recent, self.bearable_delay(line, yields=True)),
+            age=age,
+        )
+
+    def bearable_delay(self, line: Line | None, *, yields: bool) -> float:
+        backlog = line.load / (self.fleet.width or 1) if line else 0.0
+        if not yields:
+            return BACKLOGS * backlog
+        return YIELDING_BACKLOGS * max(backlog, LONG_RUNS * self.activity.holding_seconds)
 
     def rank(self, lane: Lane, job: Job, now: float) -> tuple[Entry, float]:
         """Where the job stands in the order, and for how many seconds that holds."""
@@ -271,6 +308,8 @@ class Backlog:
         """Time for a slot to come free, and for the jobs that are due no later to have theirs."""
         need, line = lane.need, self.lines.get((lane.profile.urgent, lane.profile.group))
         crowd = max(line.work_due_by(deadline) - need.seconds, 0.0) if line else 0.0
+        if need.gittins_seconds is not None:  # it need not wait for any run to end
+            return crowd / width(need)
         holding = self.activity.holding_seconds or need.seconds
         return (LEAD_ENDS * holding + crowd) / width(need)
 
@@ -289,7 +328,7 @@ class Backlog:
             for job in members:
                 timing = Timing.PLAIN
                 if timed and job.deadline is not None:
-                    timing = Timing.LATE if job.deadline <= late_before else Timing.DUE
+                    timing = Timing.LATE if job.deadline < late_before else Timing.DUE
                 lanes[profile, timing, _band(job.size) if sized else None].append(job)
         return lanes
 
@@ -300,7 +339,8 @@ class Backlog:
         if band is None and profile.type in self._sized:
             return most
         if timing is Timing.DUE and self.policy.name == "smart":
-            return bisect_left(range(most), True, key=lambda n: (lane.at(n).deadline or 0) > now)
+            end = now + least_seconds(lane.need.seconds, lane.need.upper)
+            return bisect_left(range(most), True, key=lambda n: (lane.at(n).deadline or 0) >= end)
         return 0
 
     def _size_matters(self, lane: Lane) -> bool:

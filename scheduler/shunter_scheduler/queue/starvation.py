@@ -9,8 +9,7 @@ from collections import deque
 
 OVERDUE_SHARE = 0.5
 PATIENCE = 20  # turnovers
-BACKLOGS = 1.3  # times the wait under first in, first out
-FADE = 0.99  # of the longest backlog, with each turnover
+FADE = 0.99  # of the longest bearable wait, with each turnover
 
 
 class StarvationGuard:
@@ -19,17 +18,17 @@ class StarvationGuard:
         self.full = False  # it is owed so much that even jobs pressed for time must wait
         self._turnovers: deque[float] = deque(maxlen=PATIENCE)  # when each ended
         self._part = 0.0
-        self._longest_backlog = 0.0
+        self.bearable = 0.0
         self._oldest: tuple[int, float] | None = None  # its id, and the wait that it must bear
         self._overdue = False
 
-    def is_due(self, job: int, since: float, backlog: float, now: float) -> bool:
-        """Whether the oldest job goes next. All that waits would take `backlog` seconds."""
-        self._longest_backlog = max(self._longest_backlog, backlog)
+    def is_due(self, job: int, since: float, bearable: float, now: float) -> bool:
+        """Whether the oldest job goes next. Just now, a job should bear a wait of `bearable`."""
+        self.bearable = max(self.bearable, bearable)
         if self._oldest is None or self._oldest[0] != job:
-            self._oldest = job, self._longest_backlog  # fixed, or a growing backlog would outrun it
+            self._oldest = job, self.bearable  # fixed, or a growing backlog would outrun it
         passed = len(self._turnovers) == PATIENCE and since <= self._turnovers[0]
-        self._overdue = passed and now - since > BACKLOGS * self._oldest[1]
+        self._overdue = passed and now - since > self._oldest[1]
         if not self._overdue:
             self.owed, self.full = 0.0, False
         return self.owed > 0
@@ -39,7 +38,7 @@ class StarvationGuard:
         if self._part >= 1:
             self._part -= 1
             self._turnovers.append(now)
-            self._longest_backlog *= FADE
+            self.bearable *= FADE
 
     def charge(self, work: float, overdue: bool, most: float) -> None:
         """Count work given to an overdue job or to another. It is never owed more than `most`."""

@@ -15,10 +15,12 @@ MOST_CPUS = 10_000_000
 EXAMPLE = "count=2,cpus=8,memory=16GiB"
 
 
-def machine(cpus: int) -> WorkerSpec:
-    """One worker with a slot for each CPU, and all the memory that jobs ask for."""
+def machine(cpus: int, slots: int | None = None) -> WorkerSpec:
+    """One worker with all the memory that jobs ask for, and by default a slot for each CPU."""
     capacity = Resources(cpus, LARGEST_SIZE)
-    return WorkerSpec(id="main", name="main", group=DEFAULT_GROUP, slots=cpus, capacity=capacity)
+    return WorkerSpec(
+        id="main", name="main", group=DEFAULT_GROUP, slots=slots or cpus, capacity=capacity
+    )
 
 
 def parse_workers(text: str, name: str) -> list[WorkerSpec]:

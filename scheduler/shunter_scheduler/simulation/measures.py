@@ -25,6 +25,7 @@ class Record(Struct, gc=False):
     deadline: float | None = None
     cpus: float = 1.0
     gpus: int = 0
+    slowed: float = 0.0  # the part of its time after the start that it waited for a CPU
 
 
 class Measures(Struct, frozen=True):
@@ -78,12 +79,12 @@ def measure(records: Sequence[Record], cpus: float = 0, gpus: float = 0) -> Meas
         p95_wait=waits[ceil(0.95 * len(waits)) - 1],
         longest_wait=waits[-1],
         bounded_slowdown=fmean(
-            max(1, (r.end - r.ready) / max(r.end - r.start, SLOWDOWN_FLOOR)) for r in records
+            max(1, (r.end - r.ready) / max(_runtime(r), SLOWDOWN_FLOOR)) for r in records
         ),
         deadlines=len(lateness),
         deadline_misses=sum(late > ON_TIME for late, _ in lateness),
         weighted_tardiness=sum(max(late, 0.0) * priority for late, priority in lateness),
-        cpu_utilisation=_part(sum(r.cpus * (r.end - r.start) for r in records), cpus * span),
+        cpu_utilisation=_part(sum(r.cpus * _runtime(r) for r in records), cpus * span),
         gpu_utilisation=_part(sum(r.gpus * (r.end - r.start) for r in records), gpus * span),
         burst_jobs=len(burst),
         burst_wait=_weighted_wait(burst),
@@ -92,7 +93,11 @@ def measure(records: Sequence[Record], cpus: float = 0, gpus: float = 0) -> Meas
 
 
 def _wait(record: Record) -> float:
-    return max(record.start - record.ready, 0.0)
+    return max(record.start - record.ready, 0.0) + record.slowed
+
+
+def _runtime(record: Record) -> float:
+    return record.end - record.start - record.slowed
 
 
 def _weighted_wait(records: Sequence[Record]) -> float:

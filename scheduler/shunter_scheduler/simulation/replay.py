@@ -1,16 +1,26 @@
 """Drives the scheduler as the dispatcher does, with workers that claim every offer at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from heapq import heappop, heappush
 from math import inf
 
 from msgspec import Struct, structs
 
 from shunter_scheduler.estimates import Declared, Estimate, Estimator, Sample
-from shunter_scheduler.model import MOST_PREEMPTIONS, Job, Offer, Preempt, Profile, Run, WorkerSpec
+from shunter_scheduler.model import (
+    MOST_PREEMPTIONS,
+    Job,
+    Offer,
+    Preempt,
+    Profile,
+    Run,
+    WorkerSpec,
+    Yield,
+)
 from shunter_scheduler.policies import Policy
 from shunter_scheduler.scheduler import CPU_CAP, Scheduler
 from shunter_scheduler.simulation.measures import Measures, Record, measure
+from shunter_scheduler.simulation.processors import Processors, Task
 from shunter_scheduler.simulation.traces import TraceJob
 
 ESTIMATES = ("learned", "declared", "exact")
@@ -20,12 +30,16 @@ PROGRESS_STEP = 500
 class Placed(Struct, gc=False):
     job: TraceJob
     start: float
+    end: float
     worker: str
-    cpus: float
+    cpus: float  # that it uses at full speed
+    speeds: list[tuple[float, float]]  # from each of these times on, from 0 to 1
 
-    @property
-    def end(self) -> float:
-        return self.start + self.job.runtime
+    def intervals(self) -> Iterator[tuple[float, float, float]]:
+        """The start, end and CPUs of each stretch of its life."""
+        ends = [*(at for at, _ in self.speeds[1:]), self.end]
+        for (start, speed), end in zip(self.speeds, ends, strict=True):
+            yield start, end, speed * self.cpus
 
 
 class Outcome(Struct):
@@ -45,6 +59,13 @@ class _Trusting(Estimator):
             return learned
         return structs.replace(learned, seconds=declared.seconds, seconds_upper=declared.seconds)
 
+    def recent_seconds(
+        self, type: str, size: float, declared: Declared, user: str | int | None = None
+    ) -> list[float]:
+        if declared.seconds is None:
+            return super().recent_seconds(type, size, declared, user)
+        return [declared.seconds]
+
 
 def replay(
     trace: Sequence[TraceJob],
@@ -59,10 +80,10 @@ def replay(
     placed = simulation.placed
     records = []
     for each in placed:
-        job, cpus = each.job, cpus_used(each.job, each.cpus)
-        records.append(
-            Record(job.submit, each.start, each.end, job.priority, job.deadline, cpus, job.gpus)
-        )
+        job, times = each.job, (each.job.submit, each.start, each.end)
+        at_full_speed = each.speeds == [(each.start, 1.0)]
+        slowed = 0.0 if at_full_speed else max(each.end - each.start - job.runtime, 0.0)
+        records.append(Record(*times, job.priority, job.deadline, each.cpus, job.gpus, slowed))
     ran = {id(each.job) for each in placed}
     return Outcome(placed, [job for job in trace if id(job) not in ran], measure_on(fleet, records))
 
@@ -86,11 +107,12 @@ class _Simulation:
         self.placed: list[Placed] = []
         self._exact = estimates == "exact"
         self._profiles: dict[Profile, Profile] = {}
-        self._running: dict[int, tuple[Run, float]] = {}
+        self._running: dict[int, Task] = {}
+        self._fleet = {worker.id: Processors(worker.capacity.cpus) for worker in fleet}
+        self._changed: dict[str, Processors] = {}
         self._ends: list[tuple[float, int]] = []
         self._preemptions: dict[int, int] = {}
-        # Times in a trace do not stretch, so going over the CPU budget would cost nothing. It is
-        # allowed only in a fleet that has spare slots for it.
+        # With a slot for each CPU, as on a batch system, no job shares its CPUs.
         elastic = any(worker.slots > worker.capacity.cpus for worker in fleet)
         self._scheduler = Scheduler(
             policy,
@@ -107,7 +129,7 @@ class _Simulation:
         arrived = reported = 0
         now = arrivals[0]
         while now < inf:
-            while ends and ends[0][0] <= now:
+            while self._next_end() <= now:
                 self._end(heappop(ends)[1], now)
             first = arrived
             while arrivals[arrived] <= now:
@@ -119,9 +141,12 @@ class _Simulation:
                     self._start(action.run, now)
                 elif isinstance(action, Preempt):
                     self._stop(action.run, now)
+                elif isinstance(action, Yield):
+                    self._processors(action.worker).yielding = action.runs
+            self._divide_cpus(now)
             if len(self.placed) >= reported + PROGRESS_STEP:
                 progress(reported := len(self.placed))
-            before, now = now, min(arrivals[arrived], ends[0][0] if ends else inf)
+            before, now = now, min(arrivals[arrived], self._next_end())
             # With nothing running and nothing to come, what still waits will never start.
             if (wake_at := scheduler.wake_at) is not None and (now < inf or wake_at <= before):
                 now = min(now, wake_at)
@@ -145,22 +170,46 @@ class _Simulation:
 
     def _start(self, run: Run, now: float) -> None:
         self._scheduler.claim(run.id, run.worker.id, now)
-        self._running[run.id] = run, now
-        heappush(self._ends, (now + self.trace[run.jobs[0].id].runtime, run.id))
+        job = self.trace[run.jobs[0].id]
+        task = self._running[run.id] = Task(run, cpus_used(job, run.needs.cpus), job.runtime, now)
+        self._processors(run.worker).add(task)
 
     def _stop(self, run_id: int, now: float) -> None:
-        number = self._running.pop(run_id)[0].jobs[0].id
+        number = self._remove(run_id, now).run.jobs[0].id
         self._preemptions[number] = self._preemptions.get(number, 0) + 1
         self._scheduler.finish(run_id, now)
         self._scheduler.submit([self._job(number)], now)
 
     def _end(self, run_id: int, now: float) -> None:
-        if run_id not in self._running:
-            return  # it was preempted
-        run, start = self._running.pop(run_id)
-        job = run.jobs[0]
+        task = self._remove(run_id, now)
+        run, job = task.run, task.run.jobs[0]
         traced = self.trace[job.id]
-        self.placed.append(Placed(traced, start, run.worker.name, run.needs.cpus))
+        self.placed.append(Placed(traced, task.start, now, run.worker.name, task.cpus, task.speeds))
         used = traced.runtime, traced.peak_memory, traced.cpu_seconds
         self._scheduler.observe(job, Sample(job.size, *used, job.profile.declared, True), now)
         self._scheduler.finish(run_id, now)
+
+    def _remove(self, run_id: int, now: float) -> Task:
+        task = self._running.pop(run_id)
+        self._processors(task.run.worker).remove(task)
+        return task
+
+    def _processors(self, worker: WorkerSpec) -> Processors:
+        """A worker's CPUs, which are to be divided again."""
+        self._changed[worker.id] = processors = self._fleet[worker.id]
+        return processors
+
+    def _divide_cpus(self, now: float) -> None:
+        for processors in self._changed.values():
+            for task in processors.divide(now):
+                heappush(self._ends, (task.end, task.run.id))
+        self._changed.clear()
+
+    def _next_end(self) -> float:
+        ends = self._ends
+        while ends:
+            at, run_id = ends[0]
+            if (task := self._running.get(run_id)) and task.end == at:
+                return at
+            heappop(ends)
+        return inf

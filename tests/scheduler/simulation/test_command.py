@@ -26,7 +26,7 @@ def shunter(tmp_path, monkeypatch):
 def test_the_manuals_commands_compare_policies_and_write_a_schedule_and_a_chart(shunter):
     lines = example("sh").splitlines()
     results = [shunter(line.removeprefix("shunter ")) for line in lines]
-    assert [result.exit_code for result in results] == [0, 0, 0]
+    assert [result.exit_code for result in results] == [0, 0, 0, 0]
     assert results[0].stdout.split()[:4] == ["Measure", "fifo", "priority", "smart"]
     assert Path("schedule.csv").read_text().splitlines() == [
         "id,start,end,worker",
@@ -35,6 +35,10 @@ def test_the_manuals_commands_compare_policies_and_write_a_schedule_and_a_chart(
         "reindex,720,7920,main",
     ]
     assert len(ElementTree.parse("waiting.svg").findall("{*}polyline")) == 2
+    assert Path("intervals.csv").read_text().splitlines()[:2] == [
+        "id,start,end,cpus",
+        "check,0,120,1",
+    ]
 
 
 def test_more_workers_shorten_the_wait(shunter):

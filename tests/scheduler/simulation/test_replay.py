@@ -1,4 +1,6 @@
 import random
+from itertools import groupby
+from operator import itemgetter
 
 import pytest
 
@@ -127,3 +129,46 @@ def test_measures_of_a_schedule_worked_out_by_hand():
         burst_cleared=101,
     )
     assert measure([]).readable()["Jobs"] == "0"
+
+
+def test_a_job_that_yields_loses_no_work_and_that_time_counts_as_waiting():
+    trace = [
+        TraceJob("index", 0, 1000, "index", priority=2, estimate=1000),
+        TraceJob("check", 10, 3, "check", priority=9, estimate=3),
+    ]
+    outcome = replay(trace, [machine(1, slots=4)], Policy())
+    check, index = outcome.placed
+    assert (check.start, check.end) == (10, pytest.approx(13, abs=0.05))
+    assert index.end == pytest.approx(1003)
+    assert [cpus for *_, cpus in index.intervals()] == pytest.approx([1, 0.01, 1], abs=0.002)
+    assert outcome.measures.longest_wait == pytest.approx(3)
+    assert outcome.measures.cpu_utilisation == pytest.approx(1)
+
+
+@pytest.mark.parametrize("policy", ["smart", "edf"])
+def test_every_job_gets_its_work_from_cpus_and_slots_that_exist(policy):
+    trace = mixed_load(2)[:400]
+    for job in trace[::7]:
+        job.cpus = 2
+    changes = []
+    for placed in replay(trace, [machine(4, slots=16)], Policy(policy)).placed:
+        stretches = list(placed.intervals())
+        work = sum((end - start) * cpus for start, end, cpus in stretches)
+        assert work == pytest.approx(placed.job.runtime * (placed.job.cpus or 1))
+        changes += [(placed.start, 1, 0), (placed.end, -1, 0)]
+        for start, end, cpus in stretches:
+            changes += [(start, 0, cpus), (end, 0, -cpus)]
+    most_jobs = jobs = cpus = 0
+    for _, at_once in groupby(sorted(changes), itemgetter(0)):
+        for _, more_jobs, more_cpus in at_once:
+            jobs, cpus = jobs + more_jobs, cpus + more_cpus
+        assert cpus <= 4.001
+        most_jobs = max(most_jobs, jobs)
+    assert 4 < most_jobs <= 16
+
+
+def test_spare_slots_cut_the_delay_under_smart():
+    trace = mixed_load(1)
+    plain, yielding = (replay(trace, [machine(4, n)], Policy()).measures for n in (4, 16))
+    assert yielding.weighted_wait < 0.8 * plain.weighted_wait
+    assert yielding.deadline_misses <= plain.deadline_misses

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -98,9 +99,18 @@ def cpu_wait(pid: int) -> float:
     return int(fields[1]) / 1e9 if fields else 0.0
 
 
-def is_awake(thread: int) -> bool:
-    """Whether a thread of this process is running, or ready to. False where that is not known."""
-    return _proc("self", f"task/{thread}/stat").rpartition(b") ")[2].startswith(b"R")
+def is_awake(thread: int, pid: int | str = "self") -> bool:
+    """Whether a thread is running, or ready to. False where that is not known."""
+    return _proc(pid, f"task/{thread}/stat").rpartition(b") ")[2].startswith(b"R")
+
+
+def ready_threads(pid: int) -> int:
+    """How many of a process's threads run, or are ready to. Without /proc, it is taken as one."""
+    try:
+        threads = list(Path(f"/proc/{pid}/task").iterdir())
+    except OSError:
+        return int(psutil.pid_exists(pid))
+    return sum(is_awake(int(thread.name), pid) for thread in threads)
 
 
 def thread_names() -> list[bytes]:

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from contextlib import closing
 from dataclasses import dataclass
 
 from shunter.limits import MIB
@@ -21,6 +22,7 @@ from shunter.worker.executor import footprint
 from shunter.worker.executor.output import AttemptLog
 from shunter.worker.executor.processes import PIPE_BYTES, JobProcess, describe_exit
 from shunter.worker.executor.result_buffer import Order
+from shunter.worker.executor.suspender import Suspender
 from shunter.worker.uplink import Uplink
 
 log = logging.getLogger(__name__)
@@ -57,7 +59,7 @@ class Sampled:
 
 
 class Slot:
-    """`stop`, `hurry`, `deliver` and `observe` may be called from any thread."""
+    """`stop`, `hurry`, `suspend`, `deliver` and `observe` may be called from any thread."""
 
     def __init__(self, grant: Grant, granted_at: float, reserved: int, uplink: Uplink) -> None:
         self.grant = grant
@@ -65,6 +67,8 @@ class Slot:
         self.reserved = reserved
         self.process: JobProcess | None = None
         self.memory = 0  # of its process tree, at the last reading
+        self.descendants: list[int] = []  # of its process, likewise
+        self.suspender = Suspender()
         self._uplink = uplink
         self._stops: dict[int | None, Reason] = {}  # by job; None for whichever is running
         self._asked: tuple[int, Reason] | None = None
@@ -95,6 +99,11 @@ class Slot:
         if process := self.process:
             process.wake()
 
+    def suspend(self) -> None:
+        """A pack is soon over, so only a job that has the grant to itself is suspended."""
+        if (process := self.process) and self._narrowed and process.buffer.running() is not None:
+            self.suspender.suspend(process.header.pid, self.descendants)
+
     def observe(
         self, index: int, *, memory: int = 0, cpu_seconds: float = 0.0, cpu_wait: float = 0.0
     ) -> None:
@@ -113,7 +122,8 @@ class Slot:
         self._warm_before = process.header.retained
         process.give(order)
         self.memory, self.process = process.idle_memory, process
-        self._watch(process, order.deadline)
+        with closing(self.suspender):
+            self._watch(process, order.deadline)
         ended_at = time.monotonic()
         if process.busy:
             process.kill()
@@ -190,16 +200,19 @@ class Slot:
             return math.inf
         timeout = self.grant.timeout
         allowance = _IMPORT_SECONDS if process.header.preparing else 0
-        time_up: float = process.header.started_at + timeout + allowance if timeout else math.inf
+        started_at: float = process.header.started_at + self.suspender.seconds
+        time_up = started_at + timeout + allowance if timeout else math.inf
         reason = self._stops.get(self.grant.work[index].job) or self._stops.get(None)
         if not reason and now >= time_up:
             reason = Reason(Outcome.TIMED_OUT, f"The job ran past its timeout of {timeout:g} s.")
         if not reason:
+            time_up = max(time_up, now + _GLANCE_SECONDS) if self.suspender.suspended else time_up
             return min(time_up, now + _GLANCE_SECONDS) if allowance and timeout else time_up
         process.header.cut = True
         if process.buffer.running() == index:  # else it has just ended, and another may have begun
             self._asked = index, reason
             self._kill_at = min(self._kill_at, now + STOP_GRACE_SECONDS)
+            self.suspender.close()
             process.ask_to_stop(index)
         return now
 
@@ -244,6 +257,8 @@ class Slot:
         report = self._summarise(entries)
         if process and report.ends:
             last = report.ends[-1]
+            last.yielded = min(self.suspender.seconds, last.seconds)
+            last.seconds -= last.yielded
             last.warm_memory = process.header.retained
             last.loaded_memory = max(0, last.warm_memory - self._warm_before)
         # A job that was stopped by name must not go back to the queue, though it never began.
