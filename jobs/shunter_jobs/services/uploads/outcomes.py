@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Func, IntegerField
+from django.db.models import Func, IntegerField, QuerySet
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Coalesce
 from msgspec import Struct
 
@@ -94,8 +95,13 @@ class Outcomes:
 def _jobs(ids: list[int]) -> Iterator[Any]:
     """The job for each id, or `None`, with few large values in memory at a time."""
     for part in _by_size(ids):
-        rows = Job.objects.filter(id__in=part).values_list(*_FIELDS, named=True)
+        rows = _with_ids(part).values_list(*_FIELDS, named=True)
         yield from map({job.id: job for job in rows}.get, part)
+
+
+def _with_ids(ids: list[int]) -> QuerySet[Job]:
+    """As one parameter: the ORM would take longer to prepare thousands than Postgres to answer."""
+    return Job.objects.filter(id__in=RawSQL("SELECT unnest(%s::bigint[])", [sql.as_array(ids)]))
 
 
 def _by_size(ids: list[int]) -> Iterator[list[int]]:
@@ -103,7 +109,7 @@ def _by_size(ids: list[int]) -> Iterator[list[int]]:
         Func(name, function="octet_length", output_field=IntegerField())
         for name in ("args", "result")
     )
-    sizes = dict(Job.objects.filter(id__in=ids).values_list("id", args + Coalesce(result, 0)))
+    sizes = dict(_with_ids(ids).values_list("id", args + Coalesce(result, 0)))
     start = total = 0
     for end, id in enumerate(ids, 1):
         total += sizes.get(id, 0)
