@@ -37,6 +37,12 @@ def test_a_task_is_stored_with_its_start_and_queue():
     assert divide.get_result(result.id) == result
 
 
+def test_another_backend_gives_its_own_options(settings):
+    settings.TASKS = {"default": BACKEND, "timed": BACKEND | {"OPTIONS": {"timeout": 5}}}
+    options = Job.objects.get(id=divide.using(backend="timed").enqueue(1, 1).id).options
+    assert (options.timeout, options.retries) == (5, None)
+
+
 def test_priorities_keep_their_order():
     for priority in (-100, -1, 0, 1, 100):
         divide.using(priority=priority).enqueue(1, 1)

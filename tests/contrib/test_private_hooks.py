@@ -6,6 +6,7 @@ import threading
 
 import pytest
 from asgiref.sync import SyncToAsync, sync_to_async
+from celery import Celery, signals
 from celery.app import builtins, trace
 from celery.app.amqp import AMQP
 from celery.backends.base import BaseKeyValueStoreBackend
@@ -43,6 +44,16 @@ def test_celery_builds_messages_and_results_by_these_names():
 @pytest.mark.parametrize("sender", [trace.build_tracer, builtins.add_unlock_chord_task])
 def test_what_follows_a_success_is_sent_through_one_method(sender):
     assert "amqp._retry_publish(" in inspect.getsource(sender)
+
+
+def test_celerys_fixup_for_django_can_be_kept_from_closing_connections():
+    [fixup] = Celery(set_as_current=False)._fixups
+    assert signals.worker_init.disconnect(dispatch_uid=fixup._worker_init_uid)
+
+
+@pytest.mark.django_db
+def test_django_marks_the_transaction_of_a_test_case():
+    assert connections["default"].atomic_blocks[0]._from_testcase
 
 
 def test_an_async_jobs_queries_run_in_the_thread_that_is_tidied():

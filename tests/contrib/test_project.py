@@ -113,6 +113,8 @@ def host(environment, wheel, tmp_path_factory):
     with closing(Host(folder, PYTHONPATH=wheel, **environment)) as host:
         host.edit_as("django.md")
         host.edit_as("celery.md")
+        timed = 'TASKS["timed"] = TASKS["default"] | {"OPTIONS": {"timeout": 0.5}}'
+        host.append("mysite/settings.py", timed)
         migrate, dispatcher, worker = "".join(blocks("django.md", "sh")).splitlines()
         migrated = host.run(migrate)
         assert (migrated.returncode, migrated.stderr) == (0, "")
@@ -275,18 +277,22 @@ def test_django_tasks_run_on_workers(host, probes):
 import json, shunter
 import django_tasks_probes as tasks
 
+from shop.tasks import recorded, wait_for
+
 def finish(task, *args):
     result = task.using(queue_name="probes").enqueue(*args)
     shunter.get(result.id).wait(60)
     result.refresh()
     return result
 
+timed_out = finish(tasks.hang.using(backend="timed"))
 context, failed = finish(tasks.introspect, ("a", 1)), finish(tasks.decline)
 assert context.enqueued_at <= context.started_at <= context.finished_at
 print(json.dumps({
     "context": [context.return_value[0] == context.id, *context.return_value[1:]],
     "async": finish(tasks.double, 21).return_value,
     "failed": [failed.status, failed.attempts, failed.errors[0].exception_class_path],
+    "timed out": wait_for(lambda: recorded(f"finished {timed_out.id}")),
     "nested": shunter.get(finish(tasks.enqueue_another).return_value).result(60),
 }))
 """)
@@ -294,5 +300,6 @@ print(json.dumps({
         "context": [True, 1, "RUNNING", 40, ["a", 1]],
         "async": 42,
         "failed": ["FAILED", 1, "shop.tasks.Declined"],
+        "timed out": ["FAILED"],
         "nested": 8,
     }

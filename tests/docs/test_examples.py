@@ -17,6 +17,8 @@ from tests.harness import needs
 
 # Pages whose examples need more than a site and a worker, and the tests that give them that.
 ELSEWHERE = {
+    "celery-in-steps.md": "contrib/test_in_steps.py",
+    "celery-without-django.md": "contrib/test_without_django.py",
     "celery.md": "contrib/test_project.py",
     "deploying.md": "deployment/manual.py",
     "django.md": "contrib/test_project.py",

@@ -15,7 +15,7 @@ from tests.docs.manual import PAGES, PROJECT, fenced, prose_of, rows, spans, tex
 
 CONTEXT = click.Context(main)
 COMMANDS = {name: main.get_command(CONTEXT, name) for name in main.list_commands(CONTEXT)}
-SETTING = re.compile(r"SHUNTER_[A-Z_]+")
+SETTING = re.compile(r"\bSHUNTER_[A-Z_]+")
 # One of Shunter's processes sets each for another.
 INTERNAL_VARIABLES = {"SHUNTER_FLOWER_PREFIX", "SHUNTER_JOB_PROCESS", "SHUNTER_MODULES"}
 

@@ -43,11 +43,12 @@ def reconnecting(function: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        line = connections[DEFAULT_DB_ALIAS]
+        reused = None if _in_transaction(line) else line.connection
         try:
             return function(*args, **kwargs)
         except (InterfaceError, OperationalError):
-            line = connections[DEFAULT_DB_ALIAS]
-            if _in_transaction(line) or line.connection is None or line.is_usable():
+            if reused is None or not reused.closed:
                 raise
             line.close()
         return function(*args, **kwargs)

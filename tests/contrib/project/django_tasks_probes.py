@@ -1,5 +1,7 @@
-from django.tasks import task
-from shop.tasks import Declined
+import time
+
+from django.tasks import signals, task
+from shop.tasks import Declined, record
 
 
 @task(takes_context=True, priority=40)
@@ -21,3 +23,15 @@ def decline():
 @task
 def enqueue_another():
     return double.enqueue(4).id
+
+
+@task
+def hang():
+    time.sleep(60)
+
+
+def on_finished(task_result, **_):
+    record(f"finished {task_result.id}", task_result.status)
+
+
+signals.task_finished.connect(on_finished)

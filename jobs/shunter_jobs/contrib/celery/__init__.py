@@ -4,6 +4,7 @@ app           the app, which loads the other parts once Django has started
 routing       which tasks have moved to Shunter
 message       a task message as a job's arguments and options
 publishing    where Celery would publish a message, a job is submitted
+outcome       which of them are stored with the running job's outcome
 running       a job hands its message to Celery's tracer
 chords        the header that a chord waits for
 failures      the hooks and signals of a task that was killed, revoked or rolled back

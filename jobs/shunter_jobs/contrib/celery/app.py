@@ -85,6 +85,11 @@ class Celery(celery.Celery):
         _start_django()
         return resolve_name(f"{_PARTS}.running:prepare_worker")(self)  # type: ignore[no-any-return]
 
+    def move_back(self) -> int:
+        """Send to the old broker the waiting tasks that are no longer named to move."""
+        _start_django()
+        return int(resolve_name(f"{_PARTS}.moving_back:move_back")(self))
+
     @cached_property
     def Worker(self) -> Any:
         return super().Worker if routing.is_partial(self) else _refuse_worker

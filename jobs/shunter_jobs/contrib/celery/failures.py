@@ -9,13 +9,13 @@ from billiard.einfo import ExceptionInfo
 from celery import current_app, signals, states
 from celery.app.task import Context
 from celery.app.trace import task_has_custom
-from celery.exceptions import TaskRevokedError, TimeLimitExceeded
+from celery.exceptions import ChordError, TaskRevokedError, TimeLimitExceeded
 from django.db import connection
 
 from shunter import current, job
 from shunter.protocol.states import Outcome, State
 from shunter_jobs.contrib import transactions
-from shunter_jobs.contrib.celery import lifecycle, results, status
+from shunter_jobs.contrib.celery import chords, lifecycle, results, status
 from shunter_jobs.contrib.celery.message import Message
 from shunter_jobs.maintenance.task_failures import CELERY_HELPER
 from shunter_jobs.models import Attempt, Job
@@ -43,6 +43,8 @@ def pass_on_failure() -> None:
     with task.app.backend.writing_for(ended.pk, ended.attempts_ended):
         if isinstance(error, TaskRevokedError):
             _announce_revoked(task, context, ended, error)
+        elif task.name == chords.UNLOCK:
+            _fail_chord(task, context, error)
         elif isinstance(error, TimeLimitExceeded):
             request.on_timeout(False, ended.options.timeout)
         else:
@@ -90,6 +92,14 @@ def _announce_revoked(task: Any, context: Any, ended: Job, error: Exception) -> 
         signum=signal.SIGTERM if terminated else None,
         expired=bool(expiry and ended.finished_at and expiry <= ended.finished_at),
     )
+
+
+def _fail_chord(unlock: Any, context: Any, error: Exception) -> None:
+    unlock.backend.mark_as_failure(context.id, error, request=context)
+    try:
+        raise ChordError(f"The chord could not be joined: {error}")
+    except ChordError:
+        unlock.backend.chord_error_from_stack(unlock.app.signature(context.args[1]))
 
 
 def _exception_info(error: Exception) -> Any:

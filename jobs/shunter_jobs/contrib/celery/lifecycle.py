@@ -6,8 +6,7 @@ import os
 import weakref
 from collections.abc import Iterator
 from functools import cache
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 from celery import bootsteps, signals
 from celery.app import defaults, trace
@@ -63,9 +62,9 @@ class Worker(WorkController):
         return bootsteps.Blueprint(steps=usable, name="Worker")
 
     @property
-    def consumer(self) -> Any:
-        """What some signals have as their sender."""
-        return SimpleNamespace(app=self.app, hostname=self.hostname, controller=self)
+    def controller(self) -> Self:
+        """It also stands in for the consumer, which is the sender of some signals."""
+        return self
 
     def needs_main_process(self) -> bool:
         return bool(self.steps) or any(_receivers(name) for name in _MAIN_SIGNALS)
@@ -96,7 +95,7 @@ def start_process() -> None:
 def announce_received(request: Any) -> None:
     start_process()
     if signals.task_received.receivers:
-        signals.task_received.send(sender=worker and worker.consumer, request=request)
+        signals.task_received.send(sender=worker, request=request)
 
 
 def ignored(app: Any) -> Iterator[tuple[str, str]]:

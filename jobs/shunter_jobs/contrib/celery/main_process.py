@@ -26,8 +26,8 @@ def main(*modules: str) -> None:
     worker: Any = lifecycle.worker
     worker.blueprint.start(worker)
     heart: Any = Timer()
-    heart.call_repeatedly(_HEARTBEAT_SECONDS, signals.heartbeat_sent.send, (worker.consumer,))
-    signals.worker_ready.send(sender=worker.consumer)
+    heart.call_repeatedly(_HEARTBEAT_SECONDS, signals.heartbeat_sent.send, (worker,))
+    signals.worker_ready.send(sender=worker)
     sys.stdin.readline()
     signals.worker_shutting_down.send(sender=worker.hostname, sig="SIGTERM", how="Warm", exitcode=0)
     sys.stdin.read()

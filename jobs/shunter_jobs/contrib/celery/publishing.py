@@ -1,8 +1,6 @@
 """Where Celery would publish a message, a job is submitted."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from copy import copy
 from functools import cached_property
 from typing import Any
@@ -10,22 +8,10 @@ from typing import Any
 from celery.app.amqp import AMQP, Queues
 from kombu.common import Broadcast
 
-from shunter_jobs.contrib.celery import routing
+from shunter_jobs.contrib.celery import outcome, routing
 from shunter_jobs.contrib.celery.app import OWN_CONNECTION, Unsupported
 
 _DELAY_BITS = 28  # They precede the routing key of a message that is delayed for a quorum queue.
-
-_with_outcome = ContextVar("with_outcome", default=False)
-
-
-@contextmanager
-def with_outcome() -> Iterator[None]:
-    """What is sent in the block is stored when the running job succeeds, and in no transaction."""
-    token = _with_outcome.set(True)
-    try:
-        yield
-    finally:
-        _with_outcome.reset(token)
 
 
 class _PlainQueues(Queues):
@@ -69,7 +55,7 @@ class Publisher(AMQP):
         retrying = super()._retry_publish  # type: ignore[misc]
         if self.app.conf.task_always_eager:
             return retrying(publish, *args, **kwargs)
-        with with_outcome():
+        with outcome.with_outcome():
             return retrying(publish, *args, **kwargs)
 
     def _delayed_queue(self, routing_key: str) -> Any:
@@ -97,4 +83,4 @@ class _Producer:
         from shunter_jobs.contrib.celery.message import Message
 
         sent = Message.published(body, headers, properties, self._queue)
-        running.send(self._app, sent, with_outcome=_with_outcome.get())
+        running.send(self._app, sent, with_outcome=outcome.is_with_outcome())

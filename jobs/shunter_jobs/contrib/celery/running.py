@@ -27,7 +27,7 @@ from shunter_jobs.contrib.celery import (
     failures,
     lifecycle,
     message,
-    publishing,
+    outcome,
     routing,
     status,
 )
@@ -83,16 +83,31 @@ def _submit(submission: Submission) -> int:
 
 
 def _run(task: Any, args: list[Any], kwargs: dict[str, Any], request: dict[str, Any]) -> Any:
-    sent = Message.stored(args, kwargs, request or _plain_request(task))
+    try:
+        result = _attempt(task, Message.stored(args, kwargs, request or _plain_request(task)))
+    except (Fail, Retry):
+        raise
+    except Exception as error:
+        # Celery has not passed this error on. After a `Fail`, `pass_on_failure` does.
+        raise Fail(f"{type(error).__name__}: {error}") from error
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def _attempt(task: Any, sent: Message) -> Any:
+    """The job's result, or the task's exception once Celery has dealt with it."""
     task_id, asked = sent.request["id"], _retries_asked()
     # It may have been revoked before it was sent, or before its own last attempt had ended.
     may_be_revoked = sent.request.get("parent_id") or asked or sent.stamps
     if may_be_revoked and not _in_sandbox() and status.is_revoked(task_id, sent.stamps):
         status.note(task_id, revoked=True)
         raise Fail("The task was revoked.")
+    is_unlock = task.name == chords.UNLOCK
+    if is_unlock and current.attempt > 1 and (status.of(task_id).job or 0) > (current.id or 0):
+        return message.NO_RESULT  # An attempt that was lost had sent the next one.
     sent.request["retries"] += asked
     _retries[task_id] = None
-    is_unlock = task.name == chords.UNLOCK
     try:
         with chords.header_read(task.backend, sent) if is_unlock else nullcontext(sent) as whole:
             value, trouble, requeued = _trace(task, whole, redelivered=current.attempt > asked + 1)
@@ -112,7 +127,7 @@ def _run(task: Any, args: list[Any], kwargs: dict[str, Any], request: dict[str, 
             None if unwanted else message.pack(message.to_json(task.backend.prepare_value(value)))
         )
     elif trouble.state not in (states.IGNORED, states.RETRY):
-        raise trouble.retval
+        return trouble.retval
     return message.NO_RESULT
 
 
@@ -134,17 +149,10 @@ def _trace(task: Any, sent: Message, *, redelivered: bool) -> tuple[Any, Any, bo
     except Reject as error:  # from a hook
         value, trouble = ExceptionInfo(), trace.TraceInfo(states.REJECTED, error)
         seconds = shown = None
-    except Exception as error:
-        raise _unreported(error) from error
     request.on_success((1, value, seconds) if trouble else (0, shown, seconds))
     if trouble and trouble.state == states.FAILURE and task.app.backend.lost_notes > lost_notes:
-        raise _unreported(trouble.retval) from trouble.retval
+        raise trouble.retval
     return value, trouble, any(rejections)
-
-
-def _unreported(error: Exception) -> Fail:
-    """Celery could not pass this error on. After a `Fail`, a helper job does."""
-    return Fail(f"{type(error).__name__}: {error}")
 
 
 def _retry(task: Any, first: Message, retry: Message, asked: int) -> None:
@@ -168,7 +176,8 @@ def _requeue(task: Any, sent: Message) -> None:
 def _wait_for_header(task: Any, unlock: Message, asked: int) -> None:
     pause = 0.05 * 1.7**asked
     if parents := status.unfinished_jobs(chords.header_ids(unlock)):
-        send(task.app, unlock, with_outcome=True, after_finished=parents, start_at=None)
+        # Not with the outcome: a job's child may wait only for jobs that it knows of.
+        send(task.app, unlock, after_finished=parents, start_at=None)
     elif not routing.is_partial(task.app):
         raise Retry("Not all of the chord's tasks have been sent.", after=pause)
     elif asked < RETRIES_ASKED:
@@ -215,7 +224,7 @@ def _with_outcome(task: Any, replace: Callable[[Any], Any]) -> Callable[[Any], A
     """`replace` ends by raising, which would roll back a replacement sent in a transaction."""
 
     def call(sig: Any) -> Any:
-        with nullcontext() if task.request.is_eager else publishing.with_outcome():
+        with nullcontext() if task.request.is_eager else outcome.with_outcome():
             return replace(sig)
 
     return call
