@@ -18,6 +18,8 @@ def test_the_configuration_takes_only_what_the_scheduler_can_use(save, settings,
     assert (Config.current().policy, Config.current().retention_days) == ("edf", 30)
     assert "olga changed the retention days from none to 30.0" in audited()
     settings.SHUNTER_WEIGHT_FUNCTION = "shop.weigh"
+    assert errors(policy="custom") == {"policy"}
+    settings.SHUNTER_WEIGHT_FUNCTION = "builtins.id"
     assert errors(policy="custom") == set()
 
 

@@ -8,7 +8,8 @@ from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from shunter_jobs.conf import weight_function_path
+from shunter.errors import InvalidInput
+from shunter_jobs.conf import weight_function, weight_function_path
 from shunter_jobs.models import Config
 from shunter_jobs.models.dispatching import THE_ROW
 from shunter_jobs.queries import disk_usage, retention
@@ -30,6 +31,14 @@ class ConfigForm(ModelForm):
         min_value=0, max_value=36_500
     )
     confirm_deletion = forms.CharField(required=False, widget=forms.HiddenInput)
+
+    def clean_policy(self) -> str:
+        if (policy := str(self.cleaned_data["policy"])) == "custom":
+            try:
+                weight_function()
+            except InvalidInput as error:
+                raise forms.ValidationError(str(error)) from None
+        return policy
 
     def clean(self) -> None:
         """A shorter retention deletes within seconds, so it is asked about first."""
