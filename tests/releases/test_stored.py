@@ -31,6 +31,7 @@ FORMATS = {
     "JobType.description": TypeSpec,
     "JobType.learned": Learned,
     "Ledger.totals": Totals,
+    "Ledger.withdrawn": Totals,
     "Period.totals": Totals,
     "RateStart.limit": Limit,
     "Schedule.options": Options,

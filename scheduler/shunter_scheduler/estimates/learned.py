@@ -26,6 +26,8 @@ class Learned(msgspec.Struct):
     limits: Outgrown = msgspec.field(default_factory=Outgrown)
     predictions: list[tuple[float, float, float]] = []
     """Typical, upper and actual seconds, oldest first."""
+    starts_with_guess: bool = False
+    """Nothing was known or declared for the oldest prediction, so it is not judged."""
     of_owners: dict[str, "Learned"] = {}
     """What only one user's word or failures show, which holds for that user alone. Latest last."""
 
@@ -76,6 +78,8 @@ class Learned(msgspec.Struct):
             # Becoming known is news, even if the figures stay as they were.
             moved = self.limits.add_success(size, total) or self.samples < KNOWN_AFTER
             self.samples += sample.count
+            if len(self.predictions) in (0, PREDICTIONS):
+                self.starts_with_guess = not self.predictions and declared is None
             self.predictions.append((expected.seconds, expected.seconds_upper, seconds))
             del self.predictions[:-PREDICTIONS]
             if sample.cpu_seconds is not None:
@@ -92,9 +96,7 @@ class Learned(msgspec.Struct):
         return median(self.timing(self.declared.seconds).overall.sizes or [0.0])
 
     def summary(self, type: str, estimate: Estimate) -> Summary:
-        # Unless a time is declared, the prediction for a type's first run is only a guess.
-        starts_with_guess = len(self.predictions) < PREDICTIONS and self.declared.seconds is None
-        judged = self.predictions[1:] if starts_with_guess else self.predictions
+        judged = self.predictions[1:] if self.starts_with_guess else self.predictions
         errors = [abs(typical - actual) / actual for typical, _, actual in judged]
         within = [actual <= upper for _, upper, actual in judged]
         peaks = self.memory.recent.values
