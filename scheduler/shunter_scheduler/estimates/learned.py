@@ -11,6 +11,7 @@ from shunter_scheduler.estimates.usage import Cpu, Memory, WarmMemory
 from shunter_scheduler.estimates.values import KNOWN_AFTER, Declared, Estimate, Sample, Summary
 
 PREDICTIONS = 50
+LEAST_PEAK = 8 * 2**20  # A pack may load more than any one member added.
 OWNERS = 16
 
 
@@ -69,8 +70,9 @@ class Learned(msgspec.Struct):
         size, seconds = sample.size, sample.seconds
         # An attempt that was cut short in a new process could not tell how much it had loaded.
         unreported = 0 if sample.complete else max(0, self.warm.most - sample.warm_memory)
-        peak = sample.memory and max(sample.memory - sample.loaded_memory - unreported, 1)
-        total = (peak or 0) + sample.warm_memory + unreported
+        added = sample.memory or 0
+        peak = max(added - sample.loaded_memory - unreported, min(added, LEAST_PEAK))
+        total = peak + sample.warm_memory + unreported
         declared = sample.declared.seconds
         self.declared = sample.declared
         moved = False
