@@ -8,6 +8,7 @@ from shunter_scheduler.estimates import Sample
 from shunter_scheduler.fleet.machines import Demand, Machine
 from shunter_scheduler.fleet.needs import Estimates, assess
 from shunter_scheduler.fleet.registry import Fleet
+from shunter_scheduler.forecast.scaling import TARGET_WAIT, workers_needed
 from shunter_scheduler.forecast.snapshot import Forecast
 from shunter_scheduler.forecast.survey import survey
 from shunter_scheduler.model import Action, Job, Limit, Offer, Profile, Run, WorkerSpec
@@ -35,6 +36,7 @@ class Scheduler:
         look_ahead: bool = True,
         cpu_cap: float = CPU_CAP,
     ) -> None:
+        self.target_wait = TARGET_WAIT  # for the forecast of the workers needed
         self._estimates = estimator
         self._cpu_cap = cpu_cap
         self._fleet = Fleet()
@@ -267,7 +269,11 @@ class Scheduler:
     def forecast(self, now: float) -> Forecast:
         for type in self._backlog.types():  # an operator may have reset one
             self._eventful |= self._backlog.check_estimate(type, now)
-        return survey(self._backlog, self._allocations, now)
+        forecast = survey(self._backlog, self._allocations, now)
+        forecast.workers_needed = workers_needed(
+            self._backlog, self._allocations, self.target_wait, now
+        )
+        return forecast
 
     def _next_timer(self) -> float:
         backlog = self._backlog

@@ -1,3 +1,4 @@
+import msgspec
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -8,7 +9,7 @@ from shunter_jobs.models import JobType, Token
 from shunter_jobs.store import rollup
 from shunter_jobs.web.dashboard.overview import WINDOWS
 from shunter_scheduler.estimates import Declared, Estimator, Sample
-from shunter_scheduler.forecast.snapshot import Queue
+from shunter_scheduler.forecast.snapshot import Forecast, Queue
 from tests.monitoring import past
 from tests.monitoring.past import MARKUP, ago
 
@@ -70,6 +71,18 @@ def test_metrics_give_staff_the_backlog_of_each_group(client, admin_user, django
     assert backlog == [630, 50, 0]
     assert values["shunter_jobs_total", "failed"] == values["shunter_alerts", "failure"] == 1
     assert (values["shunter_cpus_used", "default"], values[("shunter_up",)]) == (2, 0)
+
+
+def test_the_workers_needed_are_on_the_dashboard_in_metrics_and_in_the_api(admin_client, admin_user):
+    past.worker("w")
+    forecast = Forecast(at=ago(minutes=1).timestamp(), workers_needed={"gpu": 7})
+    past.snapshots.save(msgspec.json.encode(forecast))
+    headers = {"Authorization": f"Bearer {Token.issue(admin_user, 'x')}"}
+    assert '<td>gpu</td><td class="num">7</td>' in admin_client.get("/dashboard/").text
+    metrics = admin_client.get("/metrics", headers=headers).text
+    assert 'shunter_workers_needed{group="gpu"} 7.0' in metrics
+    answer = admin_client.get("/api/v1/workers/needed", headers=headers).json()
+    assert answer == {"*": 0, "default": 0, "gpu": 7}
 
 
 def test_a_types_first_run_is_not_held_against_its_estimates(admin_client):

@@ -9,6 +9,7 @@ from shunter.parsing.wording import storable
 from shunter_jobs import conf
 from shunter_jobs.dispatcher.bookkeeping import Bookkeeper
 from shunter_jobs.models import Alert, Config, JobType, WorkerGroup
+from shunter_scheduler.forecast.scaling import TARGET_WAIT
 from shunter_scheduler.policies import Candidate, Policy
 from shunter_scheduler.scheduler import Scheduler
 
@@ -24,7 +25,9 @@ class Configuration:
         self._logged: set[tuple[str, type]] = set()
 
     def apply(self, scheduler: Scheduler, now: float) -> None:
-        scheduler.set_policy(self._policy(), now)
+        config = Config.current()
+        scheduler.set_policy(self._policy(config), now)
+        scheduler.target_wait = config.target_wait or TARGET_WAIT
         groups = list(WorkerGroup.objects.all())
         scheduler.set_paused(
             set(JobType.objects.filter(paused=True).values_list("name", flat=True)),
@@ -33,8 +36,7 @@ class Configuration:
         )
         scheduler.set_dedicated_only({group.name for group in groups if group.dedicated_only}, now)
 
-    def _policy(self) -> Policy:
-        config = Config.current()
+    def _policy(self, config: Config) -> Policy:
         if config.policy != "custom":
             return Policy(name=config.policy, w1=config.w1, w2=config.w2, w3=config.w3)
         try:

@@ -75,6 +75,12 @@ class Config(models.Model):
     w3 = models.FloatField(
         "weight of time to deadline", default=1, validators=[MinValueValidator(0)]
     )
+    target_wait = models.FloatField(
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1), MaxValueValidator(10**7)],
+        help_text="Seconds. The workers needed would start every job this soon. Empty: 600.",
+    )
     waiting_quota = models.PositiveIntegerField(
         default=200_000, help_text="How many jobs one user may have waiting. Staff have no quota."
     )

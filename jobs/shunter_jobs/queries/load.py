@@ -8,7 +8,10 @@ from datetime import timedelta
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 
-from shunter_jobs.models import Grant, Worker
+from shunter.protocol.spec import DEFAULT_GROUP
+from shunter_jobs.models import Grant, Worker, WorkerGroup
+from shunter_scheduler.forecast.scaling import NO_KNOWN_GROUP
+from shunter_scheduler.forecast.snapshot import Forecast
 
 CHANNELS = ("urgent", "dedicated", "general")
 MISSED_FOR = timedelta(days=1)
@@ -25,6 +28,13 @@ class WorkerLoad:
 
 def live_workers() -> QuerySet[Worker]:
     return Worker.objects.filter(ended_at=None).order_by("group", "name")
+
+
+def workers_needed(forecast: Forecast) -> dict[str, int]:
+    """A group that needs none is listed too, since an autoscaler has to see the zero."""
+    groups = WorkerGroup.objects.values_list("name", flat=True)
+    needed = dict.fromkeys([NO_KNOWN_GROUP, DEFAULT_GROUP, *groups], 0) | forecast.workers_needed
+    return dict(sorted(needed.items()))
 
 
 def missing_workers() -> QuerySet[Worker]:

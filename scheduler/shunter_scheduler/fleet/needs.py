@@ -9,7 +9,7 @@ from shunter_scheduler.estimates import Declared, Estimate, Sample
 from shunter_scheduler.estimates.spread import Spread
 from shunter_scheduler.fleet.machines import Demand, Pool
 from shunter_scheduler.fleet.registry import Fleet
-from shunter_scheduler.model import Profile
+from shunter_scheduler.model import Profile, WorkerSpec
 
 # Seconds that a slot waits for messages at each start. A shorter job mostly leaves its CPU idle.
 HANDOVER = 0.002
@@ -104,11 +104,14 @@ def _can_overlap(demand: Demand, pool: Pool) -> bool:
 
 def width(need: Need) -> float:
     """How many such jobs the live workers run side by side."""
-    demand, total = need.demand, 0.0
-    for pool in need.pools:
-        has = pool.model.capacity
-        shares = [(has.cpus, demand.cpus), (pool.memory, demand.memory)]
-        shares += [(has.named.get(name, 0), amount) for name, amount in demand.named]
-        each = min([pool.model.slots, *(whole // part for whole, part in shares if part)])
-        total += len(pool.machines) * (1 if demand.alone else max(each, 1))
-    return total or 1.0
+    each = (len(p.machines) * side_by_side(need.demand, p.model, p.memory) for p in need.pools)
+    return sum(each) or 1.0
+
+
+def side_by_side(demand: Demand, worker: WorkerSpec, memory: int) -> float:
+    """How many such jobs one worker with this much memory runs at full speed."""
+    has = worker.capacity
+    shares = [(has.cpus, demand.cpus), (memory, demand.memory)]
+    shares += [(has.named.get(name, 0), amount) for name, amount in demand.named]
+    each = min([worker.slots, *(whole // part for whole, part in shares if part)])
+    return 1 if demand.alone else max(each, 1)

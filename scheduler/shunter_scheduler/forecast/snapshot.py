@@ -61,6 +61,7 @@ class Forecast(Struct, kw_only=True):
     queues: list[Queue] = []
     at_risk: list[int] = []
     stalled: str | None = None
+    workers_needed: dict[str, int] = {}  # by group, if any
     # The rest is for `explain`.
     policy: Policy | None = None  # none for a custom one
     paused_types: list[str] = []

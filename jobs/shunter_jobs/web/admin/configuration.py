@@ -65,7 +65,7 @@ class ConfigAdmin(OperatorAdmin):
     form = ConfigForm
     readonly_fields = ["stored"]
     fieldsets = [
-        ("Scheduling", {"fields": ["policy"]}),
+        ("Scheduling", {"fields": ["policy", "target_wait"]}),
         (
             "Weights",
             {

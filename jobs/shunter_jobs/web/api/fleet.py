@@ -11,9 +11,11 @@ from shunter.protocol.options import check_name
 from shunter_jobs.models import Worker, WorkerGroup
 from shunter_jobs.queries import access, catalog, load
 from shunter_jobs.queries.records import timestamp
+from shunter_jobs.queries.why import latest_forecast
 from shunter_jobs.services import control
 from shunter_jobs.web.api.bodies import PauseTarget, TypeName, WorkerName
 from shunter_jobs.web.api.exchange import Request, documented, read, reply
+from shunter_scheduler.forecast.snapshot import Forecast
 
 router = Router(tags=["types and workers"])
 
@@ -120,6 +122,13 @@ def list_workers(
         latest = Worker.objects.exclude(ended_at=None).order_by("-ended_at")[:_MOST_ENDED_WORKERS]
         workers = workers.union(latest, all=True).order_by("-ended_at", "group", "name")
     return reply(_worker_records(list(workers)))
+
+
+@router.get("/workers/needed", **documented(dict[str, int]))
+def list_workers_needed(request: Request) -> HttpResponse:
+    """For staff. The workers that each group needs, to meet deadlines and the target wait."""
+    access.require_operator(request.auth)
+    return reply(load.workers_needed(latest_forecast() or Forecast()))
 
 
 @router.post("/workers/drain", **documented(list[WorkerRecord], WorkerName))

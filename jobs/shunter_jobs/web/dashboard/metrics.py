@@ -55,6 +55,12 @@ def _queues(groups: list[str]) -> Iterator[Metric]:
     yield _gauges(
         "backlog_seconds", "Waiting work. Any group may take that of *.", "group", backlog
     )
+    yield _gauges(
+        "workers_needed",
+        "To meet deadlines and the target wait. For *, of a kind that no group has.",
+        "group",
+        load.workers_needed(forecast),
+    )
     yield _gauges("queued_jobs", "Jobs that wait for a worker.", "channel", depth)
     yield _gauges("oldest_wait_seconds", "The longest current wait.", "channel", oldest)
     yield _gauge(

@@ -63,6 +63,10 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         "charts": _over_time(times, [stored.get(time, Totals()) for time in times]),
         "workers": workers[:MOST_WORKERS],
         "missing_workers": load.missing_workers().defer("types")[:MOST_MISSING],
+        "workers_needed": [
+            (group, needed, sum(each.worker.group == group for each in workers))
+            for group, needed in forecast.workers_needed.items()
+        ],
         "worker_count": len(workers),
         "timeline": timeline.draw(times[0], now),
         "predictions": _predictions(),
