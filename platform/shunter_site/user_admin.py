@@ -48,7 +48,8 @@ class GroupAdmin(_FullyLogged, admin.GroupAdmin):
 
     def quota(self, group: Group) -> str:
         if own := GroupQuota.objects.filter(group=group.pk).first():
-            text = f"{own.waiting_quota:,} waiting jobs for each member."
+            quota = own.waiting_quota
+            text = "None." if quota is None else f"{quota:,} waiting jobs for each member."
             return _with_link(text, "groupquota", group.pk)
         return _with_link("None.", "groupquota", group=group.pk) if group.pk else "-"
 

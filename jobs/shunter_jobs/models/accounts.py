@@ -5,10 +5,20 @@ from typing import Any
 from django.conf import settings
 from django.contrib.auth import get_user_model
 from django.contrib.postgres.indexes import GistIndex
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import connection, models
 from django.db.models.functions import Now
 
 from shunter_jobs.models.fields import IdRanges
+
+
+def _priority_cap(help_text: str) -> "models.PositiveSmallIntegerField[int | None, int | None]":
+    return models.PositiveSmallIntegerField(
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1), MaxValueValidator(10)],
+        help_text=help_text,
+    )
 
 
 class Account(models.Model):
@@ -21,6 +31,7 @@ class Account(models.Model):
     waiting_quota = models.PositiveIntegerField(
         null=True, blank=True, help_text="Empty: that of their groups, else the configuration's."
     )
+    priority_cap = _priority_cap("Their jobs' highest priority. Empty: that of their groups.")
 
     def __str__(self) -> str:
         return str(self.user)
@@ -29,8 +40,11 @@ class Account(models.Model):
 class GroupQuota(models.Model):
     group = models.OneToOneField("auth.Group", models.CASCADE, primary_key=True, related_name="+")
     waiting_quota = models.PositiveIntegerField(
-        help_text="How many jobs each member may have waiting. Of several groups the largest holds."
+        null=True,
+        blank=True,
+        help_text="How many jobs each member may have waiting. The largest of their groups' holds.",
     )
+    priority_cap = _priority_cap("Members' highest priority. The largest of their groups' holds.")
 
     def __str__(self) -> str:
         return str(self.group)

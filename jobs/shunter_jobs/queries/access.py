@@ -5,7 +5,7 @@ from datetime import datetime, tzinfo
 from typing import Any, TypeAlias
 from zoneinfo import ZoneInfo
 
-from django.db.models import Max, Q, QuerySet
+from django.db.models import Max, Q, QuerySet, Value
 from django.utils import timezone
 
 from shunter.errors import Forbidden
@@ -13,6 +13,8 @@ from shunter.protocol.spec import Options
 from shunter.protocol.states import WAITING
 from shunter_jobs.models import Account, Batch, Config, GroupQuota, Job, JobType, Notice
 from shunter_jobs.queries.paging import M, along
+
+HIGHEST_PRIORITY = 10
 
 User: TypeAlias = Any  # an instance of the project's user model, or None
 
@@ -81,12 +83,30 @@ def check_options(user: User, options: Options, defaults: Options) -> None:
         return
     if options.urgent and not defaults.urgent and not may_submit_urgent(user):
         raise Forbidden("You may not submit urgent jobs. Leave out `urgent`, or ask an operator.")
+    if (options.priority or 0) > priority_cap(user) and options.priority != defaults.priority:
+        raise Forbidden(
+            f"Your jobs may have a priority of {priority_cap(user)} at most. "
+            "Lower `priority`, or ask an operator."
+        )
     if options.group not in (None, defaults.group) and not may_submit_dedicated(user):
         raise Forbidden("You may not choose a worker group. Leave out `group`, or ask an operator.")
     # A limit is shared with other users' jobs, and may protect someone else's server.
     for name in ("limit_key", "concurrency", "rate"):
         if getattr(options, name) not in (None, getattr(defaults, name)):
             raise Forbidden(f"Only staff may set `{name}`. Leave it out, or ask an operator.")
+
+
+def priority_cap(user: User) -> int:
+    """Their own, else the largest of their groups'. It is kept on the user, as permissions are."""
+    if is_operator(user):
+        return HIGHEST_PRIORITY
+    if not hasattr(user, "_shunter_priority_cap"):
+        own = Account.objects.filter(user=user).values_list(Value(True), "priority_cap")
+        groups = GroupQuota.objects.filter(group__user=user.pk)
+        caps = own.union(groups.values_list(Value(False), "priority_cap"), all=True)
+        found = [cap for cap in caps if cap[1] is not None]
+        user._shunter_priority_cap = max(found)[1] if found else HIGHEST_PRIORITY
+    return int(user._shunter_priority_cap)
 
 
 def check_quota(user: User, adding: int = 0) -> None:

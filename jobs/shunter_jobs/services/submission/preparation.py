@@ -98,7 +98,7 @@ class Preparation:
             type,
             "",
             0,
-            options.priority or DEFAULT_PRIORITY,
+            min(options.priority or DEFAULT_PRIORITY, access.priority_cap(self.owner)),
             _other_options(options),
             bool(options.urgent),
             options.group or "",

@@ -41,11 +41,19 @@ class NewAccountForm(AccountForm):
     user = user_field()
 
 
+def _audit_limits(request: HttpRequest, form: Any, whose: str) -> None:
+    for field, name in ("waiting_quota", "quota"), ("priority_cap", "priority cap"):
+        if field in form.changed_data:
+            value = form.cleaned_data[field]
+            said = "the default" if value is None else f"{value:,}"
+            control.audit(request.user, f"set the {name} of {whose} to {said}")
+
+
 @admin.register(Account)
 class AccountAdmin(_GoesWithUser):
     can_add = can_change = True
     when_empty = "Every user has the default quota and the site's time zone."
-    list_display = fields = ("user", "waiting_quota", "time_zone")
+    list_display = fields = ("user", "waiting_quota", "priority_cap", "time_zone")
     list_select_related = ["user"]
     ordering = search_fields = (_USER_NAME,)
 
@@ -60,16 +68,14 @@ class AccountAdmin(_GoesWithUser):
 
     def save_model(self, request: HttpRequest, obj: Account, form: Any, change: bool) -> None:
         obj.save()
-        if "waiting_quota" in form.changed_data:
-            quota = "the default" if obj.waiting_quota is None else f"{obj.waiting_quota:,}"
-            control.audit(request.user, f"set the quota of {obj.user.get_username()} to {quota}")
+        _audit_limits(request, form, obj.user.get_username())
 
 
 @admin.register(GroupQuota)
 class GroupQuotaAdmin(OperatorAdmin):
     can_add = can_change = can_delete = True
     when_empty = "No group of users has a quota of its own."
-    list_display = fields = ("group", "waiting_quota")
+    list_display = fields = ("group", "waiting_quota", "priority_cap")
     list_select_related = ["group"]
     ordering = search_fields = ("group__name",)
 
@@ -78,7 +84,7 @@ class GroupQuotaAdmin(OperatorAdmin):
 
     def save_model(self, request: HttpRequest, obj: GroupQuota, form: Any, change: bool) -> None:
         obj.save()
-        control.audit(request.user, f"set the quota of the group {obj} to {obj.waiting_quota:,}")
+        _audit_limits(request, form, f"the group {obj}")
 
     def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:
         control.audit(request.user, f"removed the quota of the group {names(queryset)}")
