@@ -239,7 +239,7 @@ class Backlog:
     def candidate(self, lane: Lane, job: Job, now: float) -> Candidate:
         profile, need = lane.profile, lane.need
         left, lead = None, 0.0
-        if job.deadline is not None:
+        if job.deadline is not None and not self._overreaches(lane, now):
             left = job.deadline - now
             lead = self._lead(lane, job.deadline)
         return Candidate(
@@ -303,6 +303,14 @@ class Backlog:
         lane = Lane(key)
         lane.need = assess(job.profile, job.size, self.estimates, self.fleet)
         return self.rank(lane, job, now)[0]
+
+    def _overreaches(self, lane: Lane, now: float) -> bool:
+        """Whether other users wait, and the whole fleet could not meet this lane's deadlines."""
+        if self.policy.name != "smart" or lane.timing is not Timing.DUE or len(self.by_user) < 2:
+            return False
+        need, last = lane.need, lane.at(lane.count - 1).deadline or 0.0
+        turns = lane.count / width(need)
+        return turns > 1 and need.samples > 0 and now + turns * need.seconds > last
 
     def _lead(self, lane: Lane, deadline: float) -> float:
         """Time for a slot to come free, and for the jobs that are due no later to have theirs."""
