@@ -125,7 +125,11 @@ def _smart(job: Candidate, now: float) -> tuple[float, float]:
     for _, factor in _factors(job):
         weight *= factor
     lasts = min(abs(spare), max(spare, job.usual) / 4)
-    return weight, min(lasts, max(job.bearable, job.waited) / 4) if job.bearable else lasts
+    if job.age and job.time_left is not None:  # At full speed, its spare time does not shrink.
+        lasts = max(lasts, MARGIN * (job.waited + job.time_left) / 4)
+    if job.bearable:
+        lasts = min(lasts, max(job.bearable, job.waited) / 4)
+    return weight, lasts
 
 
 def _spare(job: Candidate) -> float:

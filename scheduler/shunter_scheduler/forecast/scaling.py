@@ -108,7 +108,9 @@ def _start_within(job: Job, need: Need, target_wait: float, now: float) -> float
     return within
 
 
-def _needed_by(horizon: float, waiting: list[_Work], running: Iterable[tuple[float, float]]) -> float:
+def _needed_by(
+    horizon: float, waiting: list[_Work], running: Iterable[tuple[float, float]]
+) -> float:
     """Workers that start, within `horizon` seconds, all that should start by then."""
     total = sum(share if left >= horizon else share * left / horizon for left, share in running)
     limited: dict[str, float] = defaultdict(float)

@@ -95,7 +95,7 @@ class Yielding:
             if machine.yielding or machine.room.cpus < -CPU_ROUNDING or machine.ending:
                 before = machine.yielding
                 self._divide(machine, now)
-                if machine.yielding != before:
+                if machine.yielding != before and machine.worker.id in machine.pool.machines:
                     actions.append(Yield(machine.worker, [a.run.id for a in machine.yielding]))
         if self._allocations.touched:
             self._relist()
