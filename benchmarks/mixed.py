@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from math import ceil
 
 import click
 
@@ -13,6 +14,7 @@ from benchmarks import work
 from benchmarks.contenders.ours import Shunter
 from benchmarks.contenders.with_celery import CeleryWithPriorities
 from benchmarks.racing import compare, race, runs_option
+from shunter_scheduler.estimates.values import KNOWN_AFTER
 from shunter_scheduler.simulation.measures import Record, measure
 from tests.harness import Servers, eventually
 
@@ -102,34 +104,36 @@ def shared(draw):
 SHAPES = (unrelated, reports, unpredictable, office, shared)
 
 
-def arrivals(shape, count, seed):
+def arrivals(shape, count, seed, width=SLOTS):
     draw = random.Random(seed)
     jobs = [shape(draw) for _ in range(count)]
     at = burst_seconds = left_in_burst = 0
     for job in jobs:
         if not left_in_burst:
-            at += burst_seconds / (SLOTS * LOAD) * draw.uniform(0, 2)
-            burst_seconds, left_in_burst = 0, draw.randint(1, LARGEST_BURST)
+            at += burst_seconds / (width * LOAD) * draw.uniform(0, 2)
+            burst_seconds, left_in_burst = 0, draw.randint(1, ceil(LARGEST_BURST * width / SLOTS))
         job.at = at
         burst_seconds, left_in_burst = burst_seconds + job.seconds, left_in_burst - 1
     return jobs
 
 
-def play(contender, jobs, label):
+def play(contender, jobs, label, core=None):
     """Waits and deadlines count from when a job is due to be sent, so slow submits count too."""
     path = contender.site.home / label
     began = time.monotonic()
     for key, job in enumerate(jobs):
         time.sleep(max(0, began + job.at - time.monotonic()))
         arguments = {"path": str(path), "key": key, "seconds": job.seconds, "size": job.size}
-        contender.submit_ranked(job.kind, arguments, priority=job.priority, deadline=job.deadline)
+        options = {"priority": job.priority, "deadline": job.deadline}
+        contender.submit_ranked(job.kind, arguments | {"core": core}, **options)
     eventually(lambda: len(work.marks(path)) == len(jobs), 600)
     marks = work.marks(path)
-    return [
-        Record(due, *marks[key], job.priority, job.deadline and due + job.deadline)
-        for key, job in enumerate(jobs)
-        for due in [began + job.at]
-    ]
+    records = []
+    for key, job in enumerate(jobs):
+        (start, end), due = marks[key], began + job.at
+        deadline, slowed = job.deadline and due + job.deadline, max(end - start - job.seconds, 0)
+        records.append(Record(due, start, end, job.priority, deadline, slowed=slowed))
+    return records
 
 
 def check_priorities(contender):
@@ -154,6 +158,28 @@ def serve(make, count, seed, site):
         shape.__name__: play(contender, arrivals(shape, count, seed + number), shape.__name__)
         for number, shape in enumerate(SHAPES, 1)
     }
+    return figures_of(records)
+
+
+def serve_on_one_core(make, slots, count, seed, site):
+    contender, core, draw = make(site), max(os.sched_getaffinity(0)), random.Random(seed)
+    contender.start_workers(slots=slots, cpus=1)
+    if make is Shunter:
+        past = [sized(draw, kind, 5) for kind in TYPICAL_SECONDS for _ in range(KNOWN_AFTER)]
+        play(contender, past, "past", core)
+    else:
+        play(contender, [sized(draw, "page", 5)], "warm", core)
+    return figures_of(
+        {
+            name: play(contender, arrivals(shape, count, seed + number, width=1), name, core)
+            for number, shape in enumerate(SHAPES, 1)
+            for name in [shape.__name__]
+        }
+    )
+
+
+def figures_of(records):
+    """A job's wait includes the time that it lost after its start, to a shared CPU."""
     records["all together"] = list(chain(*records.values()))
     figures = {}
     for name, served in records.items():
@@ -167,11 +193,21 @@ def serve(make, count, seed, site):
 @click.command()
 @click.option("--jobs", default=160, show_default=True, help="Of each shape.")
 @click.option("--seed", default=0, show_default=True, help="Each shape adds its number.")
+@click.option("--use-cpu", is_flag=True, help="Jobs compute on one core, and do not sleep.")
 @runs_option
-def command(jobs, seed, runs):
+def command(jobs, seed, use_cpu, runs):
     """Deadline misses and wait by priority, against Celery with priorities and prefetch 1."""
     entrants = {
         make.name: partial(serve, make, jobs, seed) for make in (Shunter, CeleryWithPriorities)
     }
+    if use_cpu:
+        kinds = (Shunter, 4), (CeleryWithPriorities, 1), (CeleryWithPriorities, 4)
+        entrants = {
+            f"{make.name} x{slots}": partial(serve_on_one_core, make, slots, jobs, seed)
+            for make, slots in kinds
+        }
+    where = "one core" if use_cpu else f"{SLOTS} slots"
     with Servers() as servers:
-        compare(f"{jobs} jobs on {SLOTS} slots", race(servers, entrants, runs))
+        ours, *theirs = race(servers, entrants, runs).items()
+    for each in theirs:
+        compare(f"{jobs} jobs on {where}", dict([ours, each]))

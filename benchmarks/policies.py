@@ -3,7 +3,10 @@
 import random
 import time
 import tracemalloc
+from collections import deque
 from collections.abc import Callable
+from heapq import heappop, heappush
+from math import inf, nan
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -11,15 +14,17 @@ import click
 
 from shunter.protocol.spec import Rate
 from shunter.protocol.wire import Resources
+from shunter.worker.settings import SLOTS_PER_CPU
 from shunter_scheduler.estimates import Declared, Estimator, Sample
 from shunter_scheduler.model import Job, Limit, Offer, Profile, WorkerSpec
 from shunter_scheduler.policies import Policy
 from shunter_scheduler.scheduler import Scheduler
 from shunter_scheduler.simulation import TraceJob, read_trace, replay
 from shunter_scheduler.simulation.fleets import machine
-from shunter_scheduler.simulation.measures import Measures
+from shunter_scheduler.simulation.measures import Measures, Record, measure
 
-WORKLOADS = {"lpc": 24, "kth": 5, "ctc": 21}  # CPUs
+WORKLOADS = {"kth": 9, "ctc": 21, "lpc": 55, "hpc2n": 30, "metacentrum": 162, "ross": 23}  # CPUs
+OVERLOADED = {"kth": 5, "lpc": 24, "hpc2n": 20, "metacentrum": 70}
 LOGS = {"KTH-SP2": 100, "CTC-SP2": 338}
 STARTS = 4000
 
@@ -28,25 +33,57 @@ def run(trace: list[TraceJob], cpus: int, policy: str, estimates: str = "learned
     return replay(trace, [machine(cpus)], Policy(policy), estimates).measures
 
 
-def workloads(data: Path) -> None:
-    click.echo("Weighted wait, deadlines missed and longest wait, over those of `priority`")
-    ratios: dict[str, list[tuple[float, ...]]] = {"edf": [], "smart": []}
-    for name, cpus in WORKLOADS.items():
-        trace = read_trace(data / "workloads" / f"{name}.csv.gz")
-        base = run(trace, cpus, "priority")
-        for policy, rows in ratios.items():
-            began = time.process_time()
-            got = run(trace, cpus, policy)
-            rate = len(trace) / (time.process_time() - began)
-            fields = ("weighted_wait", "deadline_misses", "longest_wait")
-            rows.append(tuple(getattr(got, field) / getattr(base, field) for field in fields))
-            figures = " ".join(f"{ratio:.3f}" for ratio in rows[-1])
-            click.echo(
-                f"  {name} {policy:5} {figures} ({got.deadline_misses} missed, {rate:.0f} jobs/s)"
+def priority_queue(trace: list[TraceJob], cpus: int, slots: int) -> Measures:
+    """What a plain task queue does: it fills its slots by priority, and they share the CPUs."""
+    coming = deque(enumerate(sorted(trace, key=lambda job: job.submit)))
+    waiting, running, records = [], [], []
+    now = work = 0.0  # what a job that had run all along would have done
+    while coming or running:
+        speed = min(cpus / max(len(running), 1), 1)
+        end = now + (running[0][0] - work) / speed if running else inf
+        then = min(end, coming[0][1].submit if coming else inf)
+        now, work = then, work + (then - now) * speed
+        if now == end:
+            *_, job, start = heappop(running)
+            slowed = now - start - job.runtime
+            records.append(
+                Record(job.submit, start, now, job.priority, job.deadline, slowed=slowed)
             )
-    for policy, rows in ratios.items():
-        means = " ".join(f"{geometric_mean(column):.3f}" for column in zip(*rows, strict=True))
-        click.echo(f"  geometric mean, {policy}: {means}")
+        while coming and coming[0][1].submit <= now:
+            number, job = coming.popleft()
+            heappush(waiting, (-job.priority, number, job))
+        while waiting and len(running) < slots:
+            _, number, job = heappop(waiting)
+            heappush(running, (work + job.runtime, number, job, now))
+    return measure(records)
+
+
+def _against_a_priority_queue(data: Path, sizes: dict[str, int]) -> None:
+    click.echo("Weighted delay, deadlines missed and longest delay, over a tuned priority queue's")
+    rows = []
+    for name, cpus in sizes.items():
+        trace = read_trace(data / "workloads" / f"{name}.csv.gz")
+        tried = (priority_queue(trace, cpus, slots) for slots in (cpus, SLOTS_PER_CPU * cpus))
+        base = min(tried, key=lambda measures: measures.weighted_wait)
+        began = time.process_time()
+        got = replay(trace, [machine(cpus, SLOTS_PER_CPU * cpus)], Policy()).measures
+        rate = len(trace) / (time.process_time() - began)
+        fields = ("weighted_wait", "deadline_misses", "longest_wait")
+        rows.append([getattr(got, field) / (getattr(base, field) or nan) for field in fields])
+        figures = " ".join(f"{ratio:.3f}" for ratio in rows[-1])
+        click.echo(
+            f"  {name} on {cpus}: {figures} ({got.deadline_misses} missed, {rate:.0f} jobs/s)"
+        )
+    columns = ([ratio for ratio in column if ratio > 0] for column in zip(*rows, strict=True))
+    click.echo(f"  geometric mean: {' '.join(f'{geometric_mean(each):.3f}' for each in columns)}")
+
+
+def workloads(data: Path) -> None:
+    _against_a_priority_queue(data, WORKLOADS)
+
+
+def overloaded(data: Path) -> None:
+    _against_a_priority_queue(data, OVERLOADED)
 
 
 def logs(data: Path) -> None:
@@ -165,7 +202,7 @@ def scale(data: Path) -> None:
     tracemalloc.stop()
 
 
-PARTS = {part.__name__: part for part in (workloads, logs, tardiness, scale)}
+PARTS = {part.__name__: part for part in (workloads, overloaded, logs, tardiness, scale)}
 
 
 @click.command("policies", help=__doc__)

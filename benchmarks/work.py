@@ -1,5 +1,6 @@
 """The jobs that every contender runs. The monotonic clock is the same in every process."""
 
+import os
 import time
 from pathlib import Path
 
@@ -24,11 +25,25 @@ def nap(seconds: float) -> tuple[float, float]:
     return start, time.monotonic()
 
 
-def occupy(path: str, key: int, seconds: float, size: int = 0, mebibytes: int = 0) -> None:
-    """It sleeps, so that many slots fit on a small machine. `size` is only a hint of its time."""
+def burn(seconds: float, core: int | None = None) -> None:
+    """Use this much CPU time. Jobs that name one core share it, and leave the rest to servers."""
+    if core is not None:
+        os.sched_setaffinity(0, {core})
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        sum(range(2000))
+
+
+def occupy(
+    path: str, key: int, seconds: float, size: int = 0, mebibytes: int = 0, core: int | None = None
+) -> None:
+    """With no `core` it sleeps, so that many slots fit on one machine. `size` is only a hint."""
     start = time.monotonic()
     ballast = b"x" * (mebibytes << 20)
-    time.sleep(seconds)
+    if core is None:
+        time.sleep(seconds)
+    else:
+        burn(seconds, core)
     del ballast
     with Path(path).open("a") as marks:
         marks.write(f"{key} {start} {time.monotonic()}\n")

@@ -73,7 +73,9 @@ def test_metrics_give_staff_the_backlog_of_each_group(client, admin_user, django
     assert (values["shunter_cpus_used", "default"], values[("shunter_up",)]) == (2, 0)
 
 
-def test_the_workers_needed_are_on_the_dashboard_in_metrics_and_in_the_api(admin_client, admin_user):
+def test_the_workers_needed_are_on_the_dashboard_in_metrics_and_in_the_api(
+    admin_client, admin_user
+):
     past.worker("w")
     forecast = Forecast(at=ago(minutes=1).timestamp(), workers_needed={"gpu": 7})
     past.snapshots.save(msgspec.json.encode(forecast))
