@@ -12,6 +12,7 @@ from shunter.broker import topology
 from shunter.broker.connection import connect
 from shunter.broker.link import Receiver, Sender
 from shunter.protocol import wire
+from shunter_scheduler.fleet.needs import HANDOVER
 from shunter_scheduler.model import Offer
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,10 @@ _decode_update = msgspec.json.Decoder(wire.Update).decode
 def _on_the_wire(offer: Offer) -> wire.Offer:
     run = offer.run
     type = run.jobs[0].profile.type
-    return wire.Offer(run.id, type, run.needs, len(run.jobs), offer.over_cpu, int(offer.level))
+    brief = len(run.jobs) == 1 and run.expected <= HANDOVER
+    return wire.Offer(
+        run.id, type, run.needs, len(run.jobs), offer.over_cpu, int(offer.level), brief
+    )
 
 
 class BrokerTransport:

@@ -36,6 +36,7 @@ class Offer(Struct, omit_defaults=True):
     jobs: int = 1
     over_cpu: bool = False  # may start although the worker's CPUs are taken
     level: int = 0  # its message's priority, by which a worker also orders those that it holds
+    brief: bool = False  # expected to take less time than an update about it would
 
 
 class Hello(Struct, kw_only=True):

@@ -128,14 +128,17 @@ class Admission:
         return claim.offer, claim.answer.get()
 
     def release(self, offer: Offer, report: Report | None, output: list[Output]) -> None:
-        with self._uplink.talking() as protocol:
+        with self._uplink.gathering() as protocol:
             if report:
                 protocol.output(offer.id, output)
                 protocol.report(report)
             self._slots.pop(offer.id, None)
             del self._claims[offer.id]
             self._ledger.release(offer)
-            self._sift(protocol)
+            # Brief jobs leave the word to the last of them, or else to the next tick.
+            if not (offer.brief and any(self._claims[id].offer.brief for id in self._slots)):
+                self._sift(protocol)
+                self._uplink.speak()
 
     def _sift(self, protocol: ProtocolState) -> None:
         now = time.monotonic()

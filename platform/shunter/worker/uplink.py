@@ -71,6 +71,12 @@ class Uplink:
             yield self._protocol
             self.speak()
 
+    @contextmanager
+    def gathering(self) -> Iterator[ProtocolState]:
+        """`talking`, but what is said waits for the next update."""
+        with self._lock:
+            yield self._protocol
+
     def flush(self) -> None:
         """Send an update if the status has changed."""
         with self._lock:
