@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from shunter import InvalidInput, limits
 from shunter.protocol.spec import Child, Options, Ref, Submission, TypeSpec
-from shunter_jobs.models import Dependency, Job, JobType, Watch
+from shunter_jobs.models import Change, Dependency, Job, JobType, Watch
 from shunter_jobs.services import submission
 from shunter_jobs.services.submission import children
 from shunter_jobs.store import sql
@@ -69,6 +69,12 @@ def test_children_are_read_as_a_stream(parent):
         assert Job.objects.filter(parent=parent).count() == sql.SLICE
 
     children.submit(parent, stream())
+
+
+def test_many_children_take_turns_with_other_work(parent):
+    Change.objects.all().delete()
+    children.submit(parent, [child()] * (2 * sql.SLICE) + [child(batch_of=1)])
+    assert list(Change.objects.order_by("id").values_list("turn", flat=True)) == [0, 1, 2]
 
 
 def after(*refs):

@@ -36,6 +36,7 @@ def submit(parent_id: int, children: Iterable[Child]) -> None:
                 made = [Ref("job", id) for id in ids]
             stored += made
             parent.made.update(made)
+            parent.jobs += sum(len(each.arguments) for each in submissions)
 
 
 def _within_limits(children: Iterable[Child]) -> Iterator[Child]:

@@ -127,13 +127,14 @@ class _Intake:
         self.repeated: set[int] = set()  # jobs that held a key already
         self._owner = owner
         self._parent = parent.id if parent else None
+        self._earlier = parent.jobs if parent else 0
         self._compared_to = 0
 
     def store(self, jobs: list[NewJob], batch: int | None) -> list[int]:
         """Returns an id for each job: its own, or that of the job that holds its key."""
         files = self._checked_files(jobs) if self.preparation.has_files else None
         ids = new_ids = new_jobs.insert(
-            jobs, self._owner and self._owner.pk, batch, self._parent, self.stored
+            jobs, self._owner and self._owner.pk, batch, self._parent, self._earlier + self.stored
         )
         if len(new_ids) < len(jobs):
             ids = self._with_key_holders(jobs, new_ids)

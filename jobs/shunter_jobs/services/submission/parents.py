@@ -21,6 +21,7 @@ class Submitter:
 
     id: int
     made: set[Ref] = field(default_factory=set)  # those of them that are stored so far
+    jobs: int = 0  # in all those
 
 
 class Parents:
