@@ -9,7 +9,7 @@ from enum import StrEnum
 from functools import partial
 from typing import Any
 
-from django.db import connection
+from django.db import connection, transaction
 
 from shunter_jobs.store import sql
 from shunter_jobs.store.lease import Deposed, Lease
@@ -44,7 +44,7 @@ class Background:
         finish: Callable[[Any], Any] | None = None,
         then: Callable[[Any, float], object] | None = None,
     ) -> None:
-        """Call `work` on the thread, in a transaction that is fenced by the epoch.
+        """Call `work` on the thread, in a fenced transaction, once the caller's has committed.
 
         `finish` takes its result, and ends that transaction between two steps of the loop. The
         loop then calls `then` with the last result and the time, or with `None` after a failure.
@@ -69,7 +69,8 @@ class Background:
         if thread not in self._queues:
             self._queues[thread] = queue.SimpleQueue()
             threading.Thread(target=self._serve, args=[thread], name=thread, daemon=True).start()
-        self._queues[thread].put(task)
+        # The task may read what this step has written, such as the last slice of children.
+        transaction.on_commit(partial(self._queues[thread].put, task))
 
     def _serve(self, thread: Thread) -> None:
         while (task := self._queues[thread].get()) and not self._closed:
