@@ -25,7 +25,7 @@ def test_a_process_serves_one_type_also_when_the_pool_is_full(desk):
         assert result(desk.run(f"change_{number}")) == ["1234.56", None]
 
 
-@pytest.mark.parametrize("how", ["thread", "timer", "pool", "task", "callback"])
+@pytest.mark.parametrize("how", ["thread", "batcher", "timer", "pool", "task", "callback"])
 def test_what_one_users_job_leaves_at_work_never_reaches_anothers(desk, tmp_path, how):
     first = desk.run("leave", owner=f"ann {how}", folder=str(tmp_path), how=how)
     second = desk.run("leave", owner="bob", folder=str(tmp_path))

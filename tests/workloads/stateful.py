@@ -15,6 +15,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from multiprocessing import shared_memory
 from pathlib import Path
@@ -54,6 +55,14 @@ def speak_later(folder):
     speak(folder)
 
 
+def speak_when_idle(folder):
+    """As a thread does that gathers items, and flushes them after a quiet spell."""
+    while not Path(folder, "go").exists():
+        with suppress(queue.Empty):
+            queue.Queue().get(timeout=0.2)
+    speak(folder)
+
+
 @cache
 def thread_pool():
     return ThreadPoolExecutor(2)
@@ -71,6 +80,9 @@ async def leave(folder: str, how: str = ""):
     match how:
         case "thread":
             threading.Thread(target=speak_later, args=[folder], daemon=True).start()
+        case "batcher":
+            threading.Thread(target=speak_when_idle, args=[folder], daemon=True).start()
+            await asyncio.sleep(0.05)
         case "timer":
             timer = threading.Timer(0.5, speak_later, [folder])
             timer.daemon = True

@@ -103,10 +103,16 @@ class Leftovers:
             is_daemon = ident in threads and threads[ident].daemon
             if _DELIVERS_A_LOG in calls or (ident in awake and (idle or not own)):
                 unsettled = True
-            elif idle or (of_a_library and is_daemon):
+            elif (idle and not (own and _will_time_out(frames))) or (of_a_library and is_daemon):
                 continue
             self._working.add(ident)
         return unsettled
+
+
+def _will_time_out(frames: list[FrameType]) -> bool:
+    """Whether a thread that waits for work will go on by itself if none comes."""
+    waiting = next(frame for frame in frames if _name(frame) in _WAITS_FOR_WORK)
+    return waiting.f_locals.get("timeout") is not None
 
 
 def _name(frame: FrameType) -> str:
