@@ -8,11 +8,12 @@ from django.db import connection
 from django.db.models.functions import Now
 from msgspec import Raw
 
-from shunter.protocol.spec import Options, Ref, Submission, TypeSpec
+from shunter.protocol.spec import Child, Options, Ref, Submission, TypeSpec
 from shunter.protocol.states import FINAL
 from shunter_jobs.dispatcher import loop
 from shunter_jobs.models import Change, Dependency, Job
 from shunter_jobs.services import control, submission
+from shunter_jobs.services.submission import children
 from shunter_jobs.store import changes, sql
 from tests.dispatcher.inline import lead
 
@@ -234,3 +235,13 @@ def test_a_small_write_is_read_before_the_rest_of_a_large_one(dispatcher):
         dispatcher.step()
     assert rows(small).get().review_from is None
     assert Change.objects.filter(kind="jobs", turn__gt=2).exists()
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_a_small_write_is_read_before_the_rest_of_a_jobs_children(dispatcher, batch):
+    each = Child(jobs(sql.SLICE if batch else 1), batch=batch)
+    children.submit(submit().id, [each] * (8 if batch else 8 * sql.SLICE))
+    small = submit(after=(submit(),))
+    for _ in range(4):
+        dispatcher.step()
+    assert rows(small).get().review_from is None
