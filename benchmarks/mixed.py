@@ -65,7 +65,7 @@ def unrelated(draw):
 
 
 def reports(draw):
-    """Important reports with deadlines, among small chores and long work in no hurry."""
+    """Important reports with deadlines, among small routine jobs and long work in no hurry."""
     [kind] = draw.choices(("short", "medium", "long"), (9, 8, 3))
     priorities = {"short": (3, 7), "medium": (6, 10), "long": (1, 4)}
     job = sized(draw, kind, draw.randint(*priorities[kind]))

@@ -1,4 +1,4 @@
-"""One fault run, from an empty installation to the verdict."""
+"""One fault run, from an empty installation to its result."""
 
 import random
 import shutil
@@ -9,12 +9,12 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.chaos import aftermath, marks
-from benchmarks.chaos.aftermath import comes_true, count
+from benchmarks.chaos import inspection, marks
 from benchmarks.chaos.checker import check
 from benchmarks.chaos.cluster import Cluster
 from benchmarks.chaos.evidence import Evidence
 from benchmarks.chaos.faults import Fault, Kind, NoTarget
+from benchmarks.chaos.inspection import comes_true, count
 from benchmarks.chaos.load import CONCURRENCY, RATE, Load
 from benchmarks.chaos.workload import TICK_SECONDS
 from shunter.client.backend import using
@@ -56,7 +56,7 @@ class Trial:
             using(cluster.site.client),
         ):
             try:
-                cluster.site.sql(aftermath.WITNESS)
+                cluster.site.sql(inspection.WITNESS)
                 load = Load(cluster.site.client, self.seed)
                 return self._judge(cluster, load, self._break(cluster, load))
             finally:
@@ -101,30 +101,32 @@ class Trial:
 
     def _judge(self, cluster: Cluster, load: Load, faults: Counter[str]) -> Findings:
         site, patience, calm_since = cluster.site, self.patience, time.time()
-        load.given_up.set()  # a site that is still down must not hold up the verdict for ever
+        load.given_up.set()  # a site that is still down must not hold up the result for ever
         self.tell("Waiting for every job to end")
         ended_amid_faults = count(site, "shunter_job WHERE finished_at IS NOT NULL")
-        settled = aftermath.await_jobs(site, load.follow_up, patience)
+        settled = inspection.await_jobs(site, load.follow_up, patience)
         new_tick = f"shunter_job WHERE type = 'tick' AND created_at > to_timestamp({calm_since})"
         comes_true(lambda: count(site, new_tick), patience)
         site.sql("UPDATE shunter_schedule SET paused = true")
-        breakdowns = list(aftermath.breakdowns(cluster))
+        breakdowns = list(inspection.breakdowns(cluster))
 
         self.tell("Looking for what is left over")
         # With jobs stuck the run has failed already, and waiting would change nothing.
         patience = patience if settled else 0
-        leftovers = [*aftermath.held_capacity(site, patience)] if settled else []
-        leftovers += aftermath.held_rows(cluster, patience)
-        jobs = aftermath.stored_jobs(site)
+        leftovers = [*inspection.held_capacity(site, patience)] if settled else []
+        leftovers += inspection.held_rows(cluster, patience)
+        jobs = inspection.stored_jobs(site)
         if settled:
-            breakdowns += aftermath.failed_standby(cluster, patience)
-            leftovers += aftermath.stray_processes(
+            breakdowns += inspection.failed_standby(cluster, patience)
+            leftovers += inspection.stray_processes(
                 cluster, marks.read(cluster.marks_file), patience
             )
         evidence = Evidence(
             promises=load.promises,
-            jobs=[job for job in jobs if job.name not in ("tick", aftermath.PROBE)],
-            marks=[mark for mark in marks.read(cluster.marks_file) if mark.name != aftermath.PROBE],
+            jobs=[job for job in jobs if job.name not in ("tick", inspection.PROBE)],
+            marks=[
+                mark for mark in marks.read(cluster.marks_file) if mark.name != inspection.PROBE
+            ],
             harms=cluster.harms,
             leftovers=leftovers,
             breakdowns=breakdowns,

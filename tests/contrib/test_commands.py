@@ -46,7 +46,7 @@ def test_commands_ask_the_site_that_the_settings_name(host):
         assert site in host.run("python manage.py shunter list", SHUNTER_TOKEN="any").stderr
 
 
-def test_the_dispatcher_does_its_chores_although_the_project_has_a_small_pool(host, servers):
+def test_the_dispatcher_runs_periodic_tasks_although_the_projects_pool_is_small(host, servers):
     with Installation(servers) as site:
         host.env |= {"DATABASE_URL": site.database_url, "BROKER_URL": site.broker_url}
         host.append("mysite/settings.py", POOLED)

@@ -78,14 +78,14 @@ def test_a_hung_worker_fails_its_health_check_until_it_is_back(tracker, tmp_path
 def test_a_worker_without_its_broker_fails_its_health_check_until_it_is_back(
     fresh_tracker, tmp_path
 ):
-    site, pulse = fresh_tracker.installation, tmp_path / "worker-pulse"
+    site, liveness_file = fresh_tracker.installation, tmp_path / "worker-pulse"
     site.dispatcher()
     with Proxy(site.broker_url) as line:
         home = {"SHUNTER_HOME": tmp_path}
         fresh_tracker.worker(env={**home, "SHUNTER_BROKER_URL": line.url})
-        eventually(pulse.exists)
+        eventually(liveness_file.exists)
         line.cut()
-        eventually(lambda: time.time() - pulse.stat().st_mtime > STALE_SECONDS, 60)
+        eventually(lambda: time.time() - liveness_file.stat().st_mtime > STALE_SECONDS, 60)
         assert site.cli("doctor", "--only", "worker", env=home).returncode == 1
         line.restore()
         assert finish(fresh_tracker.submit("job")) == ["succeeded"]

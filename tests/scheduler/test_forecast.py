@@ -114,11 +114,11 @@ def test_the_forecast_does_not_grow_with_the_backlog():
     assert size(3000) < 1.1 * size(300)
 
 
-@pytest.mark.parametrize("setback", [{"unfit_for": frozenset("1")}, {"least_memory": 2 * GIB}])
-def test_a_job_held_up_by_an_earlier_attempt_does_not_share_its_reason_with_its_like(setback):
+@pytest.mark.parametrize("past", [{"unfit_for": frozenset("1")}, {"least_memory": 2 * GIB}])
+def test_a_job_held_up_by_an_earlier_attempt_does_not_share_its_reason_with_its_like(past):
     driver = Driver(worker("a", types={"t": "1"}))
     driver.scheduler.know([worker("away", memory=4 * GIB, types={"t": "2"})])
-    held_up = driver.add(10, **setback)
+    held_up = driver.add(10, **past)
     driver.start()
     alone = driver.why(held_up)
     assert "no " in alone.reason

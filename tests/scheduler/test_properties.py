@@ -1,4 +1,4 @@
-"""Random fleets, jobs and faults, checked against books kept apart from the scheduler's."""
+"""Random fleets, jobs and faults, checked against a ledger kept apart from the scheduler's."""
 
 import random
 from collections import Counter, defaultdict

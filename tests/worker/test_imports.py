@@ -26,7 +26,7 @@ def write(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("source", "verdict"),
+    ("source", "hazard"),
     [
         ("import numpy; numpy.ones((300, 300)) @ numpy.ones((300, 300))", " False"),
         (
@@ -49,11 +49,11 @@ def write(tmp_path):
         ),
     ],
 )
-def test_what_makes_a_fork_unsafe(undispatched, tmp_path, write, source, verdict):
+def test_what_makes_a_fork_unsafe(undispatched, tmp_path, write, source, hazard):
     write(f"{source}\n@shunter.job\ndef f(): pass")
     said = undispatched.python("-c", ASK, cwd=tmp_path)
-    assert verdict in said.stdout, said.stderr
-    assert verdict.startswith(" ") == said.stdout.startswith(" ")
+    assert hazard in said.stdout, said.stderr
+    assert hazard.startswith(" ") == said.stdout.startswith(" ")
 
 
 def test_a_process_that_imports_for_itself(undispatched, tmp_path, write):

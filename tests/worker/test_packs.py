@@ -103,7 +103,7 @@ def test_a_pack_ends_early_when_its_results_are_large(desk):
     assert 1 <= len(report.ends) <= 5
 
 
-def test_arguments_for_other_code_are_unfit(desk):
+def test_arguments_for_other_code_are_a_schema_mismatch(desk):
     grant = desk.offer("echo", {"colour": "red"})
     report = desk.report(grant)
     assert (report.ends, report.unfit) == ([], [grant.work[0].job])

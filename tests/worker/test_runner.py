@@ -116,7 +116,7 @@ class Even(pydantic.BaseModel):
         return number
 
 
-def test_arguments_are_unfit_only_if_the_schema_refuses_them_too():
+def test_arguments_are_a_mismatch_only_if_the_schema_refuses_them_too():
     @job
     def halve(value: Even):
         return value.number // 2

@@ -126,10 +126,10 @@ def test_cached_models_stay_loaded_and_are_reported_as_warm_memory(desk):
 )
 def test_growth_that_goes_on_is_a_leak(each, distinct, capacity, orders):
     detector = LeakDetector(capacity * MIB)
-    verdicts = [
+    leaking = [
         detector.is_leaking(n * each * MIB, bytes(n * distinct)) for n in range(1, orders + 1)
     ]
-    assert verdicts.index(True) == orders - 1
+    assert leaking.index(True) == orders - 1
 
 
 def test_a_job_sees_no_arguments_of_ours(desk):

@@ -36,9 +36,9 @@ def read(seconds: int, since: datetime, until: datetime) -> dict[datetime, Total
 def lifetime() -> tuple[Totals, Totals]:
     """The totals as they stand, and all that was ever added to them, which never falls."""
     ledger = Ledger.objects.first() or Ledger(withdrawn=b"{}")
-    standing = decode(ledger.totals)
-    standing.withdraw(decode(ledger.withdrawn))
-    return standing, decode(ledger.totals)
+    current = decode(ledger.totals)
+    current.withdraw(decode(ledger.withdrawn))
+    return current, decode(ledger.totals)
 
 
 @contextmanager

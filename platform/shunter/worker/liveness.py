@@ -15,7 +15,7 @@ def _file() -> Path:
 
 
 def age() -> float | None:
-    """Seconds since the last beat, or `None` if no worker here has a pulse."""
+    """Seconds since the last beat, or `None` if no worker here has left its file."""
     try:
         return time.time() - _file().stat().st_mtime
     except OSError:

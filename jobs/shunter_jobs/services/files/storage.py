@@ -1,7 +1,7 @@
 """Putting files into Django's default storage, and taking them out.
 
 A storage joins no transaction. So bytes are never written or disowned without first leaving a
-marker, and a chore later deletes marked bytes that no row names.
+marker, and a periodic task later deletes marked bytes that no row names.
 """
 
 import hashlib

@@ -21,7 +21,7 @@ def named_in(json: str) -> list[Reference]:
 def check(named: list[Reference], user: access.User = None, *, job: int | None = None) -> None:
     """Refuse files that are not this user's or, with `job`, not within that job's reach.
 
-    Until the transaction ends, no chore removes them.
+    Until the transaction ends, no periodic task removes them.
     """
     ids = {each["$file"] for each in named if references.is_id(each["$file"])}
     if job is not None:

@@ -104,14 +104,14 @@ class _Pass:
     def run(self, name: str, documents: Documents) -> Checked:
         table, report, notes = self._table, self._report, self._reader.notes
         digest = hashlib.sha256()
-        for (number, cells), verdict in footers.lines_with_verdicts(table):
+        for (number, cells), problem in footers.lines_with_problems(table):
             notes.clear()
-            if verdict or isinstance(cells, BadLine):
-                line = cells if isinstance(cells, BadLine) else BadLine(verdict, cells)
-                if verdict:  # In an export it would no longer stand out.
+            if problem or isinstance(cells, BadLine):
+                line = cells if isinstance(cells, BadLine) else BadLine(problem, cells)
+                if problem:  # In an export it would no longer stand out.
                     texts = zip(table.columns, map(as_text, line.cells), strict=False)
                     notes.doubts = dict(islice((each for each in texts if all(each)), 1))
-                self._skip(number, line.cells, {"": verdict or line.problem})
+                self._skip(number, line.cells, {"": problem or line.problem})
                 continue
             found = self._reader.read(cells)
             if isinstance(found, dict):

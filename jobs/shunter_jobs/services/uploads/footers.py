@@ -21,7 +21,7 @@ _TOTALS = "it looks like a row of totals. Remove it, or move it up if it is a jo
 _FOOTER = "it looks like a footer under the totals. Remove it, or move it up if it is a job."
 
 
-def lines_with_verdicts(table: Table) -> Iterator[tuple[Line, str]]:
+def lines_with_problems(table: Table) -> Iterator[tuple[Line, str]]:
     """Each line, and why it is no job if it is none."""
     lines = table.lines()
     if table.is_json or len(table.headings) < 2:

@@ -80,12 +80,12 @@ def _fleet(groups: list[str]) -> Iterator[Metric]:
 
 
 def _jobs() -> Iterator[Metric]:
-    standing, ever = periods.lifetime()
+    current, ever = periods.lifetime()
     # A retry takes a job out of these three until it ends again, and a counter may never fall.
-    ended = {"succeeded": standing.jobs - standing.failed, "failed": standing.failed}
+    ended = {"succeeded": current.jobs - current.failed, "failed": current.failed}
     yield _gauges("jobs_total", "Jobs that ran to an end.", "state", ended)
-    yield _gauge("deadlines_total", "Ended jobs that had one.", standing.deadlines)
-    yield _gauge("deadline_misses_total", "Those not met by a success.", standing.deadline_misses)
+    yield _gauge("deadlines_total", "Ended jobs that had one.", current.deadlines)
+    yield _gauge("deadline_misses_total", "Those not met by a success.", current.deadline_misses)
     yield CounterMetricFamily("shunter_failures", "Failures, retried or not.", ever.failed)
     yield CounterMetricFamily(
         "shunter_missed_deadlines", "Missed deadlines, retried or not.", ever.deadline_misses

@@ -1,4 +1,4 @@
-"""Notices that a job has left its process unfit for the next one."""
+"""Notices that a job has left its process unusable for the next one."""
 
 import os
 import resource
