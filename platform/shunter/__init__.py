@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         Unavailable,
     )
     from shunter.protocol.states import State
-    from shunter.sdk.context import current
+    from shunter.sdk.current import current
     from shunter.sdk.definition import JobType, job
     from shunter.sdk.file import File
     from shunter.sdk.handles import Batch, Handle, get, get_batch
@@ -44,7 +44,7 @@ __all__ = [
 
 # Names are imported on first use, so that the command line starts without pydantic.
 _HOMES = {
-    "sdk.context": ("current",),
+    "sdk.current": ("current",),
     "sdk.definition": ("JobType", "job"),
     "sdk.file": ("File",),
     "sdk.handles": ("Batch", "Handle", "get", "get_batch"),

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from shunter.protocol.spec import DEFAULT_PRIORITY, Rate
+from shunter.protocol.spec import DEFAULT_PRIORITY, Rate, Sharing
 from shunter.protocol.wire import Resources
 from shunter_scheduler.estimates import Declared
 
@@ -32,6 +32,8 @@ class Profile(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
     limit: Limit | None = None
     preemptible: bool = False
     packable: bool = True
+    solo: bool = False  # it shares no process and no call
+    argument_bytes: int = 0  # at most
     timeout: float | None = None  # the members of a pack share it
     least_memory: int = 0  # raised by a memory stop; unlike a declaration, it never rejects
     unfit_for: frozenset[str] = frozenset()  # versions of the type that refused the arguments
@@ -55,6 +57,7 @@ class WorkerSpec(Struct, frozen=True, kw_only=True):
     slots: int
     capacity: Resources
     types: dict[str, str] | None = None  # name to version; `None` runs every type
+    sharing: dict[str, Sharing] = {}  # of the types that have any
 
 
 class Level(IntEnum):
@@ -66,14 +69,27 @@ class Level(IntEnum):
     URGENT = 3
 
 
+class Process(Struct, frozen=True):
+    """A shared process, with what it held as a whole when a run was offered to it."""
+
+    id: int
+    needs: Resources
+
+
 class Run(Struct):
-    """A job or a pack that holds a slot, from its offer to its end."""
+    """A job, a pack, a chunk or some jobs of a shared process, from their offer to their end."""
 
     id: int
     jobs: list[Job]  # all of one profile
     worker: WorkerSpec
     needs: Resources
     expected: float  # typical seconds for each job
+    together: bool = False  # its jobs run at the same time, not in turn
+    process: Process | None = None
+
+    @property
+    def booked(self) -> Resources:
+        return self.process.needs if self.process else self.needs
 
 
 class Offer(Struct):

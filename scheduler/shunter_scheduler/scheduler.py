@@ -15,6 +15,7 @@ from shunter_scheduler.model import Action, Job, Limit, Offer, Profile, Run, Wor
 from shunter_scheduler.placement.allocations import Allocation, Allocations
 from shunter_scheduler.placement.reservations import Reservation
 from shunter_scheduler.placement.rounds import Round, allows
+from shunter_scheduler.placement.warmth import Warmth
 from shunter_scheduler.placement.yielding import Yielding
 from shunter_scheduler.policies import Policy
 from shunter_scheduler.queue.backlog import SLICE, Backlog
@@ -46,6 +47,7 @@ class Scheduler:
             self._limits, self._backlog.activity, first_run_id, look_ahead
         )
         self._yielding = Yielding(self._backlog, self._allocations)
+        self._warmth = Warmth()
         self._rejections = self._backlog.rejections
         self._jobs: dict[int, Job] = {}  # waiting, offered or rejected
         self._declined: set[int] = set()
@@ -160,7 +162,9 @@ class Scheduler:
             self._backlog.refile(lane, now)
         self._eventful = False
 
-        round = Round(self._backlog, self._allocations, self._yielding, self._cpu_cap, now)
+        round = Round(
+            self._backlog, self._allocations, self._yielding, self._warmth, self._cpu_cap, now
+        )
         round.play()
         for action in round.actions:
             if isinstance(action, Offer):
@@ -220,13 +224,14 @@ class Scheduler:
         needs: Resources,
         started_at: float,
         now: float,
+        process: int | None = None,
     ) -> Run:
         """A grant from before a takeover. Its worker must have joined."""
         self.withdraw([job.id for job in jobs], now)
         need = assess(jobs[0].profile, jobs[0].size, self._estimates, self._fleet)
         demand = Demand(needs.cpus, needs.memory, tuple(needs.named.items()))
         allocation = self._allocations.open(
-            run_id, jobs, need, demand, self._fleet.machines[worker_id], now
+            run_id, jobs, need, demand, self._fleet.machines[worker_id], now, process
         )
         self._allocations.start(allocation, started_at)
         self._backlog.count_offer(allocation.profile.user, now)
@@ -239,7 +244,16 @@ class Scheduler:
 
     def observe(self, job: Job, sample: Sample, now: float) -> None:
         self._estimates.observe(job.profile.type, sample, job.profile.user)
+        for pool in self._fleet.pools_for(job.profile)[:1] if sample.loaded_memory else ():
+            if (sharing := pool.model.sharing.get(job.profile.type)) and sharing.pool:
+                self._warmth.observe(sharing.pool, sample)
         self._eventful |= self._backlog.check_estimate(job.profile.type, now)
+
+    def shrink(self, run_id: int, jobs: list[Job]) -> None:
+        """Of a run in a shared process, all but these jobs have ended."""
+        if allocation := self._allocations.all.get(run_id):
+            self._allocations.shrink(allocation, jobs)
+            self._eventful = True
 
     def finish(self, run_id: int, now: float) -> None:
         allocation = self._allocations.all.get(run_id)

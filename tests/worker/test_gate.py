@@ -85,7 +85,14 @@ def test_it_leaves_when_it_stays_full_and_rejoins_when_there_is_room():
 
 @pytest.mark.parametrize(
     ("outside", "cores", "capacity", "taken"),
-    [(2, 2, 8, 2), (0.4, 2, 2, 0), (1.9, 2, 2, 2), (60, 64, 4, 0), (62, 64, 4, 2), (9, 2, 1, 1)],
+    [
+        (2, 2, 8, 2),
+        (0.4, 2, 2, 0),
+        (1.9, 2, 2, 1.5),
+        (60, 64, 4, 0),
+        (62, 64, 4, 2),
+        (9, 2, 1, 0.5),
+    ],
 )
 def test_outside_load_takes_only_what_the_machine_lacks(outside, cores, capacity, taken):
     assert cpus_taken(outside, cores, capacity) == taken

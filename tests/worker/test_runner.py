@@ -8,7 +8,7 @@ import pydantic
 import pytest
 
 from shunter import Fail, InvalidInput, Retry, ShunterError, current, job, limits
-from shunter.protocol.wire import Work
+from shunter.protocol.wire import PARENTS_TO_FETCH, ParentPage, Work
 from shunter.sdk import context, runner
 from tests.workloads import supervised
 
@@ -34,7 +34,9 @@ def test_a_job_sees_its_attempt_and_a_plain_call_sees_none():
 
     assert bytes(run(look, b'[[3, "succeeded", "totals", ""]]').result) == b'[7,2,["totals"]]'
     assert look() == [None, 1, []]
-    assert "over the limit of 64 MiB" in run(look, b"null").error
+    endless = ParentPage(msgspec.Raw(b"[%b]" % (b" " * 2**24)), next=(1, 1))
+    work = Work(7, 2, msgspec.Raw(b"{}"), PARENTS_TO_FETCH)
+    assert "limit of 64 MiB" in runner.run(look, work, fetch_page=lambda _: endless).error
 
 
 def test_progress_is_clamped_and_text_is_refused():

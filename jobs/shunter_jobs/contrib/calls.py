@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Raw, json, structs
 
+from shunter.errors import InvalidInput
 from shunter.protocol.options import parse_options
 from shunter.protocol.spec import Options, Submission
 from shunter.sdk.definition import JobType
@@ -24,6 +25,8 @@ def job_type(name: str, task: Callable[..., Any], run: Run, **options: Any) -> J
     ) -> Any:
         return run(args or [], kwargs or {}, request or {})
 
+    if options.get("chunk"):
+        raise InvalidInput(f"Task {name} takes one call's arguments. For chunks, use @shunter.job.")
     call.__doc__ = inspect.getdoc(task) or ""
     made = JobType(call, name=name, **options)
     # A request can name further tasks to call, so forms and the API must not accept one.

@@ -9,7 +9,7 @@ from contextvars import copy_context
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
-from asgiref.sync import SyncToAsync
+from asgiref.sync import SyncToAsync, sync_to_async
 from django import db
 from django.db import connections
 
@@ -33,6 +33,7 @@ def prepare_for_jobs() -> None:
     drop_in_forks()
     if _clean_up_after not in runner.around_call:
         runner.around_call.append(_clean_up_after)
+        runner.after_task.append(_clean_up_after_task)
 
 
 @cache
@@ -76,6 +77,11 @@ def _clean_up_after(call: runner.Call, arguments: dict[str, Any]) -> Any:
             transactions.kept.pop().close()
         if threading.active_count() > 1:  # An async job's queries run in asgiref's thread.
             SyncToAsync.single_thread_executor.submit(_clean_up).result()
+
+
+async def _clean_up_after_task() -> None:
+    if threading.active_count() > 1:
+        await sync_to_async(db.close_old_connections)()
 
 
 def _clean_up() -> None:

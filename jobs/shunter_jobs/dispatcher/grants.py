@@ -1,7 +1,7 @@
 """The grants in force, which mirror their table, and the answers to claims and page requests."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
@@ -74,6 +74,7 @@ class Grants:
                 wire.Resources(row.cpus, row.memory, row.resources),
                 granted_at,
                 now,
+                row.process,
             )
             self._enter(ActiveGrant(run, granted_at, {id: ended[id] + 1 for id in row.job_ids}))
 
@@ -119,6 +120,13 @@ class Grants:
         grant.run.jobs = [each for each in grant.run.jobs if each.id == job]
         grant.stops = {key: outcome for key, outcome in grant.stops.items() if key in (None, job)}
         self.of_job[job] = grant
+
+    def shrink(self, grant: ActiveGrant, remaining: Container[int]) -> None:
+        for job in [job for job in grant.attempts if job not in remaining]:
+            del grant.attempts[job], self.of_job[job]
+            grant.stops.pop(job, None)
+        grant.run.jobs = [job for job in grant.run.jobs if job.id in remaining]
+        self._scheduler.shrink(grant.run.id, grant.run.jobs)
 
     def close(self, grant: ActiveGrant, now: float) -> None:
         self._forget_jobs(grant)
@@ -200,10 +208,12 @@ def _new_grant(run: Run) -> transitions.NewGrant:
         run.id,
         run.worker.id,
         [job.id for job in run.jobs],
-        run.needs.cpus,
-        run.needs.memory,
-        sql.as_json(run.needs.named),
+        run.booked.cpus,
+        run.booked.memory,
+        sql.as_json(run.booked.named),
         run.expected,
+        run.together,
+        run.process.id if run.process else None,
     )
 
 

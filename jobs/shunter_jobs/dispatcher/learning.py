@@ -7,6 +7,7 @@ from shunter.protocol.wire import End
 from shunter_jobs.dispatcher.outcomes import Completion
 from shunter_jobs.models import JobType
 from shunter_scheduler.estimates import Estimator, Sample
+from shunter_scheduler.fleet.needs import chunk_size
 from shunter_scheduler.scheduler import Scheduler
 
 _OWN_ENDS = (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.ABORTED, Outcome.RETRY)
@@ -30,6 +31,9 @@ def outgrew(completion: Completion, scheduler: Scheduler) -> int | None:
 
 def learn(completion: Completion, scheduler: Scheduler, estimator: Estimator, now: float) -> None:
     run = completion.grant.run
+    if run.process or (run.together and len(run.jobs) > 1):
+        _learn_from_many(completion, scheduler, now)
+        return
     jobs = {job.id: job for job in run.jobs}
 
     def observe(ends: list[End], *, complete: bool) -> None:
@@ -64,3 +68,25 @@ def learn(completion: Completion, scheduler: Scheduler, estimator: Estimator, no
                     job.profile.type, job.size, completion.outgrew, job.profile.user
                 )
             observe([end], complete=False)
+
+
+def _learn_from_many(completion: Completion, scheduler: Scheduler, now: float) -> None:
+    """Memory and CPU are those of a shared process, or of a chunk's call, as a whole."""
+    run, usage = completion.grant.run, completion.report.usage
+    if not (ends := [end for end in completion.ends if end.outcome in _OWN_ENDS]):
+        return
+    last, sizes = ends[-1], {job.id: job.size for job in run.jobs}
+    sample = Sample(0.0, last.seconds, None, None, run.jobs[0].profile.declared, complete=True)
+    if run.process:
+        sample.size = fmean([sizes[end.job] for end in ends])
+        sample.seconds = fmean([end.seconds for end in ends])
+        if usage:
+            sample.memory, sample.cpu_seconds = usage.memory, usage.cpus * sample.seconds
+    else:
+        ends = [end for end in ends if end.offset == last.offset]  # A split makes several calls.
+        sample.size = chunk_size(sizes[end.job] for end in ends)
+        sample.memory, sample.cpu_wait = last.peak_memory, last.cpu_wait
+        sample.cpu_seconds = sum(end.cpu_seconds or 0.0 for end in ends)
+        sample.warm_memory, sample.loaded_memory = last.warm_memory, last.loaded_memory
+    sample.count = len(ends)
+    scheduler.observe(run.jobs[0], sample, now)

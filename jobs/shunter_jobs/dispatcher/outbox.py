@@ -25,12 +25,17 @@ class Outbox:
         self._held: dict[str, list[int]] = {}
 
     def send_offers(self, offers: list[Offer]) -> None:
-        """A Celery task costs more than a tiny job, so one worker's tiny jobs share a task."""
+        """A Celery task costs more than a tiny job, so one worker's tiny jobs share a task.
+
+        So do the jobs for a shared process.
+        """
         tasks: defaultdict[object, list[Offer]] = defaultdict(list)
         for offer in offers:
             run = offer.run
             is_tiny = run.expected * len(run.jobs) <= TINY_SECONDS
-            tasks[(run.worker.id, offer.level) if is_tiny else run.id].append(offer)
+            process = run.process and run.process.id
+            key = (run.worker.id, offer.level, process) if is_tiny or process else run.id
+            tasks[key].append(offer)
         for task in tasks.values():
             self._transport.offer(task)
 

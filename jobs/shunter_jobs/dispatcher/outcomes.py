@@ -37,7 +37,8 @@ class Completion:
     grant: ActiveGrant
     report: Report
     ends: list[End]
-    running: int | None = None
+    running: int | None = None  # the member of a pack that keeps the grant
+    remaining: set[int] = field(default_factory=set)  # the jobs that go on in a shared process
     result_bytes: int = 0
     has_attachments: bool = False  # children or files, which take an unbounded time to store
     outgrew: int | None = None  # see `retry_policy.Placement`
@@ -53,13 +54,19 @@ class Completion:
             report,
             list(ends.values()),
             report.running if still_running else None,
+            grant.attempts.keys() - ends.keys() - set(report.unfit) if report.partial else set(),
             len(results),
             has_children or MARK in results,
         )
 
     @property
     def is_whole(self) -> bool:
-        return len(self.ends) == len(self.grant.attempts)
+        """Whether every job has either ended or goes on in its shared process."""
+        return len(self.ends) + len(self.remaining) == len(self.grant.attempts)
+
+    @property
+    def is_last(self) -> bool:
+        return self.running is None and not self.remaining
 
 
 @dataclass
@@ -79,7 +86,7 @@ def record(completions: list[Completion]) -> Recorded:
     ]
     rows = {row.id: row for row in job_rows.read(failed)} if failed else {}
     endings = [_ending(end, each, rows) for each in completions for end in each.ends]
-    moves = transitions.end(endings, [c.grant.run.id for c in completions if c.running is None])
+    moves = transitions.end(endings, [c.grant.run.id for c in completions if c.is_last])
     locked = set(moves.locked)
     completions = [each for each in completions if locked.isdisjoint(each.grant.attempts)]
     recorded = Recorded(moves, {each.grant.run.id for each in completions})
@@ -88,6 +95,8 @@ def record(completions: list[Completion]) -> Recorded:
             transitions.narrow(each.grant.run.id, each.running)
         if not each.is_whole:
             recorded.unrun += _give_back(each)
+    if remaining := {each.grant.run.id: each.remaining for each in completions if each.remaining}:
+        transitions.shrink(remaining)
     for ending in endings:
         if ending.outcome and ending.grant_id in recorded.grants:
             facts = ending.number, ending.outcome, ending.state
@@ -182,7 +191,9 @@ def _ending(end: End, completion: Completion, rows: dict[int, JobRow]) -> Ending
     ending.traceback = storable(end.traceback, limits.TRACEBACK_LENGTH)
     if row := rows.get(end.job):
         run = grant.run
-        placement = retry_policy.Placement(len(run.jobs) > 1, run.needs.memory, completion.outgrew)
+        shared = bool(run.process) or (run.together and len(run.jobs) > 1)
+        packed, memory = shared or len(run.jobs) > 1, run.booked.memory
+        placement = retry_policy.Placement(packed, memory, completion.outgrew, shared)
         decision = retry_policy.decide(end, row.options, row.counters, placement)
         ending.state, ending.reason = decision.state, decision.reason
         ending.job_error, ending.retry_in = decision.error, decision.retry_in
@@ -194,10 +205,11 @@ def _give_back(completion: Completion) -> set[int]:
     """Returns the jobs that never started."""
     run, mismatched = completion.grant.run, set(completion.report.unfit)
     unrun = completion.grant.attempts.keys() - {end.job for end in completion.ends}
+    unrun -= completion.remaining
     unrun.discard(completion.running or 0)
     version = (run.worker.types or {}).get(run.jobs[0].profile.type, "")
     # The rows of a pack's members still say `queued`, so only some need a write.
-    if to_write := unrun if len(run.jobs) == 1 else unrun & mismatched:
+    if to_write := unrun if len(run.jobs) == 1 or run.together else unrun & mismatched:
         counters = {row.id: row.counters for row in job_rows.read(to_write)}
         for job in counters.keys() & mismatched:
             counters[job] = replace(counters[job], unfit_for=counters[job].unfit_for | {version})

@@ -1,5 +1,6 @@
 """Takes workers' reports, has them recorded, and confirms them."""
 
+from collections import OrderedDict
 from functools import partial
 
 from msgspec.structs import replace
@@ -23,6 +24,7 @@ from shunter_scheduler.scheduler import Scheduler
 # A step records no further report after so many ends. Each 2 KiB of results counts as one more.
 _STEP_ENDS = 1_500
 _BYTES_AN_END = 2 * KIB
+_CLOSED_REMEMBERED = 50_000
 
 
 class Reports:
@@ -46,6 +48,8 @@ class Reports:
         self._deferred: dict[int, tuple[ActiveGrant, Report]] = {}
         self._under_way: set[int] = set()
         self._slow: set[int] = set()
+        # Under load workers repeat reports, and a query for each would add to that load.
+        self._closed: OrderedDict[int, None] = OrderedDict()
         self._unconfirmed: dict[tuple[object, ...], Update] = {}
 
     @property
@@ -102,7 +106,7 @@ class Reports:
         if id not in self._grants.held_by(worker):
             # A repeat, or a success of a worker that had been given up.
             succeeded = [end.job for end in report.ends if end.outcome is Outcome.SUCCEEDED]
-            if not succeeded:
+            if not succeeded or id in self._closed:
                 return True
             moves = transitions.reinstate(id, worker, succeeded)
             if not moves.jobs:
@@ -114,6 +118,9 @@ class Reports:
             ChildSlice.objects.bulk_create([row], ignore_conflicts=True)
         # A grant's last report holds all that its first one did.
         superseded = report.running is not None and (id in self._due or id in self._deferred)
+        if report.partial:  # The next is sent only once this is recorded, so a repeat may be late.
+            named = [*report.unfit, *(end.job for end in report.ends)]
+            superseded = grant.attempts.keys().isdisjoint(named)
         if not (report.more_slices or superseded):
             self._deferred.pop(id, None)
             self._due[id] = grant, replace(report, slice=None)
@@ -139,17 +146,28 @@ class Reports:
                 continue
             self._slow.discard(id)
             learning.learn(completion, self._scheduler, self._estimator, now)
-            if completion.running is None:
+            if completion.remaining:
+                self._grants.shrink(grant, completion.remaining)
+            elif completion.running is None:
                 self._grants.close(grant, now)
                 self._due.pop(id, None)
+                self._remember_closed(completion)
             else:
                 self._grants.narrow(grant, completion.running)
         if recorded:
             self._feed.follow(recorded.moves, now, also=recorded.unrun)
 
+    def _remember_closed(self, completion: Completion) -> None:
+        """Only a grant that its worker closed: a lost one's success may yet be reported."""
+        report = completion.report
+        if not report.partial and all(end.outcome is not Outcome.LOST for end in report.ends):
+            self._closed[report.grant] = None
+            if len(self._closed) > _CLOSED_REMEMBERED:
+                self._closed.popitem(last=False)
+
     def _free_slot(self, completion: Completion, now: float) -> None:
         """Other jobs do not wait while an outcome does."""
-        if completion.running is None:
+        if completion.is_last:
             self._scheduler.finish(completion.grant.run.id, now)
 
     def _is_pending(self, grant: int) -> bool:
@@ -181,8 +199,8 @@ class Reports:
                     )
             for each in update.progress:
                 if each.grant in own:
-                    progress[each.grant] = replace(each, note=storable(each.note, KIB))
+                    progress[each.grant, each.job] = replace(each, note=storable(each.note, KIB))
         if pieces:
             attempt_data.save_output(pieces)
         if progress:
-            attempt_data.save_progress(progress)
+            attempt_data.save_progress(list(progress.values()))

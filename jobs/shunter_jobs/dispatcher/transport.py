@@ -26,8 +26,9 @@ def _on_the_wire(offer: Offer) -> wire.Offer:
     run = offer.run
     type = run.jobs[0].profile.type
     brief = len(run.jobs) == 1 and run.expected <= HANDOVER
+    level, process = int(offer.level), run.process.id if run.process else 0
     return wire.Offer(
-        run.id, type, run.needs, len(run.jobs), offer.over_cpu, int(offer.level), brief
+        run.id, type, run.booked, len(run.jobs), offer.over_cpu, level, brief, process
     )
 
 

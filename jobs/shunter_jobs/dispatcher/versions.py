@@ -12,7 +12,7 @@ import msgspec
 from django.db import transaction
 
 from shunter.parsing.wording import quote, storable
-from shunter.protocol.spec import TypeSpec
+from shunter.protocol.spec import Sharing, TypeSpec
 from shunter_jobs.models import Alert, JobType, TypeVersion
 from shunter_jobs.services import job_types, schedules
 from shunter_jobs.store import sql
@@ -34,6 +34,13 @@ def _digest(spec: TypeSpec) -> str:
 def of(specs: list[TypeSpec]) -> dict[str, str]:
     """The version that a worker with these types runs under each name."""
     return {name: _digest(spec) for spec in specs for name in _names(spec)}
+
+
+def sharing(versions: dict[str, str]) -> dict[str, Sharing]:
+    """Of the types that have any, in a worker that runs these versions."""
+    rows = TypeVersion.objects.filter(digest__in=versions.values())
+    specs = (msgspec.convert(row.description, TypeSpec) for row in rows)
+    return {name: spec.sharing for spec in specs if spec.sharing for name in _names(spec)}
 
 
 def keep(specs: list[TypeSpec]) -> None:

@@ -9,7 +9,7 @@ import msgspec
 from django.db.models.functions import Now
 
 from shunter.protocol.wire import Status, Update
-from shunter_jobs.dispatcher import registration
+from shunter_jobs.dispatcher import registration, versions
 from shunter_jobs.dispatcher.background import Background, Thread
 from shunter_jobs.dispatcher.outbox import Outbox
 from shunter_jobs.dispatcher.timing import Timing
@@ -149,7 +149,8 @@ class WorkerRegistry:
         self._heard[update.worker] = worker.status
 
     def _enter(self, row: Worker, now: float) -> LiveWorker:
-        worker = LiveWorker(_spec(row), row.status, now, drain_requested=row.drain_requested)
+        spec = msgspec.structs.replace(_spec(row), sharing=versions.sharing(row.types))
+        worker = LiveWorker(spec, row.status, now, drain_requested=row.drain_requested)
         self._live[row.id] = worker
         self._scheduler.join(worker.spec, now)
         self._tell_scheduler(worker, now)

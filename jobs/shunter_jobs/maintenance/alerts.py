@@ -60,9 +60,10 @@ def _overruns(now: datetime) -> dict[str, str]:
     """A message for each type that has a job far past its estimate."""
     long_running = Grant.objects.filter(granted_at__lt=now - SHORTEST_OVERRUN)
     grants = {
-        grant.job_ids[0]: grant
+        job: grant
         for grant in long_running.select_related("worker")
         if (now - grant.granted_at).total_seconds() > OVERRUN_FACTOR * grant.expected_seconds
+        for job in grant.job_ids
     }
     jobs = job_rows.scheduler_jobs(grants).values()
     names = {job.profile.type for job in jobs}

@@ -1,3 +1,6 @@
+from copy import copy
+from typing import Self
+
 from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.indexes import BrinIndex
 from django.db import models
@@ -10,7 +13,7 @@ from shunter_jobs.models.jobs import Job
 
 
 class Grant(models.Model):
-    """Permission for one worker to run a job or a pack. It stands for the attempts under way."""
+    """Permission for one worker to run a job, or several. It stands for the attempts under way."""
 
     id = models.BigIntegerField(primary_key=True)
     worker = models.ForeignKey(Worker, models.DO_NOTHING, related_name="grants", **UNCHECKED)
@@ -22,9 +25,23 @@ class Grant(models.Model):
     granted_at = models.DateTimeField(db_default=Now())
     progress = models.FloatField(null=True, blank=True)
     progress_note = models.TextField(db_default="", blank=True)
+    process = models.BigIntegerField(
+        null=True, blank=True, help_text="Grants in one shared process hold their resources once."
+    )
+    progress_by_job = models.JSONField(
+        db_default={}, blank=True, help_text="In a shared process: each one's fraction and note."
+    )
 
     def __str__(self) -> str:
         return f"Grant {self.pk}"
+
+    def for_job(self, job: int) -> Self:
+        """With that job's own progress, if it has any."""
+        if str(job) not in self.progress_by_job:
+            return self
+        own = copy(self)
+        own.progress, own.progress_note = self.progress_by_job[str(job)]
+        return own
 
 
 class RateStart(models.Model):

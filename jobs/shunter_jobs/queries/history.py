@@ -67,6 +67,7 @@ def load(
             "Choose a shorter period."
         )
     jobs = list(map(_traced, ended.latest(whole, since, until, latest or MOST_JOBS)))
+    _add_sharing(jobs)
     jobs.sort(key=lambda job: (job.submit, int(job.id)))
     return jobs, _fleet(jobs, since, until) if jobs else []
 
@@ -194,6 +195,15 @@ def _traced(job: ended.EndedJob) -> TraceJob:
         cpu_seconds=job.cpu_seconds,
         failed=job.state == State.FAILED,
     )
+
+
+def _add_sharing(jobs: list[TraceJob]) -> None:
+    """As each type's code has it now."""
+    types = models.JobType.objects.defer("learned").filter(name__in={job.type for job in jobs})
+    sharing = {row.name: row.spec.sharing for row in types}
+    for job in jobs:
+        if own := sharing.get(job.type):
+            job.per_process, job.chunk = own.per_process, own.chunk
 
 
 def _fleet(jobs: list[TraceJob], since: datetime, until: datetime) -> list[WorkerSpec]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
-from django.db.models.functions import Now
+from django.db.models.functions import Coalesce, Now
 
 from shunter.protocol.spec import DEFAULT_GROUP
 from shunter_jobs.models import Grant, Worker, WorkerGroup
@@ -52,7 +52,9 @@ def missing_workers() -> QuerySet[Worker]:
 def of_workers(workers: Iterable[Worker] | None = None) -> list[WorkerLoad]:
     """Of these, or else of each live worker."""
     slots, memory, gpus = Counter[str](), Counter[str](), Counter[str]()
-    for holder, reserved, resources in Grant.objects.values_list("worker", "memory", "resources"):
+    grants = Grant.objects.annotate(slot=Coalesce("process", "id")).order_by("slot", "-id")
+    latest = grants.distinct("slot").values_list("worker", "memory", "resources", "slot")
+    for holder, reserved, resources, _ in latest:
         slots[holder] += 1
         memory[holder] += reserved
         gpus[holder] += resources.get("gpu", 0)

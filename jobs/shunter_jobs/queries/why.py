@@ -16,6 +16,7 @@ from shunter_scheduler.forecast.snapshot import Forecast, explain
 
 NO_DISPATCHER = "no dispatcher is running; an operator must start one"
 NO_BROKER = "the dispatcher cannot reach RabbitMQ; it will start when that is back"
+SHARING_ADVICE = "; its type mostly waits, so with @job(per_process=100) many could share a slot"
 MOST_UNFORECAST = 1_000  # new jobs, and rejected ones, whose deadlines are looked at
 SHORTEST_OVERRUN = 60  # seconds of running, before which it is not worth a remark
 
@@ -80,7 +81,7 @@ class _Situation:
         self._leader = Leader.current()
         self._forecast = latest_forecast()
         grants = Grant.objects.filter(job_ids__overlap=ids).select_related("worker")
-        self._grants = {id: grant for grant in grants for id in grant.job_ids}
+        self._grants = {id: grant.for_job(id) for grant in grants for id in grant.job_ids}
 
     def answer(self, job: Job) -> Answer:
         grant = self._grants.get(job.pk)
@@ -96,8 +97,9 @@ class _Situation:
             self._now.timestamp(),
             grant.granted_at.timestamp() if grant else None,
         )
+        advice = SHARING_ADVICE if job.type in self._forecast.mostly_waiting else ""
         return Answer(
-            reason or expected.reason + self._at(moment(expected.reason_at)),
+            reason or expected.reason + self._at(moment(expected.reason_at)) + advice,
             None if grant else moment(expected.start),
             moment(expected.finish),
             expected.at_risk,

@@ -1,6 +1,6 @@
 """What an attempt sends before its end is recorded: output, progress and slices of children."""
 
-from collections.abc import Mapping
+from typing import Any
 
 from msgspec import Struct
 
@@ -35,13 +35,20 @@ def save_output(pieces: list[NewOutput]) -> None:
     )
 
 
-def save_progress(by_grant: Mapping[int, Progress]) -> None:
-    rows = [{"id": id, "part": each.fraction, "note": each.note} for id, each in by_grant.items()]
+def save_progress(latest: list[Progress]) -> None:
+    rows: dict[int, dict[str, Any]] = {}
+    for each in latest:
+        row = rows.setdefault(each.grant, {"id": each.grant, "note": "", "jobs": {}})
+        if each.job is None:
+            row.update(part=each.fraction, note=each.note)
+        else:
+            row["jobs"][each.job] = each.fraction, each.note
     sql.run(
         """
-        UPDATE shunter_grant SET progress = part, progress_note = note
-        FROM json_to_recordset(%(rows)s) AS given(id bigint, part float, note text)
+        UPDATE shunter_grant
+        SET progress = part, progress_note = note, progress_by_job = progress_by_job || jobs
+        FROM json_to_recordset(%(rows)s) AS given(id bigint, part float, note text, jobs jsonb)
         WHERE shunter_grant.id = given.id
         """,
-        rows=sql.as_json(rows),
+        rows=sql.as_json(list(rows.values())),
     )

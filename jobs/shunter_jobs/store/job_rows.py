@@ -18,6 +18,7 @@ from shunter_scheduler.estimates import Declared
 from shunter_scheduler.model import MOST_PREEMPTIONS, Job, Limit, Profile
 
 PACKABLE_ARGS_BYTES = 4 * limits.KIB  # keeps the grant of a full pack to a few megabytes
+_MIDDLING_ARGS_BYTES = 64 * limits.KIB
 
 
 class JobRow(Struct, gc=False):
@@ -35,7 +36,7 @@ class JobRow(Struct, gc=False):
     urgent: bool
     priority: int
     forced: bool
-    small: bool
+    argument_bytes: int
     own_estimate: bool
     own_size: bool
     other_options: str
@@ -57,7 +58,7 @@ class JobRow(Struct, gc=False):
             self.urgent,
             self.priority,
             self.forced,
-            self.small,
+            self.argument_bytes,
             self.own_estimate,
             self.own_size,
             self.other_options,
@@ -80,7 +81,10 @@ _SELECT = f"""
         date_part('epoch', least(deadline, inherited_deadline)) AS deadline,
         type, owner_id::text AS owner, "group", urgent,
         greatest(priority, inherited_priority) AS priority, forced,
-        octet_length(args) <= {PACKABLE_ARGS_BYTES} AS small, own_estimate, own_size,
+        CASE WHEN octet_length(args) <= {PACKABLE_ARGS_BYTES} THEN {PACKABLE_ARGS_BYTES}
+            WHEN octet_length(args) <= {_MIDDLING_ARGS_BYTES} THEN {_MIDDLING_ARGS_BYTES}
+            ELSE {limits.ARGUMENTS_BYTES} END AS argument_bytes,
+        own_estimate, own_size,
         other_options, retry_counters
     FROM shunter_job
 """
@@ -147,7 +151,7 @@ def _profile(
     urgent: bool,
     priority: int,
     forced: bool,
-    small: bool,
+    argument_bytes: int,
     own_estimate: bool,
     own_size: bool,
     other_options: str,
@@ -172,7 +176,9 @@ def _profile(
         preemptible=bool(options.preemptible)
         and may_repeat
         and counters.preemptions < MOST_PREEMPTIONS,
-        packable=small and may_repeat and not counters.solo,
+        packable=argument_bytes <= PACKABLE_ARGS_BYTES and may_repeat and not counters.solo,
+        solo=counters.solo or not may_repeat,
+        argument_bytes=argument_bytes,
         timeout=options.timeout,
         least_memory=counters.least_memory,
         unfit_for=counters.unfit_for,

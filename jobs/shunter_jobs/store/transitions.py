@@ -34,6 +34,8 @@ class NewGrant(Struct):
     memory: int
     resources: str
     expected: float
+    together: bool = False
+    process: int | None = None
 
 
 class GrantedJob(Struct, gc=False):
@@ -185,8 +187,8 @@ def retry(ids: Iterable[int]) -> Moves:
 def start(grants: list[NewGrant]) -> list[GrantedJob]:
     """Grant those of the jobs that are still queued and not locked.
 
-    A job that runs alone becomes `running`. A pack's rows are only locked, against a cancel, which
-    saves a write for each job.
+    They become `running`, except that a pack's rows are only locked, against a cancel, which saves
+    a write for each job.
     """
     check_move(State.QUEUED, State.RUNNING)
     return sql.fetch_often(
@@ -195,7 +197,7 @@ def start(grants: list[NewGrant]) -> list[GrantedJob]:
         WITH claim AS (
             SELECT * FROM json_to_recordset(%(grants)s) AS claim(
                 id bigint, worker text, jobs bigint[], cpus float, memory bigint, resources text,
-                expected float
+                expected float, together bool, process bigint
             )
         ), locked AS MATERIALIZED (
             SELECT claim.id AS grant_id, job.* FROM claim, LATERAL (
@@ -208,17 +210,20 @@ def start(grants: list[NewGrant]) -> list[GrantedJob]:
             ) job
         ), granted AS (
             INSERT INTO shunter_grant (
-                id, worker_id, job_ids, cpus, memory, resources, expected_seconds
+                id, worker_id, job_ids, cpus, memory, resources, expected_seconds, process
             )
-            SELECT claim.id, worker, members.ids, cpus, memory, resources, expected
+            SELECT claim.id, worker, members.ids, cpus, memory, resources, expected, process
             FROM claim JOIN (
                 SELECT grant_id, array_agg(id) AS ids FROM locked WHERE free GROUP BY grant_id
             ) members ON members.grant_id = claim.id
-            RETURNING job_ids
+            RETURNING id, job_ids
         ), started AS (
             UPDATE shunter_job
             SET state = 'running', reason = '', started_at = coalesce(started_at, {_NOW})
-            WHERE id = ANY(ARRAY(SELECT job_ids[1] FROM granted WHERE cardinality(job_ids) = 1))
+            WHERE id = ANY(ARRAY(
+                SELECT unnest(job_ids) FROM granted JOIN claim USING (id)
+                WHERE together OR cardinality(job_ids) = 1
+            ))
         )
         SELECT id, attempt, args, has_parents FROM locked WHERE free
         """,
@@ -239,6 +244,18 @@ def narrow(grant: int, job: int) -> Moves:
         """,
         ids=sql.as_array([job]),
         grant=grant,
+    )
+
+
+def shrink(remaining: Mapping[int, Collection[int]]) -> None:
+    """Leave each of these grants only the jobs that still run under it."""
+    sql.run(
+        """
+        UPDATE shunter_grant SET job_ids = jobs
+        FROM json_to_recordset(%(rows)s) AS given(id bigint, jobs bigint[])
+        WHERE shunter_grant.id = given.id
+        """,
+        rows=sql.as_json([{"id": id, "jobs": list(jobs)} for id, jobs in remaining.items()]),
     )
 
 

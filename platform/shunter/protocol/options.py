@@ -14,13 +14,15 @@ from shunter.parsing.values import (
     parse_when,
 )
 from shunter.parsing.wording import nearest, quote
-from shunter.protocol.spec import Options, Rate, Ref, class_name
+from shunter.protocol.spec import Options, Rate, Ref, Sharing, class_name
 
 OF_ONE_JOB = ("after", "after_finished", "idempotency_key")
 
 MOST_PARENTS = 100_000
 MOST_RESOURCES = 32
 MOST_EXCEPTIONS = 100
+MOST_PER_PROCESS = 100_000
+LARGEST_CHUNK = 10_000
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]+")
 _CLASS = re.compile(r"([\w-]+\.)*[^\W\d]\w*")
@@ -41,21 +43,50 @@ class InvalidOptions(InvalidInput):
 
 def parse_options(raw: Mapping[str, object]) -> Options:
     """`None` and blank text say nothing."""
+    return Options(**_parse(raw, _PARSERS))
+
+
+def parse_sharing(raw: Mapping[str, object], defaults: Options) -> Sharing | None:
+    """The options in `OF_SHARING`, checked against the type's others."""
+    if not (parsed := _parse(raw, _SHARING_PARSERS)):
+        return None
+    sharing = Sharing(**parsed)
+    if sharing.chunk_wait and not sharing.chunk:
+        raise InvalidInput("chunk_wait is how long a chunk may take to fill. Give chunk too.")
+    if sharing.chunk and sharing.per_process > 1:
+        raise InvalidInput("a process runs one chunk at a time. Give chunk or per_process.")
+    if sharing.at_once > 1:
+        name = "chunk" if sharing.chunk else "per_process"
+        if defaults.rerun_if_lost is False:
+            raise InvalidInput(
+                f"with {name}, a job runs again if another takes their process down. "
+                "Drop it, or rerun_if_lost=False."
+            )
+        if defaults.preemptible:
+            raise InvalidInput(
+                f"with {name}, stopping one job frees no room. Drop it, or preemptible=True."
+            )
+    return sharing
+
+
+def _parse(
+    raw: Mapping[str, object], parsers: Mapping[str, Callable[[object], object]]
+) -> dict[str, Any]:
     parsed: dict[str, Any] = {}
     problems = {}
     for name, value in raw.items():
-        if name not in _PARSERS:
-            problems[name] = f"there is no such option.{nearest(name, _PARSERS)}"
-            if len(problems) > len(_PARSERS):
+        if name not in parsers:
+            problems[name] = f"there is no such option.{nearest(name, parsers)}"
+            if len(problems) > len(parsers):
                 break
         elif value is not None and not (isinstance(value, str) and not value.strip()):
             try:
-                parsed[name] = _PARSERS[name](value)
+                parsed[name] = parsers[name](value)
             except InvalidInput as error:
                 problems[name] = str(error)
     if problems:
         raise InvalidOptions(problems)
-    return Options(**parsed)
+    return parsed
 
 
 def check_group(value: object) -> str:
@@ -211,3 +242,11 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "notify": parse_switch,
 }
 OPTION_NAMES = tuple(_PARSERS)
+
+_SHARING_PARSERS: dict[str, Callable[[object], object]] = {
+    "per_process": _whole(1, MOST_PER_PROCESS),
+    "chunk": _whole(1, LARGEST_CHUNK),
+    "chunk_wait": parse_duration,
+    "pool": check_name,
+}
+OF_SHARING = tuple(_SHARING_PARSERS)

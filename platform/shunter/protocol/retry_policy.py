@@ -15,6 +15,7 @@ from shunter.protocol.wire import End
 CRASHES = 3
 LOSSES = 5
 MEMORY_STOPS = 10
+DISPLACEMENTS = 3  # after which a job runs alone
 LONGEST_BACKOFF_SECONDS = 3600
 
 
@@ -27,8 +28,9 @@ class RetryCounters(Struct, frozen=True, omit_defaults=True):
     losses: int = 0
     preemptions: int = 0
     memory_stops: int = 0
+    displacements: int = 0  # from a shared process or a chunk
     least_memory: int = 0
-    solo: bool = False  # never packed again
+    solo: bool = False  # it shares no pack, chunk or process again
     unfit_for: frozenset[str] = frozenset()  # versions of its type that refused its arguments
 
 
@@ -39,6 +41,7 @@ class Placement:
     packed: bool = False
     reserved_memory: int = 0
     outgrew: int | None = None  # the memory of the largest worker, if it had all that and failed
+    shared: bool = False  # in a shared process or a chunk
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Decision:
 
 def decide(end: End, options: Options, past: RetryCounters, placement: Placement) -> Decision:
     retries = options.retries_after(end.raised)
+    if end.suspect:
+        past = replace(past, solo=True)
     match end.outcome:
         case Outcome.CANCELLED:
             return Decision(State.CANCELLED, past)
@@ -78,6 +83,10 @@ def backoff(earlier_retries: int) -> float:
 
 
 def _after_interruption(end: End, past: RetryCounters, placement: Placement) -> Decision:
+    if placement.shared:
+        count = past.displacements + 1
+        solo = past.solo or count >= DISPLACEMENTS
+        return Decision(State.QUEUED, replace(past, displacements=count, solo=solo))
     counters = replace(past, solo=True)
     match end.outcome:
         case Outcome.CRASHED:

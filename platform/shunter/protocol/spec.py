@@ -85,6 +85,19 @@ class ScheduleSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     options: Options = Options()
 
 
+class Sharing(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a type's jobs share processes and calls. The code that a worker has decides it."""
+
+    per_process: int = 1
+    chunk: int | None = None
+    chunk_wait: float = 0.0
+    pool: str | None = None
+
+    @property
+    def at_once(self) -> int:
+        return self.chunk or self.per_process
+
+
 class TypeSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """All that the site needs to offer and check a job type without having its code."""
 
@@ -96,6 +109,7 @@ class TypeSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     public: bool = False
     aliases: tuple[str, ...] = ()
     schedules: tuple[ScheduleSpec, ...] = ()
+    sharing: Sharing | None = None
 
 
 class Submission(Struct, kw_only=True, omit_defaults=True):

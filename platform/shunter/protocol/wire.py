@@ -37,6 +37,7 @@ class Offer(Struct, omit_defaults=True):
     over_cpu: bool = False  # may start although the worker's CPUs are taken
     level: int = 0  # its message's priority, by which a worker also orders those that it holds
     brief: bool = False  # expected to take less time than an update about it would
+    process: int = 0  # The offers that name one shared process hold one slot, and `needs` once.
 
 
 class Hello(Struct, kw_only=True):
@@ -61,6 +62,7 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     cpus_used: float = 0.0
     memory_used: int = 0
     gpu_load: float | None = None  # from 0 to 1, over all its GPUs
+    warm: dict[str, int] = {}  # how many processes it has for each named pool
 
 
 class Parent(Struct, array_like=True, gc=False):
@@ -124,6 +126,14 @@ class End(Struct, array_like=True, omit_defaults=True):
     warm_memory: int = 0  # what its process held afterwards, such as a cached model
     loaded_memory: int = 0  # the part of that which this attempt added
     yielded: float = 0.0  # seconds for which it was suspended, to leave its CPU to others
+    suspect: bool = False  # of taking down a process or call that it shared, so it is to run alone
+
+
+class ProcessUsage(Struct, array_like=True):
+    """What a shared process has lately used as a whole."""
+
+    cpus: float
+    memory: int
 
 
 class ChildSlice(Struct, array_like=True):
@@ -139,6 +149,9 @@ class Report(Struct, omit_defaults=True):
 
     With `running`, a member of a pack has run long and keeps the grant to itself. The last report
     of that grant repeats the earlier ends, since the first may not have arrived.
+
+    A grant in a shared process has `partial` reports before its last, each sent once the one before
+    is confirmed. They name a job only once, and those that they do not name are still running.
     """
 
     grant: int
@@ -148,6 +161,8 @@ class Report(Struct, omit_defaults=True):
     sliced: dict[int, int] = {}  # the count of slices, for each end whose children travel so
     slice: ChildSlice | None = None
     more_slices: bool = False  # so nothing is to be recorded yet
+    partial: bool = False
+    usage: ProcessUsage | None = None
 
 
 class Output(Struct, array_like=True):
@@ -161,6 +176,7 @@ class Progress(Struct, array_like=True):
     grant: int
     fraction: float | None
     note: str
+    job: int | None = None  # in a shared process
 
 
 class Update(Struct, kw_only=True, omit_defaults=True):

@@ -2,7 +2,8 @@
 
 import sys
 import threading
-from functools import cache, cached_property
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from shunter import instance
 from shunter.client import backend
 from shunter.errors import InvalidInput, Unavailable
 from shunter.protocol.references import Reference
+from shunter.protocol.wire import Work
 from shunter.sdk import context, scratch
 
 if TYPE_CHECKING:
@@ -21,23 +23,26 @@ _opening = threading.Lock()  # A job's threads may reach for their first file at
 
 
 class AttemptFiles:
-    def __init__(self, job: int, signature: str) -> None:
+    def __init__(self, job: int, signature: str, chunk: Sequence[Work] = ()) -> None:
         self._job = job
+        self._chunk = chunk
         self._signature = signature
         self._scratch = scratch.Folder()
         self.folder = self._scratch.path
 
     def store_file(self, path: Path, name: str) -> Reference:
-        return self._store.store_file(path, name)
+        return self._store(self._job).store_file(path, name)
 
     def fetch_file(self, reference: Reference, sink: IO[bytes]) -> None:
-        self._store.fetch_file(reference, sink)
+        # The site gives a file only to a job that it belongs to.
+        name = reference["$file"].encode()
+        given_to = (work.job for work in self._chunk if name in bytes(work.arguments))
+        self._store(next(given_to, self._job)).fetch_file(reference, sink)
 
     def close(self) -> None:
         self._scratch.remove()
 
-    @cached_property
-    def _store(self) -> backend.FileStore:
+    def _store(self, job: int) -> backend.FileStore:
         if not self._signature:  # A test runs the job, with no dispatcher.
             return backend.chosen()
         from shunter.client.transfers import Transfers
@@ -48,13 +53,13 @@ class AttemptFiles:
                 "Set SHUNTER_URL for the worker, start it again and retry the job."
             )
         query = {"signature": self._signature}
-        return Transfers(_site(url), f"attempts/{self._job}/files", query, _keep_waiting)
+        return Transfers(_site(url), f"attempts/{job}/files", query, _keep_waiting)
 
 
 def files_of(running: context.Running) -> AttemptFiles:
     with _opening:
-        if running.files is None:
-            running.files = AttemptFiles(running.work.job, running.signature)
+        if not isinstance(running.files, AttemptFiles):
+            running.files = AttemptFiles(running.work.job, running.signature, running.chunk)
         return running.files
 
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, update_wrapper
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 from weakref import WeakValueDictionary
 
 from msgspec import Raw, json, structs
@@ -17,7 +17,13 @@ from msgspec import Raw, json, structs
 from shunter import limits
 from shunter.errors import InvalidInput
 from shunter.parsing.wording import nearest, quote
-from shunter.protocol.options import OF_ONE_JOB, check_name, parse_options
+from shunter.protocol.options import (
+    OF_ONE_JOB,
+    OF_SHARING,
+    check_name,
+    parse_options,
+    parse_sharing,
+)
 from shunter.protocol.references import MARK
 from shunter.protocol.spec import Options, ScheduleSpec, Submission, TypeSpec
 from shunter.sdk import handles
@@ -29,8 +35,9 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Item = TypeVar("Item")
 
-_OF_THE_TYPE = ("name", "public", "aliases")
+_OF_THE_TYPE = ("name", "public", "aliases", *OF_SHARING)
 _SUBMITTING = ("options", "submit", "submit_many", "schedule")
 
 # Every job type in this process.
@@ -143,7 +150,11 @@ class JobType(Submitter[P], Generic[P, R]):
         try:
             parameters = _parameters(function)
             self._size_argument = _take_size_argument(options, parameters)
+            sharing = {name: options.pop(name, None) for name in OF_SHARING}
             self._defaults = _type_options(options)
+            self.sharing = parse_sharing(sharing, self._defaults)
+            if self.is_chunked and not parameters:
+                raise InvalidInput("a chunked function takes a list. Give it an argument.")
         except InvalidInput as error:
             raise InvalidInput(f"Job type {self.name}: {error}") from None
         defined[id(self)] = self
@@ -160,6 +171,10 @@ class JobType(Submitter[P], Generic[P, R]):
         return f"<job type {self.name}>"
 
     @property
+    def is_chunked(self) -> bool:
+        return bool(self.sharing and self.sharing.chunk)
+
+    @property
     def function(self) -> Callable[P, R]:
         """What an attempt calls: the function, inside any decorators that stand above `@job`."""
         scope = getattr(sys.modules.get(self.__module__), "__dict__", {})
@@ -171,7 +186,7 @@ class JobType(Submitter[P], Generic[P, R]):
         # Built on first use, when annotations can name classes from further down the module.
         from shunter.sdk.signature import Signature
 
-        return Signature(self.name, self.__wrapped__)
+        return Signature(self.name, self.__wrapped__, chunked=self.is_chunked)
 
     @cached_property
     def spec(self) -> TypeSpec:
@@ -183,6 +198,7 @@ class JobType(Submitter[P], Generic[P, R]):
             size_argument=self._size_argument,
             public=self._public,
             aliases=self._aliases,
+            sharing=self.sharing,
         )
 
     def decode(self, arguments: bytes | Raw) -> dict[str, Any]:
@@ -190,8 +206,24 @@ class JobType(Submitter[P], Generic[P, R]):
         return self.signature.decode(arguments)
 
 
+if TYPE_CHECKING:
+
+    class _ChunkedType(JobType[..., Any], Generic[Item]):
+        def submit(self, /, *args: Item, **kwargs: Item) -> Handle: ...
+
+    class _ChunkDecorator(Protocol):
+        """Types cannot say "an item of each list", so only one argument's item is checked."""
+
+        @overload
+        def __call__(self, function: Callable[[list[Item]], Any], /) -> _ChunkedType[Item]: ...
+        @overload
+        def __call__(self, function: Callable[..., Any], /) -> JobType[..., Any]: ...
+
+
 @overload
 def job(function: Callable[P, R], /) -> JobType[P, R]: ...
+@overload
+def job(*, chunk: int, **options: object) -> "_ChunkDecorator": ...  # type: ignore[overload-overlap]
 @overload
 def job(
     *,

@@ -16,11 +16,14 @@ class EventLoop(threading.local):
     loop: asyncio.AbstractEventLoop | None = None
     cancelled_tasks = False  # A cached client may have lost a task that it relies on.
 
-    def run(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        """Like `asyncio.run`, but a task that a successful job stores somewhere goes on."""
+    def get(self) -> asyncio.AbstractEventLoop:
         if self.loop is None or self.loop.is_closed():
             self.loop = _current_loop()
-        loop = self.loop
+        return self.loop
+
+    def run(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        """Like `asyncio.run`, but a task that a successful job stores somewhere goes on."""
+        loop = self.get()
         before = asyncio.all_tasks(loop)
         try:
             value = loop.run_until_complete(coroutine)

@@ -14,7 +14,9 @@ from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End
 
 _NAMED = 5  # of a group's distinct errors
-_SDK = str(Path(__file__).parent)
+_RUNNER_FILES = {
+    str(Path(__file__).with_name(name)) for name in ("runner.py", "event_loop.py", "chunks.py")
+}
 
 
 def leaves(error: BaseException) -> Iterator[BaseException]:
@@ -79,5 +81,10 @@ def _traceback(error: BaseException) -> str:
     return "".join(described.format())
 
 
+def stopped_at(stack: traceback.StackSummary) -> str:
+    ours = max((n for n, at in enumerate(stack) if is_runner(at)), default=-1)
+    return "".join(["Stopped at (most recent call last):\n", *stack.format()[ours + 1 :]])
+
+
 def is_runner(frame: traceback.FrameSummary) -> bool:
-    return frame.filename in (f"{_SDK}/runner.py", f"{_SDK}/event_loop.py")
+    return frame.filename in _RUNNER_FILES

@@ -14,6 +14,7 @@ from shunter.parsing.values import parse_duration
 from shunter.protocol.spec import Child, Ref, Submission
 from shunter.protocol.states import FINAL, WAITING, State
 from shunter.sdk import context
+from shunter.sdk.current import current
 from shunter.sdk.file import revive
 
 Timeout = float | str | timedelta | None
@@ -91,7 +92,7 @@ class Handle(_Submitted):
         return self._backend().cancel(self.id)
 
     def _ended(self, timeout: Timeout) -> Record:
-        if self.id == context.current.id:
+        if self.id == current.id:
             raise InvalidInput("A job cannot wait for itself.")
         seconds = _seconds(timeout)
         record = self._sit_out() if seconds is None else self._backend().wait(self.id, seconds)

@@ -1,11 +1,12 @@
 """Runs one attempt of a job in this process. Job processes and test helpers both come here."""
 
+import asyncio
 import decimal
 import os
 import sys
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import copy_context
 from functools import partial
 from types import CoroutineType
@@ -28,6 +29,8 @@ Call = Callable[[dict[str, Any]], Any]
 # Steps around every job's function, innermost first. Each takes the next call and the decoded
 # arguments, and returns the job's value. What it raises counts as raised by the job.
 around_call: list[Callable[[Call, dict[str, Any]], Any]] = []
+# Those would hold up the loop of a shared process. There, these follow each async job instead.
+after_task: list[Callable[[], Awaitable[object]]] = []
 
 
 class SchemaMismatch(InvalidInput):
@@ -52,39 +55,76 @@ def run(
     started = time.monotonic()
     outer = context.switch(attempt)
     try:
-        copy_context().run(_attempt, job_type, attempt, end)
+        copy_context().run(run_here, job_type, attempt, end)
     finally:
         context.switch(outer)
-        if attempt.files and not attempt.forked:
-            attempt.files.close()
+        attempt.close()
     end.seconds = time.monotonic() - started
     return end
 
 
-def _attempt(job_type: JobType[..., Any], attempt: context.Running, end: End) -> None:
-    # Unlike most values of context variables, this one is changed in place.
-    decimal.setcontext(decimal.getcontext().copy())
-    try:
-        arguments = job_type.decode(attempt.work.arguments)
-    except Exception as error:
-        _check_fit(job_type, attempt.work)
-        failures.record(end, Outcome.ABORTED, error)
+def run_here(job_type: JobType[..., Any], attempt: context.Running, end: End) -> None:
+    """The caller has made `attempt` the running one, in a context of its own."""
+    if (arguments := decode(job_type, attempt.work, end)) is None:
         return
     try:
-        call: Call = partial(_call, job_type.function)
-        for step in around_call:
-            call = partial(step, call)
-        value = call(arguments)
+        value = call(job_type, arguments)
     except BaseException as error:
-        if attempt.forked:
-            _end_fork(error)
-        for inner in failures.leaves(error):
-            if isinstance(inner, Stopped | KeyboardInterrupt):
-                raise inner from None
-        failures.record_raised(end, error)
+        record_raised(attempt, end, error)
+    else:
+        store(attempt, end, value)
+
+
+async def run_as_task(job_type: JobType[..., Any], attempt: context.Running, end: End) -> None:
+    """Like `run_here`, on a loop that other jobs share."""
+    if (arguments := decode(job_type, attempt.work, end)) is None:
         return
+    _own_decimal_context()
+    try:
+        try:
+            value = await job_type.function(**arguments)
+        finally:
+            for step in after_task:
+                await step()
+    except BaseException as error:
+        record_raised(attempt, end, error)
+    else:
+        if attempt.files:  # Its result may have to be uploaded.
+            await asyncio.to_thread(store, attempt, end, value)
+        else:
+            store(attempt, end, value)
+
+
+def decode(job_type: JobType[..., Any], work: Work, end: End) -> dict[str, Any] | None:
+    """None if the arguments are refused, which `end` then says."""
+    try:
+        return job_type.decode(work.arguments)
+    except Exception as error:
+        _check_fit(job_type, work)
+        failures.record(end, Outcome.ABORTED, error)
+        return None
+
+
+def call(job_type: JobType[..., Any], arguments: dict[str, Any]) -> Any:
+    _own_decimal_context()
+    outermost: Call = partial(_call, job_type.function)
+    for step in around_call:
+        outermost = partial(step, outermost)
+    return outermost(arguments)
+
+
+def record_raised(attempt: context.Running, end: End, error: BaseException) -> None:
+    """A stop is raised on."""
     if attempt.forked:
-        _end_fork(SystemExit())
+        _end_fork(error)
+    for inner in failures.leaves(error):
+        if isinstance(inner, Stopped | KeyboardInterrupt):
+            raise inner from None
+    failures.record_raised(end, error)
+
+
+def store(attempt: context.Running, end: End, value: object) -> None:
+    end_if_forked(attempt)
     try:
         result = encode_result(value)
         if children := attempt.children:
@@ -93,6 +133,16 @@ def _attempt(job_type: JobType[..., Any], attempt: context.Running, end: End) ->
         failures.record(end, Outcome.ABORTED, error)
         return
     end.result, end.children = msgspec.Raw(result), children
+
+
+def end_if_forked(attempt: context.Running) -> None:
+    if attempt.forked:
+        _end_fork(SystemExit())
+
+
+def _own_decimal_context() -> None:
+    # Unlike most values of context variables, this one is changed in place.
+    decimal.setcontext(decimal.getcontext().copy())
 
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:

@@ -3,7 +3,7 @@
 import inspect
 import re
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, cached_property, partial
@@ -30,15 +30,17 @@ _ZONED_TIME = re.compile(rb'\[(?<=[\dZ]\[)[\w/+=-]+\]"')
 
 
 class Signature:
-    def __init__(self, name: str, function: Callable[..., object]) -> None:
+    def __init__(self, name: str, function: Callable[..., object], chunked: bool = False) -> None:
+        """That of a `chunked` function describes one job, which gives one item of each list."""
         self._name = name
         parameters = inspect.signature(function).parameters.values()
         named = {each.name: each for each in parameters if each.kind != each.VAR_KEYWORD}
         self._positional = [
             each.name for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD
         ]
+        self.defaults = {n: p.default for n, p in named.items() if p.default is not p.empty}
         try:
-            adapter = _adapter(function, named, more=len(named) < len(parameters))
+            adapter = _adapter(function, named, more=len(named) < len(parameters), chunked=chunked)
             self.schema = adapter.json_schema(schema_generator=_SchemaWriter)
         except (NameError, TypeError, pydantic.PydanticUserError) as error:
             cause = shorten(str(error).partition("\n")[0].partition(". ")[0], 200)
@@ -175,8 +177,14 @@ class _SchemaWriter(GenerateJsonSchema):
 
 
 def _adapter(
-    function: Callable[..., object], parameters: dict[str, inspect.Parameter], *, more: bool
+    function: Callable[..., object],
+    parameters: dict[str, inspect.Parameter],
+    *,
+    more: bool,
+    chunked: bool,
 ) -> pydantic.TypeAdapter[Any]:
+    if chunked and more:
+        raise InvalidInput("A chunked function cannot take **kwargs. Name each argument.")
     # Only the parameters are resolved: a return type may be imported for type checkers alone.
     written = {name: each.annotation for name, each in parameters.items()}
     holder = type("Holder", (), {"__annotations__": written})
@@ -184,13 +192,21 @@ def _adapter(
     fields: dict[str, Any] = {}
     for name, hint in typing.get_type_hints(holder, scope, scope, include_extras=True).items():
         each = parameters[name]
-        kind = Any if hint is each.empty else hint
+        kind = Any if hint is each.empty else _item_of(name, hint) if chunked else hint
         fields[name] = kind if each.default is each.empty else NotRequired[kind]
     shape = TypedDict("Arguments", fields)  # type: ignore[misc]
     config = pydantic.ConfigDict(
         extra="allow" if more else "forbid", ser_json_bytes="base64", val_json_bytes="base64"
     )
     return pydantic.TypeAdapter(pydantic.with_config(config)(shape))
+
+
+def _item_of(name: str, hint: Any) -> Any:
+    if hint is not Any and (typing.get_origin(hint) or hint) not in (list, Sequence):
+        raise InvalidInput(
+            f"A chunked function gets a list for each argument. Annotate {name} as list[...]."
+        )
+    return next(iter(typing.get_args(hint)), Any)
 
 
 def _with_zones(schema: Any) -> Any:

@@ -21,7 +21,7 @@ from shunter.protocol.retry_policy import Placement, RetryCounters
 from shunter.protocol.spec import DEFAULT_PRIORITY, Child, Options, Ref, Submission
 from shunter.protocol.states import FINAL, Outcome, State
 from shunter.protocol.wire import End, Parent, Work
-from shunter.sdk import definition, runner
+from shunter.sdk import chunks, definition, runner
 from shunter.sdk.definition import JobType
 
 MOST_ATTEMPTS = 100_000  # in one wait, which would never end if jobs kept submitting jobs
@@ -162,7 +162,7 @@ class MemoryBackend:
                 return
             job = self._find(heapq.heappop(self._ready)[1])
             if job.state is State.QUEUED:
-                self._attempt(job)
+                self._attempt([job, *self._rest_of_chunk(job)])
         raise AssertionError(f"Jobs are still being submitted after {MOST_ATTEMPTS:,} attempts.")
 
     def _check(self, child: Child, keys: Mapping[_Key, tuple[Submission, int]]) -> _Key:
@@ -224,7 +224,30 @@ class MemoryBackend:
         job.state = State.QUEUED
         heapq.heappush(self._ready, (-(job.options.priority or DEFAULT_PRIORITY), job.id))
 
-    def _attempt(self, job: Submitted) -> None:
+    def _rest_of_chunk(self, first: Submitted) -> list[Submitted]:
+        job_type, rest = self._plans[first.id].job_type, []
+        room = ((job_type.sharing and job_type.sharing.chunk) or 1) - 1
+        for _, id in sorted(set(self._ready)) if room else ():
+            job = self._find(id)
+            alike = self._plans[id].job_type is job_type and job.options == first.options
+            if alike and job.state is State.QUEUED and job is not first:
+                rest.append(job)
+                if len(rest) == room:
+                    break
+        return rest
+
+    def _attempt(self, jobs: list[Submitted]) -> None:
+        job_type = self._plans[jobs[0].id].job_type
+        if not (work := [each for job in jobs if (each := self._start(job))]):
+            return
+        if job_type.is_chunked:
+            ends = [end for call in chunks.Chunk(job_type).run(work) for end in call if end]
+        else:
+            ends = [runner.run(job_type, work[0])]
+        for end in ends:
+            self._record(self._find(end.job), end)
+
+    def _start(self, job: Submitted) -> Work | None:
         plan = self._plans[job.id]
         parents = [self._find(id) for id in plan.parents]
         for parent in parents:
@@ -232,11 +255,14 @@ class MemoryBackend:
                 plan.orphaned = True
                 reason = f"job {parent.id}, which it waited for, did not succeed"
                 self._finish(job, State.CANCELLED, reason)
-                return
+                return None
         seen = [Parent(each.id, each.state, each.result, each.error) for each in parents]
         job.state = State.RUNNING
-        work = Work(job.id, len(job.attempts) + 1, plan.arguments, Raw(json.encode(seen)))
-        job.attempts.append(end := runner.run(plan.job_type, work))
+        return Work(job.id, len(job.attempts) + 1, plan.arguments, Raw(json.encode(seen)))
+
+    def _record(self, job: Submitted, end: End) -> None:
+        plan = self._plans[job.id]
+        job.attempts.append(end)
         self._check_children(end)
         if end.outcome is Outcome.SUCCEEDED:
             job.result = json.decode(end.result)

@@ -9,9 +9,12 @@ from shunter.protocol.states import Outcome
 from shunter.protocol.wire import Offer, Output, Report, Status
 from shunter.worker.celery.consumer import OfferConsumer
 from shunter.worker.celery.gate import Gate, Ticket
+from shunter.worker.executor.chunk_slot import ChunkSlot
+from shunter.worker.executor.pool import Pool
 from shunter.worker.executor.slot import Slot
 from shunter.worker.ledger import ResourceLedger
 from shunter.worker.protocol import Events, ProtocolState
+from shunter.worker.shared_processes import SharedProcesses
 from shunter.worker.throttle import Throttle
 from shunter.worker.uplink import Uplink
 
@@ -32,6 +35,7 @@ class Admission:
         uplink: Uplink,
         consumer: OfferConsumer,
         throttle: Throttle,
+        pool: Pool,
     ) -> None:
         self.drain_requested = False  # any thread or signal handler may set it
         self.offer_held = threading.Event()
@@ -40,6 +44,8 @@ class Admission:
         self._uplink = uplink
         self._consumer = consumer
         self._throttle = throttle
+        self._pool = pool
+        self._shared = SharedProcesses(ledger, pool, uplink)
         self._claims: dict[int, _Claim] = {}
         self._slots: dict[int, Slot] = {}
 
@@ -47,10 +53,10 @@ class Admission:
 
     @property
     def busy(self) -> bool:
-        return bool(self._claims) or self._gate.holding
+        return bool(self._claims) or self._shared.busy or self._gate.holding
 
     def slots(self) -> list[Slot]:
-        return list(self._slots.values())
+        return [*self._slots.values(), *self._shared.slots()]
 
     def drain(self) -> None:
         """Take no more work."""
@@ -62,7 +68,7 @@ class Admission:
         """Look at the held offers again. Returns whether the worker has drained."""
         with self._uplink.talking() as protocol:
             self._sift(protocol)
-            for slot in self._slots.values() if hand_back else ():
+            for slot in self.slots() if hand_back else ():
                 slot.stop(Outcome.HANDED_BACK)
             return self._gate.closed and protocol.settled
 
@@ -101,13 +107,16 @@ class Admission:
             cpus_used=readings.cpus_used,
             memory_used=readings.memory_used,
             gpu_load=readings.gpu_load,
+            warm=self._pool.warm_pools(),
         )
 
     def on_events(self, protocol: ProtocolState, events: Events) -> None:
+        events = self._shared.take_own(events)
         slots = {}
         for grant in events.grants:
-            reserved = self._claims[grant.id].offer.needs.memory
-            slots[grant.id] = Slot(grant, time.monotonic() - grant.age, reserved, self._uplink)
+            offer, granted_at = self._claims[grant.id].offer, time.monotonic() - grant.age
+            kind = ChunkSlot if self._pool.sharing(offer.type).chunk else Slot
+            slots[grant.id] = kind(grant, granted_at, offer.needs.memory, self._uplink)
         self._slots.update(slots)
         for stop in events.stops:
             self._slots[stop.grant].stop(stop.outcome, stop.job)
@@ -122,10 +131,13 @@ class Admission:
 
     # From a pool thread.
 
-    def wait_for_grant(self, offer_id: int) -> tuple[Offer, Slot | None]:
-        """The slot is None if the claim was refused. Either way, call `release` afterwards."""
-        claim = self._claims[offer_id]
-        return claim.offer, claim.answer.get()
+    def wait_for_grant(self, offer_id: int) -> tuple[Offer, Slot | None] | None:
+        """The slot is None if the claim was refused. Either way, call `release` afterwards.
+
+        An offer for a shared process needs no thread, and gets None.
+        """
+        claim = self._claims.get(offer_id)
+        return (claim.offer, claim.answer.get()) if claim else None
 
     def release(self, offer: Offer, report: Report | None, output: list[Output]) -> None:
         with self._uplink.gathering() as protocol:
@@ -145,7 +157,10 @@ class Admission:
         self._gate.closed |= self.drain_requested
         admitted, declined = self._gate.sift(now)
         for ticket in admitted:
-            self._claims[ticket.offer.id] = _Claim(ticket.offer)
+            if ticket.offer.process:
+                self._shared.claim(ticket.offer)
+            else:
+                self._claims[ticket.offer.id] = _Claim(ticket.offer)
             protocol.claim(ticket.offer.id)
         for ticket in declined:
             protocol.decline(ticket.offer.id)

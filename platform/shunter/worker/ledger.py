@@ -1,5 +1,6 @@
 """What a worker has promised to the offers that it admitted."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -27,15 +28,24 @@ class ResourceLedger:
         self.slots = slots
         self.capacity = capacity
         self.readings = Readings()
-        self._needs: dict[int, Resources] = {}
+        self._needs: dict[int, Resources] = {}  # by offer, or by shared process
+        self._offers_in: Counter[int] = Counter()
 
     def reserve(self, offer: Offer) -> None:
-        self._needs[offer.id] = offer.needs
+        self._needs[slot := offer.process or offer.id] = offer.needs
+        self._offers_in[slot] += 1
 
     def release(self, offer: Offer) -> None:
-        del self._needs[offer.id]
+        self._offers_in[slot := offer.process or offer.id] -= 1
+        if not self._offers_in[slot]:
+            del self._needs[slot], self._offers_in[slot]
+
+    def holds(self, process: int) -> bool:
+        return process in self._needs
 
     def fits(self, offer: Offer) -> bool:
+        if self.holds(offer.process):
+            return True
         needs = offer.needs
         # CPU is elastic, and an idle worker that refused for load might refuse for ever.
         any_cpu_will_do = offer.over_cpu or not self._needs

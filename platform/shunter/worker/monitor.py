@@ -17,6 +17,7 @@ from shunter.worker.executor.slot import Slot
 from shunter.worker.ledger import ResourceLedger
 
 _LOAD_SECONDS = 1.0
+_CPU_FOR_WAITING = 0.5
 _SMOOTHING_SECONDS = 3.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.05
 _FASTEST_GROWTH = 4096 * MIB  # in a second
@@ -26,10 +27,13 @@ _GROWTH_WHILE_STOPPING = 8 * MIB
 def cpus_taken(outside: float, cores: int, capacity: float) -> float:
     """Outside load first uses the cores that the worker was not given.
 
-    The rest counts in whole CPUs, or a trace of load would cost a worker a whole job.
+    The rest counts in whole CPUs, or a trace of load would cost a worker a whole job. Part
+    of one always stays, for jobs that mostly wait.
     """
     excess = outside - max(0.0, cores - capacity)
-    return min(float(max(0, math.floor(excess + 0.25))), capacity)
+    return min(
+        float(max(0, math.floor(excess + 0.25))), max(capacity - _CPU_FOR_WAITING, capacity / 2)
+    )
 
 
 def memory_taken(outside: int, usable: int, capacity: int) -> int:

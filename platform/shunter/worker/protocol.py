@@ -1,6 +1,6 @@
 """The worker's side of `shunter.protocol.wire`. It does no I/O and reads no clock."""
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 
 from msgspec import json
@@ -26,6 +26,7 @@ FIRST_RESEND_SECONDS = 0.5
 LONGEST_RESEND_SECONDS = 8.0
 FIRST_HEARTBEAT_SECONDS = 1.0  # until a reply names the interval
 SLICE_BYTES = 256 * KIB  # of an attempt's children
+MERGED_REPORT_BYTES = 2048 * KIB
 _OFFERS_REMEMBERED = 20_000
 _SENDINGS_REMEMBERED = 16
 
@@ -67,10 +68,22 @@ class _Unconfirmed:
         self.report: Report | None = None
         self.backoff = _Backoff()
         self._slices: list[ChildSlice] = []  # that follow the one in the report
+        self._queued: deque[tuple[Report, int]] = deque()  # behind a partial one, with sizes
         self._confirmed = 0  # pieces of output
         self._sendings: dict[int, tuple[int, Report | None]] = {}
 
     def take(self, report: Report) -> None:
+        if not (self.report and self.report.partial):
+            self._begin(report)
+            return
+        size = len(json.encode(report))
+        if self._queued and self._queued[-1][1] + size <= MERGED_REPORT_BYTES:
+            earlier, earlier_size = self._queued.pop()
+            ends, unfit = earlier.ends + report.ends, earlier.unfit + report.unfit
+            report, size = replace(report, ends=ends, unfit=unfit), earlier_size + size
+        self._queued.append((report, size))
+
+    def _begin(self, report: Report) -> None:
         """Large lists of children are cut out, to go a slice at a time."""
         ends, sliced, self._slices = [], {}, []
         for end in report.ends:
@@ -108,6 +121,8 @@ class _Unconfirmed:
                 self.report = None
                 if report and report.more_slices:
                     self._send_next(report)
+                elif self._queued:
+                    self._begin(self._queued.popleft()[0])
 
 
 class ProtocolState:
@@ -128,7 +143,7 @@ class ProtocolState:
         self._claims: dict[int, _Backoff] = {}
         self._declines: list[int] = []
         self._unconfirmed: dict[int, _Unconfirmed] = {}
-        self._progress: dict[int, Progress] = {}
+        self._progress: dict[tuple[int, int | None], Progress] = {}
         self._requests: dict[PageRequest, tuple[int, _Backoff]] = {}  # each with its grant
 
     @property
@@ -158,17 +173,17 @@ class ProtocolState:
             self._of_grant(grant).output += pieces
 
     def progress(self, progress: Progress) -> None:
-        self._progress[progress.grant] = progress
+        self._progress[progress.grant, progress.job] = progress
 
     def request_page(self, grant: int, request: PageRequest) -> None:
         self._requests[request] = grant, _Backoff()
 
     def report(self, report: Report) -> None:
-        """It replaces any earlier report of its grant."""
+        """It replaces any earlier report of its grant that is not partial."""
         self._of_grant(report.grant).take(report)
-        if report.running is None:
+        if report.running is None and not report.partial:
             self.held.discard(report.grant)
-            self._progress.pop(report.grant, None)
+            self._progress.pop((report.grant, None), None)
             self._requests = {key: of for key, of in self._requests.items() if of[0] in self.held}
 
     def repeat(self) -> None:
@@ -231,6 +246,7 @@ class ProtocolState:
         return (
             status.listening != last.listening
             or status.draining != last.draining
+            or status.warm != last.warm
             or status.cpus_taken != last.cpus_taken
             or abs(status.memory_taken - last.memory_taken) > self._hello.capacity.memory / 20
         )
@@ -241,7 +257,8 @@ class ProtocolState:
     def _compose(self, status: Status, claims: list[int], due: list[_Unconfirmed]) -> Update:
         self._number += 1
         # A grant whose last report may have gone missing must not look abandoned.
-        unreported = {grant for grant, each in self._unconfirmed.items() if each not in due}
+        sent = set(due)
+        unreported = {grant for grant, each in self._unconfirmed.items() if each not in sent}
         update = Update(
             worker=self.worker,
             group=self.group,

@@ -48,7 +48,7 @@ class WorkerService:
         self._uplink = Uplink(url, ProtocolState(identity, settings.group, hello))
         self._consumer = OfferConsumer(url, settings.group, identity, hello)
         self._throttle = throttle = Throttle(hello.capacity.cpus)
-        admission = Admission(ledger, gate, self._uplink, self._consumer, throttle)
+        admission = Admission(ledger, gate, self._uplink, self._consumer, throttle, pool)
         self._admission = admission
         self._supervisor = Supervisor(admission, pool)
         self._monitor = ResourceMonitor(ledger, self._fork_server, pool, devices, admission.slots)

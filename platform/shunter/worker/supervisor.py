@@ -24,7 +24,9 @@ class Supervisor:
 
     def run(self, offer_id: int) -> str:
         """Flower shows what it returns."""
-        offer, slot = self._admission.wait_for_grant(offer_id)
+        if not (claimed := self._admission.wait_for_grant(offer_id)):
+            return "passed to a shared process"
+        offer, slot = claimed
         report: Report | None = None
         output: list[Output] = []
         try:

@@ -1,10 +1,12 @@
 """Turns an estimate into what a job must be given, and where it can get that."""
 
+from collections.abc import Iterable
 from math import ceil, log2, sqrt
 from typing import Protocol
 
 from msgspec import Struct
 
+from shunter.protocol.spec import Sharing
 from shunter_scheduler.estimates import Declared, Estimate, Sample
 from shunter_scheduler.estimates.spread import Spread
 from shunter_scheduler.fleet.machines import Demand, Pool
@@ -39,6 +41,8 @@ class Need(Struct):
     pools: tuple[Pool, ...]  # that could take it when idle, the least precious first
     scarce: bool  # some workers that have its type are too small for it
     shape: tuple[object, ...]  # equal for jobs that fit in nearly the same gaps
+    sharing: Sharing | None
+    jobs_at_once: float  # in a slot; for chunks, what comes to the same
     size: float
     version: tuple[int, int]  # of the estimate and the fleet
     gittins_seconds: float | None  # if such jobs can yield to each other
@@ -69,7 +73,15 @@ def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) ->
     demand = Demand(cpus, memory, () if profile.forced else profile.resources, alone, guessed)
     channel = (profile.urgent, profile.group)
     room = ceil(4 * cpus), int(8 * log2(memory + 1)), bool(guessed)
-    shape = (channel, pools, *room, demand.named, alone)
+    shape: tuple[object, ...] = (channel, pools, *room, demand.named, alone)
+    sharing = sharing_on(pools[0].model, profile) if pools else None
+    jobs_at_once = float(sharing.per_process if sharing else 1)
+    if sharing and sharing.chunk:
+        full = sharing.chunk * chunk_size([size])
+        seconds = estimates.estimate(profile.type, full, profile.declared, profile.user).seconds
+        jobs_at_once = max(sharing.chunk * estimate.seconds / max(seconds, 1e-9), 1.0)
+    if sharing:  # It may start where other jobs of its size cannot, or wait where they can.
+        shape += (profile.type, profile.user, profile.declared.cpus)
     gittins_seconds = None
     if pools and all(_can_overlap(demand, pool) for pool in pools):
         recent = estimates.recent_seconds(profile.type, size, profile.declared, profile.user)
@@ -83,6 +95,8 @@ def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) ->
         pools,
         len(pools) < len(allowed),
         shape,
+        sharing,
+        jobs_at_once,
         size,
         (estimates.version(profile.type), fleet.version),
         gittins_seconds,
@@ -102,10 +116,22 @@ def _can_overlap(demand: Demand, pool: Pool) -> bool:
     return more <= pool.model.slots and more * demand.memory <= pool.memory
 
 
+def sharing_on(worker: WorkerSpec, profile: Profile) -> Sharing | None:
+    sharing = worker.sharing.get(profile.type)
+    if sharing and (profile.solo or profile.preemptible or profile.forced):
+        return Sharing(pool=sharing.pool)
+    return sharing
+
+
+def chunk_size(sizes: Iterable[float]) -> float:
+    """The size by which a chunk's time and memory are learned."""
+    return sum(max(size, 1.0) for size in sizes)
+
+
 def width(need: Need) -> float:
     """How many such jobs the live workers run side by side."""
     each = (len(p.machines) * side_by_side(need.demand, p.model, p.memory) for p in need.pools)
-    return sum(each) or 1.0
+    return sum(each) * need.jobs_at_once or 1.0
 
 
 def side_by_side(demand: Demand, worker: WorkerSpec, memory: int) -> float:

@@ -73,6 +73,7 @@ class Fleet:
             and old.draining == status.draining
             and old.cpus_taken == status.cpus_taken
             and old.memory_taken == status.memory_taken
+            and old.warm == status.warm
             and not machine.silent
         ):
             return False

@@ -46,7 +46,8 @@ def workers_needed(
         if profile.type in backlog.paused or profile.group in backlog.fleet.paused:
             continue
         if worker := _worker_for(profile, backlog):
-            share = 1 / side_by_side(lane.need.demand, worker, worker.capacity.memory)
+            slots = side_by_side(lane.need.demand, worker, worker.capacity.memory)
+            share = 1 / (slots * lane.need.jobs_at_once)
             for job, count in _stretches(lane):
                 within = _start_within(job, lane.need, target_wait, now)
                 work = _Work(within, lane.need.seconds, count * scale * share, profile.limit, share)
@@ -59,6 +60,8 @@ def workers_needed(
     for each in islice(allocations.all.values(), RUNS):
         worker, left = each.run.worker, each.ends_at(now, each.need.seconds) - now
         share = 1 / side_by_side(each.need.demand, worker, worker.capacity.memory)
+        if each.process:
+            share *= each.at_once / each.need.jobs_at_once
         running[worker.group].append((left, share * scale))
 
     for group in waiting.keys() | running.keys():

@@ -62,6 +62,7 @@ class Forecast(Struct, kw_only=True):
     at_risk: list[int] = []
     stalled: str | None = None
     workers_needed: dict[str, int] = {}  # by group, if any
+    mostly_waiting: list[str] = []  # types that queue for slots, and would gain by `per_process`
     # The rest is for `explain`.
     policy: Policy | None = None  # none for a custom one
     paused_types: list[str] = []

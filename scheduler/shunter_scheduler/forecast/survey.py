@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from shunter.protocol.wire import Resources
 from shunter_scheduler import words
+from shunter_scheduler.estimates.values import KNOWN_AFTER
 from shunter_scheduler.fleet.machines import Machine, Pool
 from shunter_scheduler.fleet.needs import Need, width
 from shunter_scheduler.forecast.snapshot import Alike, Forecast, Mark, Queue, Turn, kind, start_of
@@ -21,11 +22,14 @@ from shunter_scheduler.forecast.timeline import Timeline, expected_ends
 from shunter_scheduler.model import Job
 from shunter_scheduler.placement.allocations import Allocations
 from shunter_scheduler.placement.giving_way import buried
+from shunter_scheduler.placement.packing import PACK_SECONDS
 from shunter_scheduler.queue.backlog import Backlog
 from shunter_scheduler.queue.lanes import Lane, Timing
 from shunter_scheduler.queue.lines import Line
 
 TURNS = 100
+WAITING_CPUS = 0.2  # A type that uses no more mostly waits.
+CROWD = 20  # waiting jobs of such a type, for which a shared process is suggested
 LANES = 100  # of those that compete, and again of those set aside
 STRETCHES = 4
 RUNS = 2000
@@ -110,6 +114,8 @@ class _Survey:
             alike.obstacle = _out_of_service(need)
             return sight
         sight.first_room = found[0]
+        if profile.type not in forecast.mostly_waiting and self._would_gain_by_sharing(lane):
+            forecast.mostly_waiting.append(profile.type)
         alike.pace = need.seconds / width(need)
         if limit := profile.limit:
             opens_at = self.backlog.limits.opens_at(limit)
@@ -121,6 +127,17 @@ class _Survey:
             if limit.rate:
                 alike.pace = max(alike.pace, limit.rate.seconds / limit.rate.starts)
         return sight
+
+    def _would_gain_by_sharing(self, lane: Lane) -> bool:
+        need, profile = lane.need, lane.profile
+        return (
+            not (need.sharing or profile.resources or profile.declared.cpus or profile.solo)
+            and need.samples >= KNOWN_AFTER
+            and need.demand.cpus <= WAITING_CPUS
+            and need.seconds > PACK_SECONDS
+            and max(lane.count, len(self.backlog.by_type[profile.type])) >= CROWD
+            and not any(pool.free_slots for pool in need.pools)
+        )
 
     def _unserved(self, lane: Lane) -> str:
         forecast, profile = self.forecast, lane.profile
@@ -183,7 +200,9 @@ class _Survey:
         while heap and len(self.forecast.turns) < TURNS:
             _, place, sight = heappop(heap)
             lane, job = sight.lane, sight.lane.at(place)
-            if (found := self.timeline.start(lane, book=True)) is None:
+            # Of jobs that share a slot, the last takes it.
+            fills_slot = (place + 1) % round(lane.need.jobs_at_once) == 0
+            if (found := self.timeline.start(lane, book=fills_slot)) is None:
                 continue
             start, machine = found
             if sight.alike.by_deadline:

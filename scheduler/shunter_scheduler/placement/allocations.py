@@ -10,6 +10,7 @@ from shunter_scheduler.fleet.machines import Demand, Machine
 from shunter_scheduler.fleet.needs import Need
 from shunter_scheduler.model import Job, Profile, Run
 from shunter_scheduler.placement.ranking import Rank
+from shunter_scheduler.placement.shared_processes import SharedProcess, SharedProcesses
 from shunter_scheduler.queue.activity import Activity
 from shunter_scheduler.queue.lanes import Lane
 from shunter_scheduler.queue.limits import Limits
@@ -27,6 +28,8 @@ class Allocation(Struct, eq=False):
     since: float  # its offer, then its start
     started: bool = False
     shared: bool = False
+    at_once: int = 1  # jobs that run at the same time, and so count against limits
+    process: SharedProcess | None = None
     stopping: bool = False
     overdue: bool = False  # it was given the turn of the oldest job
     expected_end: float = 0.0
@@ -44,6 +47,11 @@ class Allocation(Struct, eq=False):
             return 0.0
         return now - self.since - self.yielded - (1 - self.speed) * (now - self.speed_since)
 
+    @property
+    def turns(self) -> int:
+        """How many jobs' times it takes."""
+        return 1 if self.run.together else len(self.run.jobs)
+
     def is_open_to(self, machine: Machine) -> bool:
         same_group = machine.worker.group == self.machine.worker.group
         return machine is self.machine or (self.shared and same_group)
@@ -51,7 +59,7 @@ class Allocation(Struct, eq=False):
     def ends_at(self, now: float, each: float) -> float:
         """When it ends if each job takes this long. Once past that, it runs as long again."""
         began = now - self.age(now) if self.yielded or self.speed < 1 else self.since
-        end = began + each * len(self.run.jobs)
+        end = began + each * self.turns
         return end if end >= now else now + (now - began)
 
 
@@ -65,22 +73,38 @@ class Allocations:
         self.preemptible: dict[int, Allocation] = {}
         self.touched: dict[Machine, None] = {}  # whose rankings have changed
         self.next_id = first_run_id
+        self.processes = SharedProcesses()
         self._limits = limits
         self._activity = activity
         self._look_ahead = look_ahead
         self._endings: list[tuple[float, int]] = []
 
     def open(
-        self, run_id: int, jobs: list[Job], need: Need, demand: Demand, on: Machine, now: float
+        self,
+        run_id: int,
+        jobs: list[Job],
+        need: Need,
+        demand: Demand,
+        on: Machine,
+        now: float,
+        process: int | None = None,
     ) -> Allocation:
+        """With `process`, they join the shared process of that id, or begin it."""
         self.next_id = max(self.next_id, run_id + 1)
+        if process:
+            self.processes.make_room(jobs[0].profile, process)
         needs, slots = on.room.admit(demand)
         on.pool.relist(on)
         run = Run(run_id, jobs, on.worker, needs, need.seconds)
         allocation = Allocation(run, jobs[0].profile, need, on, slots, now)
+        sharing = on.worker.sharing.get(allocation.profile.type)
+        if process or (sharing and sharing.chunk):
+            run.together, allocation.at_once = True, len(jobs)
+        if process:
+            self.processes.enter(allocation, process)
         self.all[run_id] = self.offers[run_id] = on.allocations[run_id] = allocation
         if allocation.profile.limit:
-            self._limits.offer(allocation.profile.limit)
+            self._limits.offer(allocation.profile.limit, allocation.at_once)
         return allocation
 
     def move(self, allocation: Allocation, to: Machine) -> None:
@@ -96,15 +120,15 @@ class Allocations:
         self.ahead.pop(run.id, None)
         allocation.started, allocation.since = True, at
         speed, allocation.speed = allocation.speed, 1.0
-        allocation.expected_end = at + need.seconds * len(run.jobs)
+        allocation.expected_end = at + need.seconds * allocation.turns
         allocation.mark = self._activity.start(allocation.profile.type, allocation.expected_end)
         self.change_speed(allocation, speed, at)
         if allocation.profile.limit:
-            self._limits.start(allocation.profile.limit, at)
+            self._limits.start(allocation.profile.limit, at, allocation.at_once)
         if allocation.profile.preemptible and not allocation.profile.urgent:
             self.preemptible[run.id] = allocation
         predictable = need.samples >= KNOWN_AFTER and need.upper - need.seconds < 2 * LOOK_AHEAD
-        if self._look_ahead and predictable:
+        if self._look_ahead and predictable and not allocation.process:
             heappush(self._endings, (allocation.expected_end - LOOK_AHEAD, run.id))
 
     def change_speed(self, allocation: Allocation, speed: float, now: float) -> None:
@@ -115,6 +139,15 @@ class Allocations:
             allocation.speed_since = now
             self._activity.change_speed(allocation.profile.type, speed - allocation.speed, now)
         allocation.speed = speed
+
+    def shrink(self, allocation: Allocation, jobs: list[Job]) -> None:
+        """Only these jobs of a run in a shared process go on."""
+        ended, allocation.run.jobs = allocation.at_once - len(jobs), jobs
+        if allocation.process:
+            allocation.at_once -= ended
+            allocation.process.free += ended
+            if allocation.profile.limit:
+                self._limits.release(allocation.profile.limit, True, ended)
 
     def close(self, allocation: Allocation, now: float) -> None:
         run_id = allocation.run.id
@@ -133,7 +166,7 @@ class Allocations:
         self.preemptible.pop(run_id, None)
         self._vacate(allocation)
         if allocation.profile.limit:
-            self._limits.release(allocation.profile.limit, allocation.started)
+            self._limits.release(allocation.profile.limit, allocation.started, allocation.at_once)
 
     def expired(self, now: float) -> Allocation | None:
         oldest = next(iter(self.offers.values()), None)
@@ -169,6 +202,8 @@ class Allocations:
         if allocation.rank:
             machine.ranking.remove(allocation)
             self.touched[machine] = None
+        if allocation.process:
+            self.processes.leave(allocation)
         if machine.ending.pop(allocation.run.id, None) is None:
             machine.room.give(allocation.run.needs, allocation.slots)
             machine.pool.relist(machine)

@@ -1,12 +1,15 @@
-"""How many tiny jobs go to a slot together."""
+"""How many jobs go to a slot in one offer."""
 
 from collections.abc import Iterable
 from math import ceil
 
+from shunter.limits import MIB
 from shunter_scheduler.estimates.values import KNOWN_AFTER
 from shunter_scheduler.queue.lanes import Entry, Lane
+from shunter_scheduler.queue.limits import Limits
 
 PACK_JOBS = 1000
+GRANT_BYTES = 8 * MIB  # of arguments
 PACK_SECONDS = 0.05
 TINY_SECONDS = 0.01
 LEAST_PACK_SECONDS = 0.002  # a smaller pack costs more to send than to run
@@ -27,6 +30,15 @@ def pack_size(lane: Lane) -> int:
     free_slots = sum(pool.free_slots for pool in need.pools)
     fair_part = max(ceil(lane.count / free_slots), int(LEAST_PACK_SECONDS / seconds))
     return min(PACK_JOBS, int(PACK_SECONDS / seconds), fair_part, lane.count)
+
+
+def most_at_once(lane: Lane, places: int, limits: Limits, now: float) -> int:
+    """For a chunk or a shared process, whose jobs all count against their limit."""
+    profile, sharing = lane.profile, lane.need.sharing
+    most = min(places, lane.count, GRANT_BYTES // max(profile.argument_bytes, 1))
+    if not (sharing and sharing.chunk):
+        most = min(most, PACK_JOBS)
+    return max(int(min(most, limits.room(profile.limit, now))), 1) if profile.limit else most
 
 
 def in_turn(lane: Lane, rivals: Iterable[Entry]) -> int:

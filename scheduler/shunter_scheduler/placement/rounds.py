@@ -6,20 +6,26 @@ from heapq import heappop, heappush
 from itertools import islice
 from math import inf
 
-from shunter.protocol.spec import DEFAULT_PRIORITY
+from shunter.protocol.spec import DEFAULT_PRIORITY, Sharing
 from shunter_scheduler.fleet.machines import Machine, Pool
-from shunter_scheduler.fleet.needs import Need, assess
+from shunter_scheduler.fleet.needs import Need, assess, sharing_on
 from shunter_scheduler.model import Action, Level, Offer, Preempt
+from shunter_scheduler.placement import chunks
 from shunter_scheduler.placement.allocations import OFFER_SECONDS, Allocation, Allocations
 from shunter_scheduler.placement.giving_way import buried, needier
-from shunter_scheduler.placement.packing import in_turn, pack_size
+from shunter_scheduler.placement.packing import in_turn, most_at_once, pack_size
 from shunter_scheduler.placement.reservations import Reservation, outranked, reserve, victims
+from shunter_scheduler.placement.shared_processes import SharedProcess
+from shunter_scheduler.placement.warmth import Warmth
 from shunter_scheduler.placement.yielding import Yielding
 from shunter_scheduler.policies import HEAVY
 from shunter_scheduler.queue.backlog import Backlog
 from shunter_scheduler.queue.lanes import Entry, Lane, Timing
 from shunter_scheduler.queue.lines import DEDICATED, URGENT, Line
 
+UNSHARED = Sharing()
+UNCLAIMED = 500  # offers, past which those for shared processes could expire in a queue
+CLAIM_SECONDS = 0.01
 BACKFILL_DEPTH = 200  # lanes of one shelf that are searched for a job short enough to pass
 MOST_PASSED = 400  # lanes in one round, after which only the first of each shelf is tried
 HURRIED = 8  # lanes of one shelf that may start over the CPU budget, or preempt
@@ -34,12 +40,14 @@ class Round:
         backlog: Backlog,
         allocations: Allocations,
         yielding: Yielding,
+        warmth: Warmth,
         cpu_cap: float,
         now: float,
     ) -> None:
         self.backlog = backlog
         self.allocations = allocations
         self.yielding = yielding
+        self.warmth = warmth
         self.cpu_cap = cpu_cap
         self.now = now
         self.actions: list[Action] = []
@@ -66,7 +74,8 @@ class Round:
             overdue = self._overdue.get(lane) is entry
             if lane.entry is not entry and not overdue:
                 continue
-            if not any(pool.free_slots for pool in pools) and not self.allocations.preemptible:
+            movable = self.allocations.preemptible or self.allocations.processes
+            if not movable and not any(pool.free_slots for pool in pools):
                 return
             self._consider(lane, entry, overdue, excused=overdue or lane.profile.urgent)
 
@@ -92,7 +101,9 @@ class Round:
             self._requeue_all(changed)
             self._requeue(lane, shelf)
             return
-        machine = self._find(lane)
+        if lane.need.sharing and self._joins_or_waits(lane, shelf, overdue):
+            return
+        machine = self._find_warm(lane) or self._find(lane)
         over_cpu = False
         weight = lane.weight if entry[-1] is lane and not overdue else -entry[1]
         if machine is None:
@@ -113,6 +124,35 @@ class Round:
         else:
             self._offer(lane, machine, over_cpu, overdue, entry)
             self._requeue(lane, shelf)
+
+    def _joins_or_waits(self, lane: Lane, shelf: list[Entry], overdue: bool) -> bool:
+        """Whether it needs no slot now: it joins a shared process, or gains by waiting."""
+        need, now = lane.need, self.now
+        if need.sharing and need.sharing.per_process > 1:
+            if len(self.allocations.offers) >= UNCLAIMED:
+                self.wake_at = min(self.wake_at, now + CLAIM_SECONDS)
+                return True
+            for process in self.allocations.processes.with_room(lane.profile, need):
+                # Or a process that is always refilled would keep a weightier job out for ever.
+                if not self._delays_reservation(process.machine, need, ahead=False, over_cpu=False):
+                    self._offer(lane, process.machine, False, overdue, lane.entry, process)
+                    self._requeue(lane, shelf)
+                    return True
+            return False
+        until = chunks.fills_until(lane, self.backlog)
+        if until <= now and not self._find_warm(lane):
+            until = self.warmth.waits_until(lane, now)
+        if until > now:
+            self.wake_at = min(self.wake_at, until)
+            self._stuck.add(lane)
+            self._queue_from(shelf, bisect_right(shelf, lane.entry))
+        return until > now
+
+    def _find_warm(self, lane: Lane) -> Machine | None:
+        for machine in self.warmth.with_idle(lane) if lane.need.sharing else ():
+            if not self._delays_reservation(machine, lane.need, ahead=False, over_cpu=False):
+                return machine
+        return None
 
     def _requeue(self, lane: Lane, old_shelf: list[Entry]) -> None:
         if old_shelf:
@@ -200,6 +240,8 @@ class Round:
 
     def _find_yielding(self, lane: Lane, weight: float) -> Machine | None:
         """A worker whose lighter runs can yield to it."""
+        if self.allocations.processes.of(lane.profile):
+            return None  # They are not ranked, so their CPUs would seem free for ever more.
         for machine in self.yielding.machines_for(lane, weight):
             if not self._lacks_more_than_cpus(machine):
                 return machine
@@ -311,25 +353,57 @@ class Round:
                     continue
             yield allocation
 
-    def _offer(
-        self, lane: Lane, machine: Machine, over_cpu: bool, overdue: bool, turn: Entry
-    ) -> None:
-        backlog, now = self.backlog, self.now
-        profile, need = lane.profile, lane.need
-        count = pack_size(lane)
+    def _choose(
+        self, lane: Lane, machine: Machine, over_cpu: bool, process: SharedProcess | None
+    ) -> tuple[Need, int]:
+        """What an offer to this worker needs, and how many of the lane's jobs it takes."""
+        backlog, profile, need = self.backlog, lane.profile, lane.need
+        sharing = sharing_on(machine.worker, profile) or UNSHARED
+        if sharing.at_once > 1:
+            places = process.free if process else sharing.at_once
+            count = most_at_once(lane, places, backlog.limits, self.now)
+        else:  # A worker would make a chunk of a pack.
+            count = (
+                1 if machine.worker.sharing.get(profile.type, UNSHARED).chunk else pack_size(lane)
+            )
         if count > 1 and (profile.urgent or backlog.policy.name == "fifo"):
             count = min(count, in_turn(lane, [*(lane.shelf or [])[:2], *self._queue[:3]]))
-        if count > 1 and lane.largest > need.size:
+        if sharing.chunk:
+            return chunks.largest_fitting(lane, count, machine, backlog, inf if over_cpu else 0.0)
+        if count > 1 and sharing.at_once == 1 and lane.largest > need.size:
             largest = assess(profile, lane.largest, backlog.estimates, backlog.fleet)
             if largest.demand != need.demand:
                 kept = machine in self.reservations
                 fits = largest.pools == need.pools and machine.room.fits(largest.demand)
-                need, count = (largest, count) if fits and not kept else (need, 1)
-        ahead = bool(machine.ending) and not over_cpu and not machine.room_now().fits(need.demand)
-        self._account(lane, need.seconds * count, overdue)
-        jobs, weight = [lane.at(0)], lane.weight
+                return (largest, count) if fits and not kept else (need, 1)
+        return need, count
+
+    def _offer(
+        self,
+        lane: Lane,
+        machine: Machine,
+        over_cpu: bool,
+        overdue: bool,
+        turn: Entry,
+        process: SharedProcess | None = None,
+    ) -> None:
+        backlog, now, profile, run_id = (
+            self.backlog,
+            self.now,
+            lane.profile,
+            self.allocations.next_id,
+        )
+        need, count = self._choose(lane, machine, over_cpu, process)
+        sharing = sharing_on(machine.worker, profile) or UNSHARED
+        has_room = over_cpu or process or not machine.ending or machine.room_now().fits(need.demand)
+        ahead = not has_room
+        turns = 1 if sharing.chunk else count / sharing.per_process
+        self._account(lane, need.seconds * turns, overdue)
+        process_id = process.id if process else run_id if sharing.per_process > 1 else None
+        jobs = [lane.at(place) for place in range(count if sharing.at_once > 1 else 1)]
+        weight = lane.weight
         allocation = self.allocations.open(
-            self.allocations.next_id, jobs, need, need.demand, machine, now
+            run_id, jobs, need, need.demand, machine, now, process_id
         )
         allocation.run.jobs = backlog.take(lane, count, now)
         allocation.overdue = overdue
@@ -338,7 +412,8 @@ class Round:
         self.yielding.enter(allocation, now, weight)
         if ahead:
             self.allocations.ahead[allocation.run.id] = lane
-        if (kept_for := self.reservations.get(machine)) and now + need.upper > kept_for.at:
+        kept_for = None if process else self.reservations.get(machine)
+        if kept_for and now + need.upper > kept_for.at:
             kept_for.room.take(allocation.run.needs, allocation.slots)
         level = _level(lane)
         self.actions.append(Offer(allocation.run, level, not ahead, over_cpu, OFFER_SECONDS))
@@ -357,6 +432,8 @@ class Round:
     def can_share(self, allocation: Allocation) -> bool:
         """Whether any worker that listens to the group's queue could take this offer."""
         chosen, need = allocation.machine, allocation.need
+        if allocation.profile.type in chosen.worker.sharing:
+            return False  # It is for this worker's processes, as its code shapes them.
         if not chosen.status.listening or need.demand.alone:
             return False
         for pool in self.backlog.fleet.pools:

@@ -39,7 +39,8 @@ class Yielding:
 
     def enter(self, allocation: Allocation, now: float, weight: float | None = None) -> None:
         """Rank a new offer or run, by the weight that it had while it waited if that is known."""
-        if not self.applies_to(allocation.machine.pool):
+        # A shared process mostly waits, and slowing it would slow all its jobs for one run's sake.
+        if allocation.process or not self.applies_to(allocation.machine.pool):
             return
         if weight is None:
             self._reweigh(allocation, now)
@@ -160,12 +161,14 @@ class Yielding:
         if profile.urgent or not jobs:
             self._rank(allocation, 0.0)
             return
-        age = allocation.age(now) / len(jobs)
+        age = allocation.age(now) / allocation.turns
         spread = spread_of(profile, jobs[0].size, backlog.estimates)
         candidate = backlog.running_candidate(jobs[0], allocation.need, spread, age, now)
         weight, lasts = weigh(backlog.policy, candidate, now)
         self._rank(allocation, weight)
-        step = AGE_STEP * max(age, min(candidate.seconds, allocation.need.seconds)) * len(jobs)
+        step = (
+            AGE_STEP * max(age, min(candidate.seconds, allocation.need.seconds)) * allocation.turns
+        )
         self._look_again(allocation, now + max(min(lasts, step / allocation.speed), SOONEST))
 
     def _rank(self, allocation: Allocation, weight: float) -> None:

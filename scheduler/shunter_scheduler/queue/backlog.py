@@ -352,6 +352,8 @@ class Backlog:
         return 0
 
     def _size_matters(self, lane: Lane) -> bool:
+        if lane.need.sharing and lane.need.sharing.chunk:
+            return False  # A chunk is assessed when it is made, and takes jobs of any size.
         profile = lane.profile
         small, large = (
             self.estimates.estimate(profile.type, size, profile.declared, profile.user)

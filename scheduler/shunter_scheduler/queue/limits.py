@@ -1,6 +1,6 @@
 """Concurrency and rate limits, and the lanes that wait for them out of everyone's way."""
 
-from bisect import insort
+from bisect import bisect_right, insort
 from collections import deque
 from collections.abc import Iterator
 from heapq import heappop, heappush
@@ -48,21 +48,31 @@ class Limits:
             return inf
         return key.starts[-allowed] + _window(limit.rate) if len(key.starts) >= allowed else -inf
 
+    def room(self, limit: Limit, now: float) -> float:
+        """How many jobs may be offered at once."""
+        key = self._keys.get(limit.key) or _Key()
+        room = inf if limit.concurrency is None else limit.concurrency - key.held
+        if limit.rate:
+            recent = len(key.starts) - bisect_right(key.starts, now - _window(limit.rate))
+            room = min(room, limit.rate.starts - key.offered - recent)
+        return room
+
     def park(self, lane: Lane) -> None:
         limit = lane.profile.limit
         assert limit
         heappush(self._keys[limit.key].parked.setdefault((limit, lane.need.shape), []), lane.entry)
         self._check(limit.key, self.opens_at(limit))
 
-    def offer(self, limit: Limit) -> None:
+    def offer(self, limit: Limit, jobs: int = 1) -> None:
         key = self._key(limit)
-        key.held += 1
-        key.offered += 1
+        key.held += jobs
+        key.offered += jobs
         self.loosen(limit)
 
-    def start(self, limit: Limit, at: float) -> None:
-        self._keys[limit.key].offered -= 1
-        self.count_start(limit, at)
+    def start(self, limit: Limit, at: float, jobs: int = 1) -> None:
+        self._keys[limit.key].offered -= jobs
+        for _ in range(jobs if limit.rate else 0):
+            self.count_start(limit, at)
 
     def count_start(self, limit: Limit, at: float) -> None:
         if limit.rate:
@@ -73,10 +83,10 @@ class Limits:
                 del key.starts[: len(key.starts) // 2]
             self.loosen(limit)
 
-    def release(self, limit: Limit, started: bool) -> None:
+    def release(self, limit: Limit, started: bool, jobs: int = 1) -> None:
         key = self._keys[limit.key]
-        key.held -= 1
-        key.offered -= not started
+        key.held -= jobs
+        key.offered -= 0 if started else jobs
         self.loosen(limit)
 
     def loosen(self, limit: Limit) -> None:

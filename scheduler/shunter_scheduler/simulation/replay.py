@@ -6,7 +6,10 @@ from math import inf
 
 from msgspec import Struct, structs
 
+from shunter.protocol.spec import Sharing
+from shunter.protocol.wire import Resources
 from shunter_scheduler.estimates import Declared, Estimate, Estimator, Sample
+from shunter_scheduler.fleet.needs import chunk_size
 from shunter_scheduler.model import (
     MOST_PREEMPTIONS,
     Job,
@@ -120,8 +123,16 @@ class _Simulation:
             look_ahead=False,
             cpu_cap=CPU_CAP if elastic else 1.0,
         )
+        self._shared: dict[int, Run] = {}  # The run of each task that is in a shared process.
+        sharing = {
+            job.type: Sharing(chunk=job.chunk)
+            if job.chunk
+            else Sharing(per_process=job.per_process)
+            for job in self.trace
+            if job.chunk or job.per_process > 1
+        }
         for worker in fleet:
-            self._scheduler.join(worker, -inf)
+            self._scheduler.join(structs.replace(worker, sharing=sharing), -inf)
 
     def run(self, progress: Callable[[int], object]) -> None:
         scheduler, ends = self._scheduler, self._ends
@@ -170,8 +181,18 @@ class _Simulation:
 
     def _start(self, run: Run, now: float) -> None:
         self._scheduler.claim(run.id, run.worker.id, now)
-        job = self.trace[run.jobs[0].id]
-        task = self._running[run.id] = Task(run, cpus_used(job, run.needs.cpus), job.runtime, now)
+        if not run.process:
+            self._add(run, now)
+            return
+        cpus = run.process.needs.cpus / run.worker.sharing[run.jobs[0].profile.type].per_process
+        for job in run.jobs:  # Each ends by itself, so it is a task under an id that no run has.
+            self._shared[~job.id] = run
+            self._add(Run(~job.id, [job], run.worker, Resources(cpus, 0), run.expected), now)
+
+    def _add(self, run: Run, now: float) -> None:
+        jobs = [self.trace[job.id] for job in run.jobs]
+        cpus = sum(cpus_used(job, run.needs.cpus / len(jobs)) for job in jobs)
+        task = self._running[run.id] = Task(run, cpus, max(job.runtime for job in jobs), now)
         self._processors(run.worker).add(task)
 
     def _stop(self, run_id: int, now: float) -> None:
@@ -183,11 +204,20 @@ class _Simulation:
     def _end(self, run_id: int, now: float) -> None:
         task = self._remove(run_id, now)
         run, job = task.run, task.run.jobs[0]
-        traced = self.trace[job.id]
-        self.placed.append(Placed(traced, task.start, now, run.worker.name, task.cpus, task.speeds))
-        used = traced.runtime, traced.peak_memory, traced.cpu_seconds
-        self._scheduler.observe(job, Sample(job.size, *used, job.profile.declared, True), now)
-        self._scheduler.finish(run_id, now)
+        jobs = [self.trace[each.id] for each in run.jobs]
+        cpus = task.cpus / len(jobs)
+        self.placed += [
+            Placed(j, task.start, now, run.worker.name, cpus, task.speeds) for j in jobs
+        ]
+        size = chunk_size(each.size for each in jobs) if run.together else job.size
+        cpu_seconds = jobs[0].cpu_seconds and jobs[0].cpu_seconds * len(jobs)
+        used = max(each.runtime for each in jobs), jobs[0].peak_memory, cpu_seconds
+        self._scheduler.observe(job, Sample(size, *used, job.profile.declared, True), now)
+        whole = self._shared.pop(run_id, run)
+        if whole.process and (others := [each for each in whole.jobs if each is not job]):
+            self._scheduler.shrink(whole.id, others)
+        else:
+            self._scheduler.finish(whole.id, now)
 
     def _remove(self, run_id: int, now: float) -> Task:
         task = self._running.pop(run_id)

@@ -14,6 +14,7 @@ from msgspec import Struct
 from shunter.errors import InvalidInput
 from shunter.parsing.values import parse_bytes, parse_number, parse_switch
 from shunter.parsing.wording import nearest, quote
+from shunter.protocol.options import LARGEST_CHUNK, MOST_PER_PROCESS
 from shunter.protocol.spec import DEFAULT_PRIORITY
 
 MOST_JOBS = 5_000_000
@@ -42,6 +43,8 @@ class TraceJob(Struct, gc=False):
     urgent: bool = False
     gpus: int = 0
     preemptible: bool = False
+    per_process: int = 1
+    chunk: int | None = None
     # What it really used, where that is known. The scheduler learns it when the job ends.
     peak_memory: int | None = None
     cpu_seconds: float | None = None
@@ -75,6 +78,8 @@ _COLUMNS: dict[str, Callable[[str], Any]] = {
     "urgent": parse_switch,
     "gpus": _number(0, 1e6, whole=True),
     "preemptible": parse_switch,
+    "per_process": _number(1, MOST_PER_PROCESS, whole=True),
+    "chunk": _number(1, LARGEST_CHUNK, whole=True),
 }
 
 

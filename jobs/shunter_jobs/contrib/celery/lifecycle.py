@@ -3,6 +3,7 @@
 import atexit
 import logging
 import os
+import threading
 import weakref
 from collections.abc import Iterator
 from functools import cache
@@ -71,6 +72,7 @@ class Worker(WorkController):
 
 
 worker: Worker | None = None
+_starting = threading.RLock()  # A shared process begins many tasks at once.
 
 
 def boot(app: Any) -> None:
@@ -89,7 +91,8 @@ def boot(app: Any) -> None:
 
 
 def start_process() -> None:
-    _start_process(os.getpid())
+    with _starting:
+        _start_process(os.getpid())
 
 
 def announce_received(request: Any) -> None:

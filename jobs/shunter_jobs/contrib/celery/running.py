@@ -16,6 +16,7 @@ from celery.result import denied_join_result
 
 from shunter import Fail, JobType, Retry, current
 from shunter.client import backend
+from shunter.errors import InvalidInput
 from shunter.limits import RETRIES_ASKED
 from shunter.protocol.spec import Submission
 from shunter.protocol.states import Outcome
@@ -35,6 +36,7 @@ from shunter_jobs.contrib.celery.message import Message
 from shunter_jobs.models import Job
 
 _BUILT_IN = {"rerun_if_lost": True, "rate": None, "timeout": None}  # They call no user's code.
+_NO_SOFT_LIMIT = "a soft time limit is a signal, which cannot reach the threads of per_process."
 _LONGEST_REQUEUE_SECONDS = 60
 _BROKER_POLL_SECONDS = 5  # for the tasks of a chord that are no jobs
 
@@ -53,7 +55,18 @@ def job_type(app: Any, name: str) -> JobType[..., Any]:
     options = message.type_options(task)
     if name in (chords.UNLOCK, "celery.accumulate"):
         options |= _BUILT_IN
+    if _runs_in_threads(task) and not options["rerun_if_lost"]:
+        raise InvalidInput(
+            f"Task {name} has per_process, so it runs again if another takes their process down. "
+            "Give it acks_late=True."
+        )
+    if _runs_in_threads(task) and task.soft_time_limit:
+        raise InvalidInput(f"Task {name}: {_NO_SOFT_LIMIT} Give it soft_time_limit=0.")
     return calls.job_type(name, task.run, partial(_run, task), retry_on=(), **options)
+
+
+def _runs_in_threads(task: Any) -> bool:
+    return getattr(task, "shunter", {}).get("per_process") not in (None, 1)
 
 
 def send(app: Any, sent: Message, *, with_outcome: bool = False, **more: object) -> None:
@@ -141,8 +154,12 @@ def _trace(task: Any, sent: Message, *, redelivered: bool) -> tuple[Any, Any, bo
     request.on_accepted(os.getpid(), time.monotonic())
     tracer, soft_limit = _tracer(task), request.time_limits[1] or task.soft_time_limit
     lost_notes = task.app.backend.lost_notes
+    if soft_limit and _runs_in_threads(task):
+        raise Fail(f"This call was not run: {_NO_SOFT_LIMIT}")
+    # Celery's guard against waiting for a result is one switch for the whole process.
+    guard = nullcontext() if _runs_in_threads(task) else denied_join_result()
     try:
-        with denied_join_result(), _soft_limit(soft_limit):
+        with guard, _soft_limit(soft_limit):
             value, trouble, seconds, shown = tracer(
                 request.id, request.args, request.kwargs, request.request_dict
             )

@@ -1,5 +1,6 @@
 """Decides which prefetched offers start, and whether to listen for more. It reads no clock."""
 
+from bisect import insort
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 
@@ -34,8 +35,7 @@ class Gate:
         return bool(self._held)
 
     def hold(self, ticket: Ticket) -> None:
-        self._held.append(ticket)
-        self._held.sort(key=lambda held: -held.offer.level)
+        insort(self._held, ticket, key=lambda held: -held.offer.level)
 
     def sift(self, now: float) -> tuple[list[Ticket], list[Ticket]]:
         """The tickets that are admitted, and now on the books, and those that are declined."""

@@ -4,6 +4,7 @@ import gc
 import os
 import select
 import signal
+import socket
 import time
 import traceback
 from collections.abc import Mapping, Sequence
@@ -17,7 +18,7 @@ from shunter.errors import InvalidInput
 from shunter.parsing.wording import storable
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End
-from shunter.sdk import failures, runner
+from shunter.sdk import chunks, failures, runner
 from shunter.sdk.definition import JobType, load_modules
 from shunter.sdk.event_loop import event_loop
 from shunter.worker.executor import footprint, libraries, streams, trees
@@ -25,12 +26,19 @@ from shunter.worker.executor.integrity import Integrity
 from shunter.worker.executor.leftovers import Leftovers
 from shunter.worker.executor.meter import Meter
 from shunter.worker.executor.own_code import OwnCode
-from shunter.worker.executor.result_buffer import PACK_RESULT_BYTES, Order, ResultBuffer
+from shunter.worker.executor.result_buffer import (
+    CHUNK_RESULT_BYTES,
+    PACK_RESULT_BYTES,
+    Order,
+    ResultBuffer,
+)
+from shunter.worker.executor.shared_loop import SharedLoop
 
 STOP_SIGNAL = signal.SIGUSR1
 GO = DONE = b"."
 # Inspecting the process costs more than a packed job does, so a pack does it only this often.
 _INSPECT_SECONDS = 0.005
+_CHUNK_OUTPUT_SECONDS = 0.25  # to wait for the slot to read what the call before wrote
 
 Types = Mapping[str, JobType[..., Any]]
 
@@ -43,7 +51,7 @@ class Descriptors(NamedTuple):
 
 
 class JobLoop:
-    """It serves one type. Without `types`, it imports the modules for its first job."""
+    """It serves one type or pool. Without `types`, it imports the modules for its first job."""
 
     def __init__(self, descriptors: Descriptors, modules: Sequence[str], types: Types | None):
         for descriptor in descriptors:
@@ -108,21 +116,82 @@ class JobLoop:
             gc.freeze()
             self._integrity = Integrity(self._ours)
         os.environ[backend.JOB_PROCESS] = str(self._header.pid)
-        self._job_type = self._types.get(order.type)
         self._output = streams.JobOutput()
         self._leftovers = Leftovers(OwnCode(self._types), self._header.reaper)
         self._header.cpu_seconds = self._meter.lifetime_cpu_seconds()
         self._prepared = True
 
     def _run_order(self, order: Order) -> None:
-        header, buffer, meter = self._header, self._buffer, self._meter
-        if header.cut:
+        if order.shared:
+            self._serve_shared(order)
+            return
+        if self._header.cut:
             return
         if not self._prepared and not self._prepare_as_first_job(order):
             return
-        job_type, gpus = self._job_type, order.gpus or ()
+        job_type = (self._types or {}).get(order.type)
+        self._meter.start()
+        if job_type and job_type.is_chunked:
+            self._run_chunk(job_type, order)
+        else:
+            self._run_in_turn(job_type, order)
+        self._note_totals()
+
+    def _note_totals(self) -> None:
+        with suppress(Exception):  # Only a spent process can fail here.
+            self._header.retained = self._meter.retained()
+            self._header.cpu_seconds = self._meter.lifetime_cpu_seconds()
+
+    def _serve_shared(self, order: Order) -> None:
+        with socket.socket(fileno=os.dup(self._channel)) as channel:
+            commands, events = socket.recv_fds(channel, 1, 2)[1]
+        if not self._prepared:
+            self._prepare(order)
+        assert self._types
+        os.fchdir(self._folder)
+        job_type = self._types[order.type]
+        SharedLoop(job_type, order.gpus or (), self._buffer, commands, events).serve()
+        self._clear_up(None)
+        self._inspect(None)
+        self._header.private = True  # What its jobs left at work is not looked for.
+        self._note_totals()
+
+    def _run_chunk(self, job_type: JobType[..., Any], order: Order) -> None:
+        header, buffer, gpus = self._header, self._buffer, order.gpus or ()
+        cpu_before = 0.0
+
+        def on_call(size: int) -> None:
+            nonlocal cpu_before
+            self._wait_until_read(time.monotonic() + _CHUNK_OUTPUT_SECONDS)
+            os.fchdir(self._folder)
+            cpu_before = time.process_time()
+            header.started_at, header.call_size = time.monotonic(), size
+            header.started, header.preparing = header.finished + 1, False
+
+        chunk = chunks.Chunk(job_type, gpus, buffer.note_progress, order.signature, on_call)
+        for ends in chunk.run(order.work):
+            first = ends[0] if ends else None
+            self._clear_up(first)
+            if self._stopped:
+                raise runner.Stopped  # the function caught it
+            if first:
+                first.cpu_seconds = time.process_time() - cpu_before
+                self._inspect(first)
+                cpu_share = first.cpu_seconds / len(ends)
+                header.spent |= bool(gpus) and first.outcome is not Outcome.SUCCEEDED
+            for end in ends:
+                if end and first:
+                    end.offset, end.cpu_seconds = header.started_at - order.granted_at, cpu_share
+                    end.peak_memory, end.cpu_wait = first.peak_memory, first.cpu_wait
+                buffer.append(end)
+                if header.entry_bytes > CHUNK_RESULT_BYTES:
+                    return
+            if ends and (header.spent or header.cut):
+                return
+
+    def _run_in_turn(self, job_type: JobType[..., Any] | None, order: Order) -> None:
+        header, buffer, gpus = self._header, self._buffer, order.gpus or ()
         last, note_progress, signature = order.work[-1], buffer.note_progress, order.signature
-        meter.start()
         inspected_at = now = time.monotonic()
         cpu_before = time.process_time()
         for number, work in enumerate(order.work, 1):
@@ -160,9 +229,6 @@ class JobLoop:
                 break
         if work is not last:
             self._inspect(None)
-        with suppress(Exception):  # Only a spent process can fail here.
-            header.retained = meter.retained()
-            header.cpu_seconds = meter.lifetime_cpu_seconds()
 
     def _prepare_as_first_job(self, order: Order) -> bool:
         """The first job gets the imports' output and memory, and a stop for it ends them."""
@@ -220,8 +286,6 @@ class JobLoop:
         if os.getpid() != header.pid or self._stopped or self._buffer.running() != header.stop:
             return
         self._stopped = True
-        stack = traceback.extract_stack(frame)
-        ours = max((n for n, at in enumerate(stack) if failures.is_runner(at)), default=-1)
-        where = "".join(["Stopped at (most recent call last):\n", *stack.format()[ours + 1 :]])
+        where = failures.stopped_at(traceback.extract_stack(frame))
         header.stack = storable(where, limits.TRACEBACK_LENGTH).encode()
         raise runner.Stopped

@@ -3,8 +3,10 @@
 import logging
 import math
 import threading
+from collections import Counter
 from typing import NamedTuple
 
+from shunter.protocol.spec import Sharing
 from shunter.protocol.wire import Grant, Offer
 from shunter.sdk.context import Gpu
 from shunter.worker.executor.leaks import LeakDetector
@@ -13,12 +15,15 @@ from shunter.worker.executor.processes import ForkServerHandle, JobProcess
 log = logging.getLogger(__name__)
 
 _EXTRA_PROCESSES = 32  # beyond one a slot, so that many types can each stay warm
+_UNSHARED = Sharing()
 
 
 class _Purpose(NamedTuple):
     """What a process is set up for with its first job, and can never change."""
 
-    type: str
+    type: str | None  # None if it serves a pool
+    pool: str | None
+    shared: bool
     gpus: int
     threads: int | None
 
@@ -34,6 +39,7 @@ class Pool:
     ) -> None:
         self.has_gpus = bool(gpus)
         self._fork_server = fork_server
+        self._specs = {n: spec for spec in fork_server.types for n in (spec.name, *spec.aliases)}
         self._limit = slots + _EXTRA_PROCESSES
         self._memory = memory
         self._free_gpus = list(gpus)
@@ -48,6 +54,14 @@ class Pool:
             processes = (*self._lent, *self._idle, *self._ending, self._spare)
             return [process for process in processes if process.header.pid]
 
+    def sharing(self, type: str) -> Sharing:
+        return self._specs[type].sharing or _UNSHARED
+
+    def warm_pools(self) -> dict[str, int]:
+        with self._lock:
+            uses = (*self._lent.values(), *self._idle.values())
+            return dict(Counter(use.purpose.pool for use in uses if use.purpose.pool))
+
     def idle_memory(self) -> int:
         with self._lock:
             return sum(process.idle_memory for process in self._idle)
@@ -55,7 +69,8 @@ class Pool:
     def take(self, offer: Offer, grant: Grant) -> JobProcess:
         """The warmest process for the grant, with its GPUs assigned."""
         threads = math.ceil(grant.declared_cpus) if grant.declared_cpus else None
-        purpose = _Purpose(offer.type, offer.needs.named.get("gpu", 0), threads)
+        pool, gpus = self.sharing(offer.type).pool, offer.needs.named.get("gpu", 0)
+        purpose = _Purpose(None if pool else offer.type, pool, bool(offer.process), gpus, threads)
         # A repeat must not run short because of what other jobs left in a warm process.
         room = self._memory - offer.needs.memory if grant.work[0].attempt > 1 else self._memory
         with self._lock:

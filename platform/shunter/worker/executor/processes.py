@@ -195,6 +195,17 @@ class JobProcess:
         with suppress(OSError):
             self._channel.sendall(GO)
 
+    def connect(self, commands: int, events: int) -> None:
+        """Follow a shared order with the process's ends of its pipes."""
+        with suppress(OSError):
+            socket.send_fds(self._channel, [GO], [commands, events])
+
+    def watch(self, descriptor: int, events: int) -> None:
+        """Have `wait` return for these events too, or with none, no longer."""
+        self._poller.register(descriptor, events)
+        if not events:
+            self._poller.unregister(descriptor)
+
     def wait(self, seconds: float, *, for_output: bool = False) -> bool:
         """Wait for its next word or for `wake`. True if there is output to read."""
         if for_output:

@@ -21,6 +21,7 @@ from shunter.protocol.wire import End, PageRequest, ParentPage, Work
 from shunter.sdk.context import Gpu
 
 PACK_RESULT_BYTES = 4 * limits.MIB  # a pack ends once its entries pass this
+CHUNK_RESULT_BYTES = 12 * limits.MIB  # and a chunk, whose jobs have no children, after this
 NOTE_LENGTH = 200
 _ENTRIES_AT = 128 * limits.KIB
 _ORDER_AT = PACK_RESULT_BYTES + limits.RESULT_BYTES + limits.CHILDREN_BYTES + limits.MIB
@@ -37,6 +38,7 @@ class Order(msgspec.Struct, array_like=True):
     granted_at: float
     deadline: float  # after this, no job starts but the first
     signature: str = ""  # of the grant
+    shared: bool = False  # its jobs follow through a pair of pipes
 
 
 class Header(ctypes.Structure):
@@ -51,6 +53,9 @@ class Header(ctypes.Structure):
         ("private", ctypes.c_bool),  # a job left code at work, so it serves only that job's owner
         ("preparing", ctypes.c_bool),  # its first job is still waiting for the imports
         ("started", ctypes.c_int64),  # jobs of this order
+        ("call_size", ctypes.c_int64),  # jobs in a chunk's call, from the one that started last
+        ("on_loop", ctypes.c_int64),  # the job whose code a shared loop is in, or else 0
+        ("turns", ctypes.c_int64),  # callbacks that this loop has begun
         ("started_at", ctypes.c_double),
         ("finished", ctypes.c_int64),
         ("entry_bytes", ctypes.c_int64),
@@ -100,7 +105,7 @@ class ResultBuffer:
     def place(self, order: Order) -> None:
         header = self.header
         header.started = header.finished = header.entry_bytes = header.progress_of = 0
-        header.cut, header.stop, header.most_mapped = False, -1, 0
+        header.cut, header.stop, header.most_mapped, header.call_size = False, -1, 0, 1
         header.answers, header.page_bytes = header.requests, 0
         header.order_bytes = os.pwrite(self.descriptor, _encode(order), _ORDER_AT)
 

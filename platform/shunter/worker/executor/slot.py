@@ -6,6 +6,8 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from shunter.limits import MIB
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import (
@@ -33,9 +35,9 @@ STOP_GRACE_SECONDS = 5.0
 _TELL_SECONDS = 0.25  # between two sendings of output and progress
 _GLANCE_SECONDS = 0.01
 _STALL_SECONDS = 15.0  # for which a process may be in no job, and not done either
-_IMPORT_SECONDS = 300.0  # on top of the timeout, for a process that makes the imports itself
+IMPORT_SECONDS = 300.0  # on top of the timeout, for a process that makes the imports itself
 
-_WHY = {
+WHY = {
     Outcome.CANCELLED: "The job was cancelled.",
     Outcome.PREEMPTED: "The job was stopped to make room for a more urgent one.",
     Outcome.HANDED_BACK: "The job was stopped because its worker shut down.",
@@ -47,6 +49,12 @@ _WHY = {
 class Reason:
     outcome: Outcome
     error: str
+
+
+def displaced(end: End, why: str, *, suspect: bool) -> End:
+    """The end of a job that goes back at no cost, as others shared what was stopped."""
+    error = f"{why} This job runs again{' alone' if suspect else ''}, and loses no retry."
+    return replace(end, outcome=Outcome.HANDED_BACK, error=error, suspect=suspect)
 
 
 @dataclass
@@ -84,7 +92,7 @@ class Slot:
         self._delivered: tuple[PageRequest, ParentPage] | None = None
 
     def stop(self, outcome: Outcome, job: int | None = None, error: str = "") -> None:
-        self._stops.setdefault(job, Reason(outcome, error or _WHY.get(outcome, "")))
+        self._stops.setdefault(job, Reason(outcome, error or WHY.get(outcome, "")))
         if process := self.process:
             process.wake()
 
@@ -190,19 +198,22 @@ class Slot:
         elif request and request != self._requested:
             self._requested = request
             with self._uplink.talking() as protocol:
-                protocol.request_page(self.grant.id, request)
+                protocol.request_page(self._grant_id_of(request.job), request)
         # Most jobs read their parents at once, so it looks ever less often.
         return now + max(0.001, (now - self._fetched_at) / 4)
+
+    def _grant_id_of(self, job: int) -> int:
+        return self.grant.id
 
     def _enforce(self, process: JobProcess, index: int, now: float) -> float:
         """Ask the running job to stop if it has to. Returns when its time will be up."""
         if self._asked:
             return math.inf
         timeout = self.grant.timeout
-        allowance = _IMPORT_SECONDS if process.header.preparing else 0
+        allowance = IMPORT_SECONDS if process.header.preparing else 0
         started_at: float = process.header.started_at + self.suspender.seconds
         time_up = started_at + timeout + allowance if timeout else math.inf
-        reason = self._stops.get(self.grant.work[index].job) or self._stops.get(None)
+        reason = self._reason_to_stop(process, index)
         if not reason and now >= time_up:
             reason = Reason(Outcome.TIMED_OUT, f"The job ran past its timeout of {timeout:g} s.")
         if not reason:
@@ -216,6 +227,9 @@ class Slot:
             process.ask_to_stop(index)
         return now
 
+    def _reason_to_stop(self, process: JobProcess, index: int) -> Reason | None:
+        return self._stops.get(self.grant.work[index].job) or self._stops.get(None)
+
     def _narrow(self, process: JobProcess, index: int) -> None:
         """Report a pack's finished jobs and return its unstarted ones, while one runs on."""
         self._narrowed = True
@@ -228,14 +242,17 @@ class Slot:
 
     def _read_output(self, process: JobProcess) -> int:
         # The index is read first: the process cannot move on until the pipe is empty.
-        index = max(0, process.header.started - 1)
+        first = max(0, process.header.started - 1)
+        indexes = range(first, min(first + process.header.call_size, len(self.grant.work)))
         if data := process.read_output():
-            if index not in self._logs:
-                self._logs[index] = AttemptLog(self.grant.work[index])
-            self._logs[index].write(data)
-            self._output_bytes += len(data)
-            if self._output_bytes > PACK_OUTPUT_BYTES:
-                process.header.cut = True
+            for index in indexes:
+                if index not in self._logs:
+                    self._logs[index] = AttemptLog(self.grant.work[index])
+                self._logs[index].write(data)
+                self._output_bytes += len(data)
+                if self._output_bytes > PACK_OUTPUT_BYTES:
+                    process.header.cut = True
+                    break
         return len(data)
 
     def _tell(self, process: JobProcess) -> None:
@@ -253,7 +270,7 @@ class Slot:
     def _report(self, process: JobProcess | None, ended_at: float = 0.0) -> Report:
         entries = process.buffer.entries() if process else []
         if process and process.header.started > len(entries):
-            entries.append(self._cut_short(process, len(entries), ended_at))
+            entries += self._cut_short(process, len(entries), ended_at)
         report = self._summarise(entries)
         if process and report.ends:
             last = report.ends[-1]
@@ -269,14 +286,15 @@ class Slot:
                 report.ends.append(End(work.job, reason.outcome, 0.0, 0.0, error=reason.error))
         return report
 
-    def _cut_short(self, process: JobProcess, index: int, ended_at: float) -> End:
+    def _cut_short(self, process: JobProcess, index: int, ended_at: float) -> list[End]:
+        """The ends of the jobs that were running."""
         if self._asked and self._asked[0] == index:
             reason = self._asked[1]
         else:
             why = f"The job's process {describe_exit(process.exit_code)}."
             reason = self._stops.get(None) or Reason(Outcome.CRASHED, why)
         started_at = process.header.started_at
-        return End(
+        end = End(
             self.grant.work[index].job,
             reason.outcome,
             offset=started_at - self.granted_at,
@@ -284,6 +302,7 @@ class Slot:
             error=reason.error,
             traceback=process.header.stack.decode(errors="ignore"),
         )
+        return [end]
 
     def _summarise(self, entries: list[End | None]) -> Report:
         for index, sampled in list(self._sampled.items()):
