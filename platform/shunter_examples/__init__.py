@@ -1,4 +1,4 @@
-"""Three applications to learn from. `shunter up` with no module loads them."""
+"""Applications to learn from. `shunter up` with no module loads them."""
 
 from importlib.util import find_spec
 
@@ -12,3 +12,7 @@ if HAS_EXTRA:
     from shunter_examples import prices, texts
 
     __all__ += ["prices", "texts"]
+if all(map(find_spec, ("huggingface_hub", "onnxruntime", "tokenizers"))):
+    from shunter_examples import embeddings
+
+    __all__ += ["embeddings"]

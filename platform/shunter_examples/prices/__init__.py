@@ -7,6 +7,7 @@ from shunter_examples.prices import fetching, schema_org
 # The time limit bounds everything that a shop can drag out: DNS, redirects and dripped bytes.
 @job(
     name="prices.collect",
+    per_process=100,
     limit_key="shop:{url.host}",
     rate="2/s",
     concurrency=2,
