@@ -1,7 +1,9 @@
 """The jobs that every contender runs. The monotonic clock is the same in every process."""
 
+import asyncio
 import os
 import time
+from functools import cache
 from pathlib import Path
 
 
@@ -23,6 +25,34 @@ def nap(seconds: float) -> tuple[float, float]:
     start = time.monotonic()
     time.sleep(seconds)
     return start, time.monotonic()
+
+
+async def pause(seconds: float) -> float:
+    await asyncio.sleep(seconds)
+    return seconds
+
+
+@cache
+def session():
+    import aiohttp
+
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+
+
+async def fetch(url: str) -> int:
+    async with session().get(url) as response:
+        return len(await response.read())
+
+
+@cache
+def _connections():
+    import urllib3
+
+    return urllib3.PoolManager(maxsize=200)
+
+
+def fetch_blocking(url: str) -> int:
+    return len(_connections().request("GET", url).data)
 
 
 def burn(seconds: float, core: int | None = None) -> None:
@@ -59,3 +89,4 @@ def marks(path: Path) -> dict[int, tuple[float, float]]:
 TIMED = ("short", "medium", "long", "erratic", "page", "check", "report", "reindex")
 SIZED_BY = dict.fromkeys(TIMED, "size") | {"bulky": "mebibytes"}
 KINDS = {"nothing": nothing, "stamp": stamp, "nap": nap} | dict.fromkeys(SIZED_BY, occupy)
+KINDS["fetch_blocking"] = fetch_blocking

@@ -134,8 +134,10 @@ class _Case:
         delay = min(starts, default=attempt.started_at) - attempt.started_at
         # A lost attempt's recorded end is its worker's last word, which came before the fault.
         margin = self.evidence.lost_after
+        # The jobs of a shared process or a chunk go back when their process is killed.
+        outcome = "crashed" if attempt.outcome == "handed_back" else attempt.outcome
         return any(
-            (harm.excuses, harm.worker) == (attempt.outcome, attempt.worker)
+            (harm.excuses, harm.worker) == (outcome, attempt.worker)
             and harm.began_at - margin <= attempt.finished_at + delay
             and attempt.started_at + delay <= harm.ended_at + margin
             for harm in self.evidence.harms

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from benchmarks.chaos.evidence import Promise
-from benchmarks.chaos.workload import CHILDREN, brief, lasting
+from benchmarks.chaos.workload import CHILDREN, brief, chunked, lasting, threaded, waiting
 from shunter.client.http import HttpBackend
 from shunter.errors import ShunterError, Unavailable
 from shunter.protocol.spec import Rate
@@ -39,6 +39,7 @@ class Load:
         self._draw.choice([self._pipeline, self._doomed_pipeline, self._revived_pipeline])()
         self._cancelled_jobs()
         self._batch(lasting, 5, [0.02, 0.02, 0.3], limited=True)
+        self._sharing_jobs()
         while (left := until_jobs - self._accepted) > 0:
             # A member that runs long splits its pack.
             seconds = [0] * 300 + [0.002] * 30 + [0.4]
@@ -62,6 +63,16 @@ class Load:
         self._one(draw.choice([brief, lasting]), act="raise", retries=2)
         self._one(draw.choice([brief, lasting]), act=draw.choice(["retry", "crash"]))
         self._one(lasting, FOR_EVER, act="overrun", fate="failed", timeout=0.3)
+
+    def _sharing_jobs(self) -> None:
+        draw = self._draw
+        sharing = draw.choice([waiting, threaded])
+        self._batch(sharing, 15, [0, 0.05, 0.3, 1])
+        self._batch(sharing, 2, [0.02], limited=True)
+        self._batch(chunked, 10, [0, 0.01, 0.1])
+        self._to_cancel.append(self._one(waiting, FOR_EVER, fate="cancelled"))
+        self._one(waiting, FOR_EVER, act="overrun", fate="failed", timeout=0.3)
+        self._one(threaded, 0.1, act="raise", retries=2)
 
     def _pipeline(self) -> None:
         source, handle = self._one(lasting, 0.3, act="spawn")

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from shunter import current
+from shunter.protocol.wire import Work
 
 FILE_VARIABLE = "CHAOS_MARKS"
 WORKER_VARIABLE = "CHAOS_WORKER"
@@ -23,9 +24,11 @@ class Mark(msgspec.Struct, array_like=True, frozen=True):
     note: str = ""
 
 
-def write(word: str, name: str, note: str = "") -> None:
+def write(word: str, name: str, note: str = "", work: Work | None = None) -> None:
+    """`work` names one job of a chunk."""
+    job, attempt = (work.job, work.attempt) if work else (current.id or 0, current.attempt)
     worker, pid = os.environ[WORKER_VARIABLE], os.getpid()
-    mark = Mark(word, name, current.id or 0, current.attempt, worker, pid, time.time(), note)
+    mark = Mark(word, name, job, attempt, worker, pid, time.time(), note)
     # A kill can cut a write at a page's edge, so each mark begins a line as well as ending one.
     with Path(os.environ[FILE_VARIABLE]).open("ab", buffering=0) as file:
         file.write(b"\n%b\n" % msgspec.json.encode(mark))

@@ -1,5 +1,6 @@
 """The jobs of the fault run. They write what they do to a file that Shunter knows nothing of."""
 
+import asyncio
 import os
 import secrets
 import signal
@@ -9,6 +10,8 @@ import psutil
 
 from benchmarks.chaos.marks import write
 from shunter import Fail, Retry, current, job
+from shunter.protocol.wire import Work
+from shunter.sdk import context
 
 CHILDREN = 3
 TICK_SECONDS = 2
@@ -34,11 +37,32 @@ def perform(name: str, seconds: float = 0, act: str = "") -> str:
             write("daemon", name, f"{daemon.pid}@{daemon.create_time()}")
     if seconds:
         time.sleep(seconds)
+    return _finish(name)
+
+
+def _finish(name: str, work: Work | None = None) -> str:
     token = secrets.token_hex(4)
-    write("end", name, token)
+    write("end", name, token, work)
     return token
 
 
+@job(name="waiting", per_process=50)
+async def waiting(name: str, seconds: float = 0, act: str = "") -> str:
+    write("start", name)
+    await asyncio.sleep(seconds)
+    return _finish(name)
+
+
+@job(name="chunked", chunk=16, chunk_wait="20ms")
+def chunked(name: list[str], seconds: list[float]) -> list[str]:
+    members = list(zip(name, context.running().chunk, strict=True))
+    for each, work in members:
+        write("start", each, work=work)
+    time.sleep(max(seconds))
+    return [_finish(each, work) for each, work in members]
+
+
+threaded = job(name="threaded", per_process=20)(perform)
 brief = job(name="brief")(perform)  # soon packed
 lasting = job(name="lasting")(perform)
 tick = job(name="tick")(perform)

@@ -44,6 +44,10 @@ class Shunter:
     def submit_ranked(self, kind, arguments, **options):
         getattr(shunter_types, kind).options(**options).submit(**arguments)
 
+    def wait_for_batch(self, batch):
+        self._batches.append(batch)
+        self.wait(None)
+
     def wait(self, total):
         from shunter_jobs import models
         from shunter_jobs.queries import polling

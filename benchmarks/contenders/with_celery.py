@@ -15,6 +15,7 @@ class CeleryWithResults:
 
     name = "Celery with django-celery-results"
     settings = {"worker_prefetch_multiplier": 64}
+    pool = "prefork"
 
     def __init__(self, site, confirm=False):
         self.site = site
@@ -33,7 +34,7 @@ class CeleryWithResults:
             "celery",
             [
                 *(sys.executable, "-m", "celery", "-A", "benchmarks.contenders.celery_tasks"),
-                *("worker", f"--concurrency={slots}"),
+                *("worker", f"--concurrency={slots}", f"--pool={self.pool}"),
                 *("--without-gossip", "--without-mingle", "--without-heartbeat"),
             ],
             env=_DJANGO | {"C_FORCE_ROOT": "1", "PEER_SETTINGS": json.dumps(self.settings)},
@@ -58,6 +59,11 @@ class CeleryWithResults:
 
     def stored(self):
         return self.site.sql(_STORED)[0][0]
+
+
+class CeleryWithThreads(CeleryWithResults):
+    name = "Celery's thread pool, results stored"
+    pool = "threads"
 
 
 class CeleryTrackingStarts(CeleryWithResults):

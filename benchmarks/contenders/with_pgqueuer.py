@@ -24,14 +24,15 @@ class PgQueuer:
 
     name = "PgQueuer"
 
-    def __init__(self, site, batch_size):
+    def __init__(self, site, batch_size, at_once=0):
+        """`at_once` bounds the jobs of each process."""
         self.site = site
-        self._batch_size = batch_size
+        self._settings = [str(batch_size), str(at_once)]
         uvloop.run(_with_queries(site.database_url, Queries.install))
         uvloop.run(_with_queries(site.database_url, Queries.optimize_autovacuum))
 
     def start_workers(self, slots=2):
-        command = [sys.executable, "-m", __name__, str(self._batch_size)]
+        command = [sys.executable, "-m", __name__, *self._settings]
         for worker in [self.site.spawn("pgqueuer", command) for _ in range(slots)]:
             worker.wait_for(lambda worker=worker: "ready" in worker.log)
 
@@ -58,8 +59,12 @@ async def _work(queries):
     async def nothing(job):
         work.nothing(**json.loads(job.payload))
 
+    @manager.entrypoint("pause")
+    async def pause(job):
+        await work.pause(**json.loads(job.payload))
+
     print("ready", flush=True)
-    await manager.run(batch_size=int(sys.argv[1]))
+    await manager.run(batch_size=int(sys.argv[1]), max_concurrent_tasks=int(sys.argv[2]) or None)
 
 
 if __name__ == "__main__":
