@@ -53,11 +53,16 @@ class WorkerSpec(Struct, frozen=True, kw_only=True):
 
     id: str
     name: str
-    group: str
+    group: str  # whose queue it listens to
+    other_groups: tuple[str, ...] = ()  # whose jobs it runs too
     slots: int
     capacity: Resources
     types: dict[str, str] | None = None  # name to version; `None` runs every type
     sharing: dict[str, Sharing] = {}  # of the types that have any
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return self.group, *self.other_groups
 
 
 class Level(IntEnum):

@@ -72,10 +72,13 @@ class Scheduler:
         )
         if groups != self._fleet.paused:
             self._fleet.pause(groups, now)
-        offers = self._allocations.offers.values()
-        self._recall(
-            [h for h in offers if h.profile.type in types or h.run.worker.group in groups], now
-        )
+        held = [
+            offer
+            for offer in self._allocations.offers.values()
+            if offer.profile.type in types
+            or self._fleet.is_paused(offer.run.worker, offer.profile.group)
+        ]
+        self._recall(held, now)
         self._eventful = True
 
     def set_dedicated_only(self, groups: set[str], now: float) -> None:

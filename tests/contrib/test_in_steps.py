@@ -22,7 +22,7 @@ def test_named_tasks_move_and_move_back(switched):
     switched.start(old_worker)
     shunter = [
         switched.start("python manage.py shunter dispatcher"),
-        switched.start("python manage.py shunter worker --group reports"),
+        switched.start("python manage.py shunter worker --group mail --group reports"),
     ]
     seen = switched.django(f"""{PRELUDE}
 calls = {{

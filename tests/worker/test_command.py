@@ -36,6 +36,12 @@ def test_a_module_that_does_not_load_gets_one_line(undispatched, tmp_path, sourc
     assert complaint in finished.stderr
 
 
+def test_a_groups_own_login_is_refused_for_several_groups(undispatched):
+    url = "amqp://shunter-a:secret@" + undispatched.broker_url.partition("@")[2]
+    finished = undispatched.cli("worker", JOBS, "--group=a,b", env={"SHUNTER_BROKER_URL": url})
+    assert (finished.returncode, "Give one --group" in finished.stderr) == (2, True)
+
+
 def test_a_refused_login_gets_one_line(undispatched):
     wrong = undispatched.broker_url.replace("@", "-wrong@")
     finished = undispatched.cli("worker", JOBS, env={"SHUNTER_BROKER_URL": wrong})

@@ -26,6 +26,8 @@ def register(update: Update) -> Worker | None:
             defaults={
                 "name": hello.name,
                 "group": update.group,
+                # A group's own login reaches no other group's jobs.
+                "other_groups": [] if update.by_group_login else hello.other_groups,
                 "trusted": update.group == DEFAULT_GROUP or not update.by_group_login,
                 "host": hello.host,
                 "release": hello.release,
@@ -40,7 +42,8 @@ def register(update: Update) -> Worker | None:
         return None
     if created:
         versions.keep(hello.types)
-        WorkerGroup.objects.get_or_create(name=update.group)
+        for name in row.groups:
+            WorkerGroup.objects.get_or_create(name=name)
     elif row.group == update.group and (row.lost or row.ended_at is None):
         Worker.objects.filter(id=row.id).update(ended_at=None, lost=False)
     else:

@@ -168,6 +168,7 @@ def _spec(row: Worker) -> WorkerSpec:
         id=row.id,
         name=row.name,
         group=row.group,
+        other_groups=tuple(row.other_groups),
         slots=row.slots,
         capacity=row.capacity,
         types=row.types,

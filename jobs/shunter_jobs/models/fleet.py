@@ -2,6 +2,7 @@ from functools import cached_property
 
 import msgspec
 from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models.functions import Now
 
@@ -72,6 +73,7 @@ class Worker(models.Model):
     id = models.TextField(primary_key=True)
     name = models.TextField()
     group = models.TextField()
+    other_groups = ArrayField(models.TextField(), db_default=[], help_text="It runs theirs too.")
     trusted = models.BooleanField(db_default=True, help_text="Its code may describe any type.")
     host = models.TextField()
     release = models.TextField(blank=True)
@@ -87,6 +89,10 @@ class Worker(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def groups(self) -> list[str]:
+        return [self.group, *self.other_groups]
 
     @cached_property
     def capacity(self) -> Resources:

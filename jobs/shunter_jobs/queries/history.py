@@ -235,6 +235,7 @@ def _fleet(jobs: list[TraceJob], since: datetime, until: datetime) -> list[Worke
             id=row.id,
             name=row.name,
             group=row.group,
+            other_groups=tuple(row.other_groups),
             slots=row.slots,
             capacity=row.capacity,
             types=types[row.group],

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 
@@ -34,6 +35,11 @@ def _memory(value: str) -> int:
     return memory
 
 
+def _groups(values: tuple[str, ...]) -> list[str]:
+    names = [check_group(name) for value in values for name in value.split(",")]
+    return list(dict.fromkeys(names)) or [DEFAULT_GROUP]
+
+
 def _resources(values: tuple[str, ...]) -> dict[str, int]:
     # gpu=0 is not the same as saying nothing, which takes every GPU.
     says_gpu = re.search(r"(^|[,;])\s*gpu\s*=", ",".join(values))
@@ -44,10 +50,10 @@ def _resources(values: tuple[str, ...]) -> dict[str, int]:
 @click.argument("modules", nargs=-1, required=True, metavar="MODULE...")
 @click.option(
     "--group",
-    default=DEFAULT_GROUP,
-    show_default=True,
-    callback=_parsed(check_group),
-    help="It runs this group's jobs, and general ones.",
+    "groups",
+    multiple=True,
+    callback=_parsed(_groups),
+    help="It runs this group's jobs, and general ones. May be repeated.  [default: default]",
 )
 @click.option("--name", callback=_parsed(check_name), help="[default: the host's name]")
 @click.option(
@@ -95,8 +101,15 @@ def worker(**settings: Any) -> None:
     url = instance.require("SHUNTER_BROKER_URL")
     # Celery imports Django wherever it finds it. Jobs run in other processes, which are free to.
     sys.modules.setdefault("django", None)  # type: ignore[arg-type]
+    from shunter.broker.topology import group_user
     from shunter.worker.service import WorkerService
     from shunter.worker.settings import Settings
 
+    first, *others = settings["groups"]
+    if others and urlsplit(url).username == group_user(first):
+        raise InvalidInput(
+            f"The broker login of group {first} reaches no other group's jobs. "
+            "Give one --group, or use the dispatcher's login."
+        )
     logs.configure()
     sys.exit(0 if WorkerService(url, Settings(**settings)).run() else 1)

@@ -47,6 +47,7 @@ class Hello(Struct, kw_only=True):
     slots: int
     capacity: Resources
     types: list[TypeSpec]
+    other_groups: list[str] = []  # whose jobs it runs, beside those of the update's group
 
 
 class Status(Struct, kw_only=True, omit_defaults=True):

@@ -113,7 +113,7 @@ class WorkerService:
         log.info(
             "Worker %s of group %s has %d slots, %g CPUs and %s MiB%s. It runs %s.",
             hello.name,
-            self._settings.group,
+            ", ".join(self._settings.groups),
             hello.slots,
             hello.capacity.cpus,
             f"{hello.capacity.memory // MIB:,}",

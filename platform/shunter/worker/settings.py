@@ -22,7 +22,7 @@ class Settings:
     """What is None is taken from the machine."""
 
     modules: Sequence[str]
-    group: str
+    groups: Sequence[str]
     name: str | None = None
     slots: int | None = None
     cpus: float | None = None
@@ -30,6 +30,11 @@ class Settings:
     resources: dict[str, int] = field(default_factory=dict)
     release: str = ""
     grace: float | None = None  # without one, a drain waits for as long as the jobs take
+
+    @property
+    def group(self) -> str:
+        """Whose queue it listens to. Offers of its other groups come on its own queue."""
+        return self.groups[0]
 
 
 def describe(settings: Settings, fork_server: ForkServerHandle, devices: int) -> Hello:
@@ -47,6 +52,7 @@ def describe(settings: Settings, fork_server: ForkServerHandle, devices: int) ->
         name=settings.name or socket.gethostname(),
         host=socket.gethostname(),
         release=settings.release,
+        other_groups=list(settings.groups[1:]),
         slots=settings.slots or max(SLOTS_PER_CPU, round(SLOTS_PER_CPU * cpus)),
         capacity=Resources(
             cpus,

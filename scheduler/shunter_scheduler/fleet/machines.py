@@ -78,7 +78,7 @@ class Room(Struct):
 
 
 def may_run(worker: WorkerSpec, profile: Profile) -> bool:
-    if profile.group is not None and profile.group != worker.group:
+    if profile.group is not None and profile.group not in worker.groups:
         return False
     if worker.types is None:
         return True

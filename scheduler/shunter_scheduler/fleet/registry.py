@@ -14,7 +14,7 @@ LONGEST_REST = 3.0
 
 def _kind(worker: WorkerSpec) -> tuple[object, ...]:
     types = None if worker.types is None else frozenset(worker.types.items())
-    return worker.group, rank(worker), frozenset(worker.capacity.named.items()), types
+    return worker.groups, rank(worker), frozenset(worker.capacity.named.items()), types
 
 
 def _width(worker: WorkerSpec) -> int:
@@ -94,7 +94,11 @@ class Fleet:
         self._changed()
 
     def serves(self, worker: WorkerSpec, profile: Profile) -> bool:
-        return profile.group is not None or worker.group not in self.dedicated_only
+        return profile.group is not None or self.dedicated_only.isdisjoint(worker.groups)
+
+    def is_paused(self, worker: WorkerSpec, group: str | None = None) -> bool:
+        """For jobs of this group. A worker takes none once all of its own groups are paused."""
+        return group in self.paused or self.paused.issuperset(worker.groups)
 
     def strike(self, machine: Machine, now: float, silent: bool) -> None:
         """Leave alone, for longer each time, a worker that declined or ignored an offer."""
@@ -125,7 +129,7 @@ class Fleet:
                 for pool in self.pools
                 if may_run(pool.model, profile)
                 and self.serves(pool.model, profile)
-                and pool.model.group not in self.paused
+                and not self.is_paused(pool.model, profile.group)
             ]
         return pools
 
@@ -153,7 +157,7 @@ class Fleet:
             machine.status.draining
             or machine.silent
             or machine.resting_until > now
-            or machine.worker.group in self.paused
+            or self.is_paused(machine.worker)
         )
         machine.pool.relist(machine)
 

@@ -295,8 +295,9 @@ def _online(pools: list[Pool]) -> dict[str, list[str] | None]:
     types: dict[str, dict[str, str] | None] = {}
     budget = TYPE_NAMES
     for pool in pools:
-        group, has = pool.model.group, pool.model.types
-        so_far = types.get(group, {})
-        budget -= len(has or ())
-        types[group] = None if has is None or so_far is None or budget < 0 else so_far | has
+        has = pool.model.types
+        for group in pool.model.groups:
+            so_far = types.get(group, {})
+            budget -= len(has or ())
+            types[group] = None if has is None or so_far is None or budget < 0 else so_far | has
     return {group: None if names is None else list(names) for group, names in types.items()}

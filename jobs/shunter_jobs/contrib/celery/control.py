@@ -97,9 +97,9 @@ class JobControl(Control):
     def _queues_of(self, worker: Worker) -> list[dict[str, Any]]:
         default, known = self.app.conf.task_default_queue, self.app.amqp.queues
         groups = {name: calls.group_for(name, default) for name in (default, *known)}
-        served = [name for name, group in groups.items() if group in (None, *[worker.group])]
+        served = [name for name, group in groups.items() if group in (None, *worker.groups)]
         served += [
-            group for group in [worker.group] if group not in (DEFAULT_GROUP, *groups.values())
+            group for group in worker.groups if group not in (DEFAULT_GROUP, *groups.values())
         ]
         return [
             {"name": name, "routing_key": name, "exchange": {"name": ""}}
