@@ -6,10 +6,11 @@ from contextlib import contextmanager
 import pytest
 from celery import Task
 from django.db import connection, connections, transaction
+from django.db.models.functions import Now
 
 from shunter_jobs.celery import Celery
 from shunter_jobs.maintenance.task_failures import FailureFollower
-from shunter_jobs.models import Job
+from shunter_jobs.models import Attempt, Job
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -94,6 +95,18 @@ def test_a_dropped_connection_is_replaced(task, use):
     {"delay": task.delay, "state": lambda: result.state, "revoke": result.revoke}[use]()
     assert result.state == ("REVOKED" if use == "revoke" else "PENDING")
     assert Job.objects.count() == 1 + (use == "delay")
+
+
+def test_only_a_failure_that_raised_nothing_gets_a_helper(task):
+    for outcome in ("failed", "timed_out"):
+        task.apply_async(queue=outcome)
+        jobs = Job.objects.filter(group=outcome)
+        jobs.update(state="failed", attempts_ended=1, finished_at=Now())
+        facts = dict.fromkeys(["seconds", "expected_seconds", "cpus", "memory"], 0)
+        facts |= {"started_at": Now(), "finished_at": Now(), "worker_id": "gone"}
+        Attempt.objects.create(job=jobs.get(), number=1, outcome=outcome, **facts)
+    FailureFollower().submit_helpers()
+    assert [job.group for job in Job.objects.exclude(type="task")] == ["timed_out"]
 
 
 def test_a_revoked_task_gets_one_helper_in_its_group_whoever_leads(task):

@@ -7,10 +7,12 @@ from typing import Any
 
 from msgspec import Raw, json, structs
 
+from shunter.client import backend
 from shunter.errors import InvalidInput
 from shunter.protocol.options import parse_options
 from shunter.protocol.spec import Options, Submission
 from shunter.sdk.definition import JobType
+from shunter.testing.memory import MemoryBackend
 
 Run = Callable[[list[Any], dict[str, Any], dict[str, Any]], Any]
 
@@ -46,13 +48,15 @@ def submission(
 ) -> Submission:
     """`defaults` take the place of the type's own."""
     arguments = job_type.signature.encode({"args": args, "kwargs": kwargs, "request": request})
-    spec = job_type.spec if defaults is None else structs.replace(job_type.spec, defaults=defaults)
+    spec = job_type.spec
+    if defaults is not None and not in_sandbox():  # A sandbox finds the type by its very spec.
+        spec = structs.replace(spec, defaults=defaults)
     if spec.defaults.size is None:
         options["size"] = len(json.encode([args, kwargs]))
     return Submission(
         type=job_type.name,
         arguments=[Raw(arguments)],
-        options=parse_options(options),
+        options=parse_options(options).over(defaults or Options()),
         spec=spec,
     )
 
@@ -60,3 +64,8 @@ def submission(
 def group_for(queue: str, default: str) -> str | None:
     """The default queue is the general channel. Any other is the worker group of its name."""
     return None if queue == default else re.sub(r"[^A-Za-z0-9_-]", "-", queue)
+
+
+def in_sandbox() -> bool:
+    """There, nothing is killed, and a job's id names no row."""
+    return isinstance(backend.chosen(), MemoryBackend)

@@ -7,13 +7,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
 
-from django.db.models import CharField, Exists, OuterRef, Q, Value
-from django.db.models.functions import Concat
 from msgspec import Raw
 
 from shunter.protocol.spec import Options, Ref, Submission, TypeSpec
-from shunter.protocol.states import Outcome, State
-from shunter_jobs.models import Attempt, Job
 from shunter_jobs.services.submission import submit_each
 from shunter_jobs.store import celery_tasks, sql, task_failures
 

@@ -51,7 +51,6 @@ def of_leader(lease: Lease) -> list[PeriodicTask]:
         (5, notices.warn_of_deadlines),
         (10, emails.send_due),
         (3600, notices.forget_old),
-        (0.5, task_failures.FailureFollower().submit_helpers),
         (60, _forget_past_starts),
         *abandoned_uploads.TASKS,
         *unused_files.TASKS,
@@ -59,6 +58,7 @@ def of_leader(lease: Lease) -> list[PeriodicTask]:
     return [
         (1, fire_schedules),
         (15, lease.fenced()(alerts.review)),
+        (0.5, task_failures.FailureFollower(lease.fenced).submit_helpers),
         (10, retention.Pruner(lease.fenced).prune),
         *((period, while_leading(task)) for period, task in repeatable),
     ]

@@ -21,7 +21,6 @@ from shunter.limits import RETRIES_ASKED
 from shunter.protocol.spec import Submission
 from shunter.protocol.states import Outcome
 from shunter.sdk import handles
-from shunter.testing.memory import MemoryBackend
 from shunter_jobs.contrib import calls, connections
 from shunter_jobs.contrib.celery import (
     chords,
@@ -83,7 +82,7 @@ def send(app: Any, sent: Message, *, with_outcome: bool = False, **more: object)
     submission = calls.submission(job_type(app, task.name), args, kwargs, stored, None, **options)
     if with_outcome and current.id is not None:
         handles.submit(submission)
-    elif _in_sandbox():
+    elif calls.in_sandbox():
         backend.chosen().submit(submission)
     else:
         failures.watch_for_rollback(task, sent, _submit(submission))
@@ -113,7 +112,7 @@ def _attempt(task: Any, sent: Message) -> Any:
     task_id, asked = sent.request["id"], _retries_asked()
     # It may have been revoked before it was sent, or before its own last attempt had ended.
     may_be_revoked = sent.request.get("parent_id") or asked or sent.stamps
-    if may_be_revoked and not _in_sandbox() and status.is_revoked(task_id, sent.stamps):
+    if may_be_revoked and not calls.in_sandbox() and status.is_revoked(task_id, sent.stamps):
         status.note(task_id, revoked=True)
         raise Fail("The task was revoked.")
     is_unlock = task.name == chords.UNLOCK
@@ -215,16 +214,11 @@ def _plain_request(task: Any) -> dict[str, Any]:
     }
 
 
-def _in_sandbox() -> bool:
-    """There, nothing is killed, and a job's id names no row."""
-    return isinstance(backend.chosen(), MemoryBackend)
-
-
 @status.joining
 def _retries_asked() -> int:
     if current.id is None or current.attempt == 1:
         return 0
-    if _in_sandbox():
+    if calls.in_sandbox():
         attempts = backend.chosen().job(current.id)["attempts"]
         return sum(attempt["outcome"] == Outcome.RETRY for attempt in attempts)
     counters = Job.objects.filter(id=current.id).values_list("retry_counters", flat=True).first()

@@ -4,7 +4,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("shunter", "0009_priority_caps_and_target_wait"),
+        ("shunter", "0010_shared_processes"),
     ]
 
     operations = [
