@@ -19,16 +19,20 @@ class Unreported:
 
 def unreported(key_prefixes: list[str], since: datetime, limit: int) -> list[Unreported]:
     """Those with no helper job yet, oldest first. A task that raised has run its own hooks."""
-    # Each OFFSET keeps a subquery to one look in an index for each job.
+    # Each OFFSET keeps a subquery to its own index, whatever the statistics say.
     return sql.fetch(
         Unreported,
         """
         SELECT id, idempotency_key AS key, "group", finished_at, helper_key
-        FROM shunter_job job,
-            LATERAL (SELECT %(helper)s || id || ':' || attempts_ended) named(helper_key)
-        WHERE state IN ('failed', 'cancelled') AND idempotency_key <> ''
-            AND finished_at >= %(since)s
-            AND owner_id IS NULL AND idempotency_key ^@ ANY(%(prefixes)s::text[])
+        FROM (
+            SELECT id, idempotency_key, "group", finished_at, state, attempts_ended, owner_id,
+                %(helper)s || id || ':' || attempts_ended AS helper_key
+            FROM shunter_job
+            WHERE state IN ('failed', 'cancelled') AND idempotency_key <> ''
+                AND finished_at >= %(since)s
+            ORDER BY finished_at OFFSET 0
+        ) job
+        WHERE owner_id IS NULL AND idempotency_key ^@ ANY(%(prefixes)s::text[])
             AND (state = 'cancelled' OR NOT EXISTS (
                 SELECT FROM shunter_attempt
                 WHERE job_id = job.id AND number = job.attempts_ended AND outcome = 'failed'
