@@ -6,12 +6,17 @@ from contextlib import closing, suppress
 import msgspec
 import pytest
 
-from shunter.protocol.spec import Options, Submission
+from shunter.protocol.spec import Child, Options, Ref, Submission
+from shunter.protocol.states import Outcome
+from shunter.protocol.wire import End, Report
+from shunter_jobs.dispatcher import outcomes
 from shunter_jobs.dispatcher.background import Background, Thread
-from shunter_jobs.models import Change
+from shunter_jobs.models import Batch, Change, Grant, Job
+from shunter_jobs.services import submission
 from shunter_jobs.store import changes
 from shunter_jobs.store.lease import Lease
-from tests.dispatcher.test_protocol import SPEC
+from tests.dispatcher.inline import InlineBackground
+from tests.dispatcher.test_protocol import SPEC, Network
 
 
 def jobs(count=1, **options):
@@ -31,3 +36,69 @@ def test_a_task_begins_only_once_the_step_that_asked_for_it_has_committed():
             changes.note(Change.Kind.CONFIG)
         assert done.wait(30)
     assert seen == [1]
+
+
+def start(network):
+    """Returns the worker and the grant of the one job that is ready."""
+    while not Grant.objects.exists() or network.flight:
+        if network.flight:
+            network.deliver(network.flight.pop(0))
+        else:
+            network.wait(0.3)
+    grant = Grant.objects.get()
+    return network.workers[grant.worker_id], grant
+
+
+@pytest.mark.django_db
+def test_an_outcome_with_children_frees_its_dependants_though_the_lead_changes_at_once():
+    network = Network(seed=0)
+    network.run_without_faults(rounds=6, seconds=1)
+    batch = submission.submit_many(jobs(), None)
+    parent = batch.jobs.get().pk
+    for awaited in Ref("job", parent), Ref("batch", batch.pk):
+        submission.submit(jobs(after=(awaited,)), None)
+    worker, grant = start(network)
+    for _ in range(3):
+        network.wait(0.3)
+    network.flight.clear()
+    worker.work.clear()
+    worker.taken.clear()
+    end = End(parent, Outcome.SUCCEEDED, 0, 1, result=msgspec.Raw(b"1"))
+    end.children = [Child(jobs(), batch=False)]
+    worker.protocol.report(Report(grant.pk, [end]))
+    network.speak(worker)
+    network.deliver(network.flight.pop())
+    assert Job.objects.get(id=parent).state == "succeeded"
+    network.take_over()
+    network.finish_and_check()
+    assert Batch.objects.get(id=batch.pk).finished_at
+
+
+@pytest.mark.django_db
+def test_a_late_copy_of_a_packs_first_report_does_not_displace_its_last(monkeypatch):
+    network = Network(seed=0)
+    network.run_without_faults(rounds=6)
+    network.submit(40)
+    while not any(worker.work for worker in network.workers.values()):
+        network.deliver(network.flight.pop(0))
+    worker = next(worker for worker in network.workers.values() if worker.work)
+    grant, pack = worker.work.popitem()
+    worker.taken.remove(grant)
+    ends = [End(work.job, Outcome.SUCCEEDED, 0, 1e-3, result=msgspec.Raw(b"1")) for work in pack]
+    ends[1].children = [Child(jobs(), batch=False)]
+    updates = []
+    for report in Report(grant, ends[:1], running=ends[1].job), Report(grant, ends[:2]):
+        worker.protocol.report(report)
+        network.speak(worker)
+        updates.append(network.flight.pop())
+    updates[1][1].reports.append(Report(0, []))  # so that neither is a repeat of the other
+    waiting = []
+    with monkeypatch.context() as patch:
+        patch.setattr(InlineBackground, "_submit", lambda _, thread, task: waiting.append(task))
+        patch.setattr(outcomes, "_lock", lambda completions: [])  # as if a user held its jobs
+        for update in reversed(updates):
+            network.deliver(update)
+        for task in waiting:
+            task()
+    network.run_without_faults(rounds=1, seconds=0.3)  # before the worker repeats itself
+    network.finish_and_check()

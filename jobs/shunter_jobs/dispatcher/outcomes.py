@@ -18,10 +18,10 @@ from shunter.protocol.spec import Child
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End, Report
 from shunter_jobs.dispatcher.grants import ActiveGrant
-from shunter_jobs.models import ChildSlice
+from shunter_jobs.models import Change, ChildSlice
 from shunter_jobs.services.files import uses
 from shunter_jobs.services.submission import children
-from shunter_jobs.store import job_rows, sql, transitions
+from shunter_jobs.store import changes, job_rows, sql, transitions
 from shunter_jobs.store.job_rows import JobRow
 from shunter_jobs.store.transitions import Ending, Moves
 
@@ -122,7 +122,11 @@ def store_attachments(completions: list[Completion], *, patient: bool) -> list[C
 def record_attached(completions: list[Completion]) -> Recorded:
     if sliced := [end.job for c in completions for end in c.ends if end.job in c.report.sliced]:
         ChildSlice.objects.filter(job__in=sliced).delete()
-    return record(completions)
+    recorded = record(completions)
+    # The loop follows these up in its next step, but another dispatcher may lead by then.
+    changes.defer(Change.Kind.JOBS, recorded.moves.parents + recorded.moves.waiting)
+    changes.defer(Change.Kind.BATCHES, recorded.moves.batches)
+    return recorded
 
 
 def _lock(completions: list[Completion]) -> list[Completion]:

@@ -117,7 +117,7 @@ class Reports:
             row = ChildSlice(job_id=part.job, grant_id=id, position=part.position, data=part.data)
             ChildSlice.objects.bulk_create([row], ignore_conflicts=True)
         # A grant's last report holds all that its first one did.
-        superseded = report.running is not None and (id in self._due or id in self._deferred)
+        superseded = report.running is not None and self._is_pending(id)
         if report.partial:  # The next is sent only once this is recorded, so a repeat may be late.
             named = [*report.unfit, *(end.job for end in report.ends)]
             superseded = grant.attempts.keys().isdisjoint(named)
