@@ -157,11 +157,11 @@ def test_forecasts_count_on_yielding():
 
 def test_a_jobs_age_says_which_kind_of_run_it_is():
     spread = Spread(10, [10, 1000] * 8)
-    fresh, nearly_done, proved_long = (spread.outlook(age) for age in (0, 9, 30))
+    fresh, nearly_done, proved_long = (spread.remaining(age) for age in (0, 9, 30))
     assert nearly_done[0] < fresh[0] < 20 < proved_long[0]
     assert proved_long[1] == 970
 
 
 def test_with_no_history_an_older_job_is_expected_to_need_longer():
-    times = [Spread(1, []).outlook(10.0**power)[0] for power in range(9)]
+    times = [Spread(1, []).remaining(10.0**power)[0] for power in range(9)]
     assert times == sorted(times)

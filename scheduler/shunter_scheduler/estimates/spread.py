@@ -24,7 +24,7 @@ class Spread:
         self._times, self._weights = zip(*points, strict=True)
         self._beyond = list(accumulate(reversed(self._weights)))[::-1]  # of each point and later
 
-    def outlook(self, age: float) -> tuple[float, float]:
+    def remaining(self, age: float) -> tuple[float, float]:
         """The Gittins time and the typical time that remain to a job that has run for `age`.
 
         The Gittins time is the CPU time that buys one finished job, if the job is run only for as

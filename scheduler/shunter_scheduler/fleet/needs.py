@@ -85,7 +85,7 @@ def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) ->
     gittins_seconds = None
     if pools and all(_can_overlap(demand, pool) for pool in pools):
         recent = estimates.recent_seconds(profile.type, size, profile.declared, profile.user)
-        gittins_seconds = Spread(estimate.seconds, recent).outlook(0.0)[0]
+        gittins_seconds = Spread(estimate.seconds, recent).remaining(0.0)[0]
     return Need(
         estimate.seconds,
         estimate.seconds_upper,

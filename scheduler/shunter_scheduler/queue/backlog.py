@@ -264,7 +264,7 @@ class Backlog:
     ) -> Candidate:
         """A job that has had `age` seconds of work, weighed by what remains of it."""
         profile = job.profile
-        gittins_seconds, seconds = spread.outlook(age)
+        gittins_seconds, seconds = spread.remaining(age)
         line = self.lines.get((profile.urgent, profile.group))
         recent = line.starvation_guard.bearable if line else 0.0
         return Candidate(

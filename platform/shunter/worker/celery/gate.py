@@ -38,7 +38,7 @@ class Gate:
         insort(self._held, ticket, key=lambda held: -held.offer.level)
 
     def sift(self, now: float) -> tuple[list[Ticket], list[Ticket]]:
-        """The tickets that are admitted, and now on the books, and those that are declined."""
+        """The tickets that are admitted, and now in the ledger, and those that are declined."""
         if not self._ledger.full:
             self._full_since = None
         admitted, declined, waiting = [], [], []
