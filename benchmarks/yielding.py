@@ -30,7 +30,7 @@ def command(seconds: float) -> None:
         with using(site.client):
             idle = timed(seconds)
             long = [burn.options(priority=2).submit(3600) for _ in os.sched_getaffinity(0)]
-            eventually(lambda: all(each.state == "running" for each in long))
+            eventually(lambda: any(each.state == "running" for each in long))
             time.sleep(1)
             busy = [timed(seconds) for _ in range(3)]
             for each in long:
