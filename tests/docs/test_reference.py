@@ -17,7 +17,7 @@ CONTEXT = click.Context(main)
 COMMANDS = {name: main.get_command(CONTEXT, name) for name in main.list_commands(CONTEXT)}
 SETTING = re.compile(r"\bSHUNTER_[A-Z_]+")
 # One of Shunter's processes sets each for another.
-INTERNAL_VARIABLES = {"SHUNTER_FLOWER_PREFIX", "SHUNTER_JOB_PROCESS", "SHUNTER_MODULES"}
+INTERNAL_VARIABLES = {"SHUNTER_FLOWER_PREFIX", "SHUNTER_MODULES"}
 
 
 def options_of(command):
