@@ -11,7 +11,7 @@ from django.db import connection
 
 from shunter.protocol.spec import Child, Options, Ref, Submission, TypeSpec
 from shunter.protocol.states import MOVES, IllegalMove, Outcome, State
-from shunter.protocol.wire import End, Hello, Reply, Report, Resources, Status, Update
+from shunter.protocol.wire import End, Hello, PageRequest, Reply, Report, Resources, Status, Update
 from shunter.worker.protocol import ProtocolState
 from shunter_jobs.dispatcher.loop import Inbox
 from shunter_jobs.models import Alert, Attempt, Config, Grant, Job
@@ -422,3 +422,16 @@ def test_a_bad_weight_function_is_told_of_and_stops_no_job(settings, caplog, pat
     Network(seed=0).finish_and_check()
     assert cause in Alert.objects.get(kind="failure").message
     assert sum(cause in record.message for record in caplog.records) == 1
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        {"reports": [Report(1, [End(2**63, Outcome.SUCCEEDED, 0, 1)])]},
+        {"page_requests": [PageRequest(1, (2**63, 0))]},
+    ],
+)
+def test_an_update_with_an_id_that_postgres_cannot_hold_is_not_read(said):
+    update = Update(worker="w", group="default", number=1, status=Status(listening=True), **said)
+    with pytest.raises(msgspec.ValidationError):
+        msgspec.json.decode(msgspec.json.encode(update), type=Update)

@@ -13,12 +13,15 @@ repeated:
 - Every reply lists all the grants that are to yield.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from shunter.protocol.spec import Child, TypeSpec
 from shunter.protocol.states import Outcome, State
+
+# One that Postgres cannot hold would fail the dispatcher's step, each time that it is repeated.
+Id = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class Resources(Struct, frozen=True, omit_defaults=True):
@@ -75,7 +78,7 @@ class Parent(Struct, array_like=True, gc=False):
     error: str
 
 
-Cursor = tuple[int, int]  # a place among a job's parents, which only the dispatcher interprets
+Cursor = tuple[Id, Id]  # a place among a job's parents, which only the dispatcher interprets
 
 
 class PageRequest(Struct, array_like=True, frozen=True):
@@ -111,7 +114,7 @@ class Grant(Struct, omit_defaults=True):
 class End(Struct, array_like=True, omit_defaults=True):
     """How one attempt ended."""
 
-    job: int
+    job: Id
     outcome: Outcome
     offset: float  # seconds from the grant to the start
     seconds: float  # less those that it yielded
