@@ -36,7 +36,7 @@ class Profile(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
     argument_bytes: int = 0  # at most
     timeout: float | None = None  # the members of a pack share it
     least_memory: int = 0  # raised by a memory stop; unlike a declaration, it never rejects
-    unfit_for: frozenset[str] = frozenset()  # versions of the type that refused the arguments
+    mismatched_versions: frozenset[str] = frozenset()  # of the type, which refused the arguments
     forced: bool = False  # an operator said "try anyway": run alone on the largest worker
 
 

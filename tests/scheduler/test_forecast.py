@@ -58,7 +58,11 @@ def test_a_deadline_behind_a_backlog_is_at_risk_only_if_the_policy_ignores_it():
     [
         ({"group": "g"}, "no worker of group g is online", True),
         ({"type": "new"}, "no online worker has the job type new", True),
-        ({"unfit_for": frozenset("1")}, "no online worker has a version of t that takes", True),
+        (
+            {"mismatched_versions": frozenset("1")},
+            "no online worker has a version of t that takes",
+            True,
+        ),
         ({"memory": 2 * GIB}, "needs 2 GiB, and no worker with that much is available", True),
         ({"memory": GIB - 1}, "other programs have taken the memory", True),
         ({"type": "x"}, "jobs of type x are paused", False),
@@ -114,7 +118,9 @@ def test_the_forecast_does_not_grow_with_the_backlog():
     assert size(3000) < 1.1 * size(300)
 
 
-@pytest.mark.parametrize("past", [{"unfit_for": frozenset("1")}, {"least_memory": 2 * GIB}])
+@pytest.mark.parametrize(
+    "past", [{"mismatched_versions": frozenset("1")}, {"least_memory": 2 * GIB}]
+)
 def test_a_job_held_up_by_an_earlier_attempt_does_not_share_its_reason_with_its_like(past):
     driver = Driver(worker("a", types={"t": "1"}))
     driver.scheduler.know([worker("away", memory=4 * GIB, types={"t": "2"})])

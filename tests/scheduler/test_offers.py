@@ -25,7 +25,7 @@ def test_an_offer_goes_to_one_worker_when_a_listener_lacks_the_type_or_the_room(
     driver = Driver(worker("a", slots=4, memory=8 * GIB), worker("b", slots=4, types={"t": "1"}))
     driver.add(type="rare")
     driver.add(1, 2 * GIB)
-    driver.add(unfit_for=frozenset("1"))
+    driver.add(mismatched_versions=frozenset("1"))
     offers = driver.offers()
     assert [(offer.shared, offer.run.worker.id) for offer in offers] == [(False, "a")] * 3
     assert driver.scheduler.claim(offers[0].run.id, "b", driver.now) is None

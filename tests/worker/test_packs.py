@@ -106,4 +106,4 @@ def test_a_pack_ends_early_when_its_results_are_large(desk):
 def test_arguments_for_other_code_are_a_schema_mismatch(desk):
     grant = desk.offer("echo", {"colour": "red"})
     report = desk.report(grant)
-    assert (report.ends, report.unfit) == ([], [grant.work[0].job])
+    assert (report.ends, report.schema_mismatch) == ([], [grant.work[0].job])

@@ -54,7 +54,9 @@ class Completion:
             report,
             list(ends.values()),
             report.running if still_running else None,
-            grant.attempts.keys() - ends.keys() - set(report.unfit) if report.partial else set(),
+            grant.attempts.keys() - ends.keys() - set(report.schema_mismatch)
+            if report.partial
+            else set(),
             len(results),
             has_children or MARK in results,
         )
@@ -207,7 +209,7 @@ def _ending(end: End, completion: Completion, rows: dict[int, JobRow]) -> Ending
 
 def _give_back(completion: Completion) -> set[int]:
     """Returns the jobs that never started."""
-    run, mismatched = completion.grant.run, set(completion.report.unfit)
+    run, mismatched = completion.grant.run, set(completion.report.schema_mismatch)
     unrun = completion.grant.attempts.keys() - {end.job for end in completion.ends}
     unrun -= completion.remaining
     unrun.discard(completion.running or 0)
@@ -216,6 +218,8 @@ def _give_back(completion: Completion) -> set[int]:
     if to_write := unrun if len(run.jobs) == 1 or run.together else unrun & mismatched:
         counters = {row.id: row.counters for row in job_rows.read(to_write)}
         for job in counters.keys() & mismatched:
-            counters[job] = replace(counters[job], unfit_for=counters[job].unfit_for | {version})
+            counters[job] = replace(
+                counters[job], mismatched_versions=counters[job].mismatched_versions | {version}
+            )
         transitions.give_back({job: sql.as_json(each) for job, each in counters.items()})
     return unrun

@@ -119,7 +119,7 @@ class Reports:
         # A grant's last report holds all that its first one did.
         superseded = report.running is not None and self._is_pending(id)
         if report.partial:  # The next is sent only once this is recorded, so a repeat may be late.
-            named = [*report.unfit, *(end.job for end in report.ends)]
+            named = [*report.schema_mismatch, *(end.job for end in report.ends)]
             superseded = grant.attempts.keys().isdisjoint(named)
         if not (report.more_slices or superseded):
             self._deferred.pop(id, None)

@@ -181,7 +181,7 @@ def _profile(
         argument_bytes=argument_bytes,
         timeout=options.timeout,
         least_memory=counters.least_memory,
-        unfit_for=counters.unfit_for,
+        mismatched_versions=counters.mismatched_versions,
         forced=forced,
     )
 

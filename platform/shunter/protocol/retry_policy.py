@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from shunter.limits import RETRIES_ASKED
@@ -31,7 +31,8 @@ class RetryCounters(Struct, frozen=True, omit_defaults=True):
     displacements: int = 0  # from a shared process or a chunk
     least_memory: int = 0
     solo: bool = False  # it shares no pack, chunk or process again
-    unfit_for: frozenset[str] = frozenset()  # versions of its type that refused its arguments
+    # Versions of its type that refused its arguments. Stored jobs have them under this key.
+    mismatched_versions: frozenset[str] = field(default=frozenset(), name="unfit_for")
 
 
 @dataclass(frozen=True)

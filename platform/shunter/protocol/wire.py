@@ -161,7 +161,7 @@ class Report(Struct, omit_defaults=True):
     grant: int
     ends: list[End]
     running: int | None = None
-    unfit: list[int] = []  # not started: this worker's code does not take their arguments
+    schema_mismatch: list[int] = []  # not started: this worker's code refuses their arguments
     sliced: dict[int, int] = {}  # the count of slices, for each end whose children travel so
     slice: ChildSlice | None = None
     more_slices: bool = False  # so nothing is to be recorded yet

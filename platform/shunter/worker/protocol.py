@@ -79,8 +79,14 @@ class _Unconfirmed:
         size = len(json.encode(report))
         if self._queued and self._queued[-1][1] + size <= MERGED_REPORT_BYTES:
             earlier, earlier_size = self._queued.pop()
-            ends, unfit = earlier.ends + report.ends, earlier.unfit + report.unfit
-            report, size = replace(report, ends=ends, unfit=unfit), earlier_size + size
+            ends, schema_mismatch = (
+                earlier.ends + report.ends,
+                earlier.schema_mismatch + report.schema_mismatch,
+            )
+            report, size = (
+                replace(report, ends=ends, schema_mismatch=schema_mismatch),
+                earlier_size + size,
+            )
         self._queued.append((report, size))
 
     def _begin(self, report: Report) -> None:

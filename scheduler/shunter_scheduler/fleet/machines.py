@@ -1,4 +1,4 @@
-"""The books of each live worker, and pools of like workers in which room is found quickly."""
+"""The ledger of each live worker, and pools of like workers in which room is found quickly."""
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator
@@ -82,7 +82,10 @@ def may_run(worker: WorkerSpec, profile: Profile) -> bool:
         return False
     if worker.types is None:
         return True
-    return profile.type in worker.types and worker.types[profile.type] not in profile.unfit_for
+    return (
+        profile.type in worker.types
+        and worker.types[profile.type] not in profile.mismatched_versions
+    )
 
 
 def has_declared(capacity: Resources, profile: Profile) -> bool:

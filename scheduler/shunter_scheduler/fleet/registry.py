@@ -122,7 +122,7 @@ class Fleet:
 
     def pools_for(self, profile: Profile) -> list[Pool]:
         """The live, unpaused workers that have the job's group and code, whatever their size."""
-        key = profile.type, profile.group, profile.unfit_for
+        key = profile.type, profile.group, profile.mismatched_versions
         if (pools := self._allowed.get(key)) is None:
             pools = self._allowed[key] = [
                 pool

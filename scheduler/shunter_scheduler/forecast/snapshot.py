@@ -81,7 +81,7 @@ def kind(profile: Profile, has_deadline: bool) -> str:
     """Names a lane in a way that another process can repeat."""
     declared = (float(value or 0) for value in structs.astuple(profile.declared))
     where = profile.group, profile.urgent, profile.resources, profile.limit and profile.limit.key
-    past = sorted(profile.unfit_for), profile.least_memory, profile.forced
+    past = sorted(profile.mismatched_versions), profile.least_memory, profile.forced
     who = profile.type, profile.user, profile.priority
     return repr((*who, has_deadline, *where, *declared, *past))
 

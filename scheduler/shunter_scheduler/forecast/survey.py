@@ -150,7 +150,7 @@ class _Survey:
         ):
             return reason
         if not self.backlog.fleet.pools_for(profile):
-            if profile.unfit_for:
+            if profile.mismatched_versions:
                 return f"no online worker has a version of {profile.type} that takes its arguments"
             return f"no online worker has the job type {profile.type}"
         memory = max(profile.declared.memory or 0, profile.least_memory)

@@ -312,5 +312,9 @@ class Slot:
                 end.peak_memory = max(end.peak_memory or 0, peak)
                 end.cpu_seconds = max(end.cpu_seconds or 0.0, sampled.cpu_seconds - before)
                 end.cpu_wait = min(max(end.cpu_wait, sampled.cpu_wait), end.seconds)
-        unfit = [work.job for work, end in zip(self.grant.work, entries, strict=False) if not end]
-        return Report(self.grant.id, [end for end in entries if end], unfit=unfit)
+        schema_mismatch = [
+            work.job for work, end in zip(self.grant.work, entries, strict=False) if not end
+        ]
+        return Report(
+            self.grant.id, [end for end in entries if end], schema_mismatch=schema_mismatch
+        )
