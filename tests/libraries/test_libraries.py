@@ -14,7 +14,7 @@ import pytest
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import Stop
 from tests.harness import Installation, needs
-from tests.worker.desk import Desk, pid_in, result
+from tests.worker.fake_dispatcher import FakeDispatcher, pid_in, result
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
@@ -80,23 +80,23 @@ def test_jobs_do_what_a_script_does(site, tmp_path, library, lazy):
     assert script.returncode == 0, script.stderr
     site.posts.clear()
 
-    with Desk(site, module=USES, env=env, slots=1) as desk:
-        ends = [desk.run("use", n=n) for n in (2, 3, 4)]
-        assert desk.run("use", n=5, fail=True).error == "ValueError: as asked"
-        grant = desk.offer("use", {"n": 6, "hold_in": str(tmp_path)})
+    with FakeDispatcher(site, module=USES, env=env, slots=1) as dispatcher:
+        ends = [dispatcher.run("use", n=n) for n in (2, 3, 4)]
+        assert dispatcher.run("use", n=5, fail=True).error == "ValueError: as asked"
+        grant = dispatcher.offer("use", {"n": 6, "hold_in": str(tmp_path)})
         pid = pid_in(tmp_path / "job.started")
         mapped = {each.path for each in psutil.Process(pid).memory_maps()}
-        desk.reply(stops=[Stop(grant.id, Outcome.CANCELLED)])
-        assert desk.end(grant).outcome == "cancelled"
-        ends.append(desk.run("use", n=7))
-        desk.drain()
+        dispatcher.reply(stops=[Stop(grant.id, Outcome.CANCELLED)])
+        assert dispatcher.end(grant).outcome == "cancelled"
+        ends.append(dispatcher.run("use", n=7))
+        dispatcher.drain()
 
     assert list(map(result, ends)) == json.loads(script.stdout.splitlines()[-1])
     for n, end in zip((2, 3, 4, 7), ends, strict=True):
-        said = set(re.findall(r"said ([2-9])", desk.log(end.job)))
+        said = set(re.findall(r"said ([2-9])", dispatcher.log(end.job)))
         assert said == ({str(n)} if "said" in script.stdout + script.stderr else set())
     assert not list(Path("/dev/shm").glob(f"*[-_]{pid}[-_]*"))
     assert not [path for path in mapped if path.startswith("/dev/shm") and Path(path).exists()]
-    assert "Traceback" not in desk.worker.log
+    assert "Traceback" not in dispatcher.worker.log
     if library == "sentry":
         assert len(site.posts) >= 6

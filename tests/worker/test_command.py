@@ -3,7 +3,7 @@ from click.testing import CliRunner
 
 from shunter.cli import main
 from shunter_site.local.ports import LOOPBACK, free_port
-from tests.worker.desk import JOBS
+from tests.worker.fake_dispatcher import JOBS
 
 
 @pytest.mark.parametrize(

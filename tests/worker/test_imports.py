@@ -6,7 +6,7 @@ import pytest
 
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import Stop
-from tests.worker.desk import Desk, pid_in, result
+from tests.worker.fake_dispatcher import FakeDispatcher, pid_in, result
 
 PRELUDE = "import logging, os, pathlib, random, socket, sys, tempfile, threading, shunter\n"
 ASK = """
@@ -75,26 +75,28 @@ def test_a_process_that_imports_for_itself(undispatched, tmp_path, write):
             logging.error("payment refused")
             return [RATES.filter(polars.col("rate") > 1)["rate"].sum(), VISIBLE, os.getpid()]
     """
-    with Desk(undispatched, "--resource=gpu=1", module="module", env=write(source)) as desk:
-        ends = [desk.run("rate") for _ in range(2)]
+    with FakeDispatcher(
+        undispatched, "--resource=gpu=1", module="module", env=write(source)
+    ) as dispatcher:
+        ends = [dispatcher.run("rate") for _ in range(2)]
         assert result(ends[0]) == result(ends[1]) == [2, "", result(ends[0])[2]]
-        assert [desk.log(end.job) for end in ends] == ["ERROR:root:payment refused\n"] * 2
+        assert [dispatcher.log(end.job) for end in ends] == ["ERROR:root:payment refused\n"] * 2
         assert ends[0].loaded_memory > 0
 
         # Each of the following needs a new process.
         (tmp_path / "slow").write_text("1.5")
-        on_a_gpu = desk.end(desk.offer("rate", {}, timeout=1, named={"gpu": 1}))
+        on_a_gpu = dispatcher.end(dispatcher.offer("rate", {}, timeout=1, named={"gpu": 1}))
         assert (result(on_a_gpu)[1], on_a_gpu.seconds < 1) == ("0", True)
 
         (tmp_path / "slow").write_text("600")
         (tmp_path / "importing").unlink()
-        grant = desk.offer("rate", {}, cpus=1)
+        grant = dispatcher.offer("rate", {}, cpus=1)
         pid_in(tmp_path / "importing")
-        desk.reply(stops=[Stop(grant.id, Outcome.CANCELLED)])
-        assert desk.end(grant).outcome == "cancelled"
+        dispatcher.reply(stops=[Stop(grant.id, Outcome.CANCELLED)])
+        assert dispatcher.end(grant).outcome == "cancelled"
 
         (tmp_path / "slow").write_text("soon")
-        broken = desk.end(desk.offer("rate", {}, cpus=1))
+        broken = dispatcher.end(dispatcher.offer("rate", {}, cpus=1))
         assert (broken.outcome, "Cannot import module" in broken.error) == ("crashed", True)
 
 
@@ -108,8 +110,10 @@ def test_forks_draw_the_same_numbers_only_if_the_module_gave_a_seed(undispatched
             threads = threadpoolctl.threadpool_info()[0]["num_threads"]
             return [random.random(), numpy.random.random(), threads]
     """
-    with Desk(undispatched, module="module", env=write(source)) as desk:
-        first, second = (result(desk.end(desk.offer("draw", {}, cpus=n))) for n in (1, 2))
+    with FakeDispatcher(undispatched, module="module", env=write(source)) as dispatcher:
+        first, second = (
+            result(dispatcher.end(dispatcher.offer("draw", {}, cpus=n))) for n in (1, 2)
+        )
         assert [first[0] == second[0], first[1] == second[1]] == [seeded, seeded]
         assert first[2] == 1
-        assert "makes them itself" not in desk.worker.log
+        assert "makes them itself" not in dispatcher.worker.log

@@ -8,7 +8,7 @@ import pytest
 from shunter.errors import InvalidInput
 from shunter.worker import gpus
 from shunter.worker.machine import Memory, cores, usable_cpus
-from tests.worker.desk import Desk, result
+from tests.worker.fake_dispatcher import FakeDispatcher, result
 
 MIB = 1024**2
 VERSION_2 = {
@@ -90,8 +90,10 @@ def test_a_worker_is_not_given_more_devices_than_there_are(find_gpus, installed,
 @pytest.mark.parametrize("visible", [None, "0,1"])
 def test_the_jobs_of_a_worker_with_no_gpus_see_none(undispatched, visible, tmp_path):
     (tmp_path / "go").touch()
-    with Desk(undispatched, "--resource=gpu=0", env={"CUDA_VISIBLE_DEVICES": visible}) as desk:
-        assert result(desk.run("hold", folder=str(tmp_path)))["visible"] == ""
+    with FakeDispatcher(
+        undispatched, "--resource=gpu=0", env={"CUDA_VISIBLE_DEVICES": visible}
+    ) as dispatcher:
+        assert result(dispatcher.run("hold", folder=str(tmp_path)))["visible"] == ""
 
 
 def test_gpu_load_is_the_mean_of_the_workers_devices(monkeypatch):

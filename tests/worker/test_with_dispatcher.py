@@ -10,7 +10,7 @@ import urllib3
 from shunter import JobFailed
 from shunter.client.backend import using
 from tests.harness import Installation, Servers, eventually
-from tests.worker.desk import JOBS, pid_in
+from tests.worker.fake_dispatcher import JOBS, pid_in
 from tests.workloads.supervised import act, allocate, echo, hold
 
 VERSIONED = """

@@ -9,7 +9,7 @@ from shunter.client.backend import using
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import Stop
 from tests.harness import eventually
-from tests.worker.desk import JOBS, Desk, is_gone, pid_in
+from tests.worker.fake_dispatcher import JOBS, FakeDispatcher, is_gone, pid_in
 from tests.workloads.supervised import spin
 
 
@@ -28,8 +28,8 @@ def let_use(pid, seconds):
 
 @pytest.fixture(scope="module")
 def one_cpu(undispatched):
-    with Desk(undispatched, slots=4, cpus=1) as desk:
-        yield desk
+    with FakeDispatcher(undispatched, slots=4, cpus=1) as dispatcher:
+        yield dispatcher
 
 
 @pytest.fixture
@@ -48,9 +48,9 @@ def start(one_cpu, tmp_path):
         one_cpu.end(grant)
 
 
-def tell_to_yield(desk, grant):
-    desk.yielding = [grant.id]
-    desk.reply()
+def tell_to_yield(dispatcher, grant):
+    dispatcher.yielding = [grant.id]
+    dispatcher.reply()
 
 
 def test_a_whole_tree_is_slowed_until_the_other_job_ends(one_cpu, start, tmp_path):
@@ -102,13 +102,15 @@ def test_a_job_that_waits_is_never_suspended(one_cpu, start, tmp_path):
 
 
 def test_a_killed_worker_leaves_nothing_suspended(undispatched, tmp_path):
-    with Desk(undispatched, cpus=1) as desk:
-        light = desk.offer("spin", {"folder": str(tmp_path), "name": "a", "with_daemon": True})
-        desk.offer("spin", {"folder": str(tmp_path), "name": "b"}, over_cpu=True)
+    with FakeDispatcher(undispatched, cpus=1) as dispatcher:
+        light = dispatcher.offer(
+            "spin", {"folder": str(tmp_path), "name": "a", "with_daemon": True}
+        )
+        dispatcher.offer("spin", {"folder": str(tmp_path), "name": "b"}, over_cpu=True)
         tree = pid_in(tmp_path / "a.started"), pid_in(tmp_path / "daemon")
-        tell_to_yield(desk, light)
+        tell_to_yield(dispatcher, light)
         eventually(lambda: all(map(is_suspended, tree)))
-        desk.worker.send_signal(signal.SIGKILL)
+        dispatcher.worker.send_signal(signal.SIGKILL)
         eventually(lambda: all(map(is_gone, tree)))
 
 

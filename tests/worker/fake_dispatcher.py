@@ -30,7 +30,7 @@ def pid_in(path):
     return int(eventually(lambda: path.exists() and path.read_text().split())[0])
 
 
-class Desk:
+class FakeDispatcher:
     """It grants every claim of its own offers, and confirms every update, while `answering`."""
 
     def __init__(self, installation, *arguments, module=JOBS, **options):
