@@ -164,6 +164,17 @@ print([job.attempts_ended for job in jobs])
     assert attempts == [26, 2]
 
 
+def test_tasks_with_per_process_meet_in_one_process(host):
+    ids, seen = host.django("""
+import json
+from shop.tasks import meet
+
+results = [meet.delay("meeting", 12) for _ in range(12)]
+print(json.dumps([[each.id for each in results], [each.get(timeout=60) for each in results]]))
+""")
+    assert seen == [[seen[0][0], id] for id in ids]
+
+
 def test_a_task_may_add_to_its_chord(host):
     code = "print(chord([add_another.s()], total.s()).delay().get(timeout=60))"
     assert host.django(f"from celery import chord; from shop.tasks import *; {code}") == 21

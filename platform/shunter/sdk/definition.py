@@ -174,7 +174,7 @@ class JobType(Submitter[P], Generic[P, R]):
     def is_chunked(self) -> bool:
         return bool(self.sharing and self.sharing.chunk)
 
-    @property
+    @cached_property
     def function(self) -> Callable[P, R]:
         """What an attempt calls: the function, inside any decorators that stand above `@job`."""
         scope = getattr(sys.modules.get(self.__module__), "__dict__", {})

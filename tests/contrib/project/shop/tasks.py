@@ -257,3 +257,10 @@ def identity(value):
 def add_another(self):
     self.add_to_chord(add.s(10, 10))
     return 1
+
+
+@shared_task(bind=True, acks_late=True, shunter={"per_process": 20})
+def meet(self, topic, count):
+    record(topic)
+    wait_for(lambda: len(recorded(topic)) >= count)
+    return [os.getpid(), self.request.id]
