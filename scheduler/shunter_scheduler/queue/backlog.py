@@ -308,9 +308,10 @@ class Backlog:
         """Whether other users wait, and the whole fleet could not meet this lane's deadlines."""
         if self.policy.name != "smart" or lane.timing is not Timing.DUE or len(self.by_user) < 2:
             return False
-        need, last = lane.need, lane.at(lane.count - 1).deadline or 0.0
-        turns = lane.count / width(need)
-        return turns > 1 and need.samples > 0 and now + turns * need.seconds > last
+        turns = lane.count / width(lane.need)
+        if turns <= 1 or not lane.need.samples:
+            return False
+        return now + turns * lane.need.seconds > (lane.at(lane.count - 1).deadline or 0.0)
 
     def _lead(self, lane: Lane, deadline: float) -> float:
         """Time for a slot to come free, and for the jobs that are due no later to have theirs."""
