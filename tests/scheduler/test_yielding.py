@@ -165,3 +165,18 @@ def test_a_jobs_age_says_which_kind_of_run_it_is():
 def test_with_no_history_an_older_job_is_expected_to_need_longer():
     times = [Spread(1, []).remaining(10.0**power)[0] for power in range(9)]
     assert times == sorted(times)
+
+
+@pytest.mark.parametrize("cpus", [2, 8])
+@pytest.mark.parametrize("age", [1, 5, 11, 23, 45, 3000])
+def test_an_important_job_passes_long_ones_of_its_own_type(cpus, age):
+    driver = Driver(worker("a", slots=4 * cpus, cpus=cpus), estimates=Estimator())
+    first = driver.add(priority=9)
+    wait(driver, 3)
+    driver.teach(first, 3)
+    driver.finish(first)
+    driver.add_many(cpus, priority=2)
+    wait(driver, age)
+    important = driver.add(priority=9)
+    assert driver.start() == [important]
+    assert important not in yielding(driver)

@@ -401,7 +401,7 @@ class Round:
         self._account(lane, need.seconds * turns, overdue)
         process_id = process.id if process else run_id if sharing.per_process > 1 else None
         jobs = [lane.at(place) for place in range(count if sharing.at_once > 1 else 1)]
-        weight = lane.weight
+        weight = self.yielding.weight_on(machine, lane, lane.weight)
         allocation = self.allocations.open(
             run_id, jobs, need, need.demand, machine, now, process_id
         )

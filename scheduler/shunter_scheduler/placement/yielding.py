@@ -76,6 +76,16 @@ class Yielding:
             heappop(timers)
         return timers[0][0] if timers and (self._crowded or self._backlog.front) else inf
 
+    def weight_on(self, machine: Machine, lane: Lane, weight: float) -> float:
+        """Runs that overrun do not count against a job of their type that is far more important."""
+        profile, seconds = lane.profile, lane.need.gittins_seconds
+        if not seconds or not (overrun := self._backlog.activity.overruns.get(profile.type)):
+            return weight
+        alike = [a.profile.priority for a in machine.ranking.runs if a.profile.type == profile.type]
+        if weight < HEAVY and alike and profile.priority > OUTWEIGH * min(alike):
+            return weight * (seconds + overrun) / seconds
+        return weight
+
     def machines_for(self, lane: Lane, weight: float) -> Iterator[Machine]:
         """Workers where the job has a slot and memory, and the CPUs once lighter runs yield."""
         demand = lane.need.demand
@@ -85,7 +95,7 @@ class Yielding:
                 if (
                     machine.usable
                     and machine.room_now().fits(demand, inf)
-                    and self._outweighs(lane, weight, machine)
+                    and self._outweighs(lane, self.weight_on(machine, lane, weight), machine)
                 ):
                     yield machine
 
