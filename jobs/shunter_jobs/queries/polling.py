@@ -4,24 +4,15 @@ import time
 from collections.abc import Callable
 
 from django.db import connection
-from django.db.models import BooleanField, Exists, Max, OuterRef, QuerySet
-from django.db.models.expressions import RawSQL
+from django.db.models import Exists, Max, OuterRef, QuerySet
 
 from shunter.errors import InvalidInput
 from shunter.protocol.states import UNFINISHED
 from shunter_jobs.models import Batch, Job, LogPiece
+from shunter_jobs.store import lookups
 
 _SHORTEST_PAUSE = 0.004
 _LONGEST_PAUSE = 0.25
-
-# A visible row whose writer is still in progress was written by this very transaction. `xmin`
-# has only 32 bits, so the writer's full id is counted on from ours.
-_WRITTEN_HERE = """
-    SELECT CASE WHEN ahead < 100000000
-        THEN pg_xact_status((ours + ahead)::text::xid8) = 'in progress' END
-    FROM (SELECT pg_current_xact_id_if_assigned()::text::bigint) transaction(ours),
-        LATERAL (SELECT (shunter_job.xmin::text::bigint - ours) & 4294967295) writer(ahead)
-"""
 
 
 def until(
@@ -61,7 +52,7 @@ def quiet_logs(cursors: set[tuple[int, int]]) -> set[tuple[int, int]]:
 def refuse_endless_wait(jobs: QuerySet[Job]) -> None:
     if connection.get_autocommit() or have_ended(jobs):
         return
-    if jobs.filter(RawSQL(_WRITTEN_HERE, (), BooleanField()), state__in=UNFINISHED).exists():
+    if lookups.written_here(jobs).filter(state__in=UNFINISHED).exists():
         raise InvalidInput(
             "This wait could never end: no worker sees the job until your transaction commits. "
             "Wait after the commit, as with transaction.on_commit()."

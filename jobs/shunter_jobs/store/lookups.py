@@ -6,10 +6,21 @@ Postgres does to answer it.
 
 from datetime import datetime
 
+from django.db.models import BooleanField, QuerySet
+from django.db.models.expressions import RawSQL
 from msgspec import Struct
 
 from shunter_jobs.models import Job, JobType
 from shunter_jobs.store import sql
+
+# A visible row whose writer is still in progress was written by this very transaction. `xmin`
+# has only 32 bits, so the writer's full id is counted on from ours.
+_WRITTEN_HERE = """
+    SELECT CASE WHEN ahead < 100000000
+        THEN pg_xact_status((ours + ahead)::text::xid8) = 'in progress' END
+    FROM (SELECT pg_current_xact_id_if_assigned()::text::bigint) transaction(ours),
+        LATERAL (SELECT (shunter_job.xmin::text::bigint - ours) & 4294967295) writer(ahead)
+"""
 
 
 class AttemptRow(Struct):
@@ -89,3 +100,8 @@ def table_bytes() -> int:
         tables=r"shunter\_%",
     )
     return int(size)
+
+
+def written_here(jobs: QuerySet[Job]) -> QuerySet[Job]:
+    """Those that the open transaction has written."""
+    return jobs.filter(RawSQL(_WRITTEN_HERE, (), BooleanField()))

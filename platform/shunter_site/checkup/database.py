@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 import apprise
 from django.db import Error, connection
 from django.db.migrations.executor import MigrationExecutor
+from django.db.models import Count
 
+from shunter.protocol.states import State
 from shunter_jobs import conf
 from shunter_jobs.maintenance import alerts, destinations
-from shunter_jobs.models import JobType, Leader, Worker, WorkerGroup
+from shunter_jobs.models import Job, JobType, Leader, Worker, WorkerGroup
 from shunter_jobs.queries import disk_usage, health
 from shunter_jobs.store import sql
 from shunter_site.checkup.finding import Finding, failed, ok, warning
@@ -58,12 +60,8 @@ def _workers() -> Iterator[Finding]:
     paused_types = set(JobType.objects.filter(paused=True).values_list("name", flat=True))
     paused_groups = set(WorkerGroup.objects.filter(paused=True).values_list("name", flat=True))
     findings = []
-    for type, group, count in sql.run(
-        """
-        SELECT type, "group", count(*) FROM shunter_job WHERE state = 'queued'
-        GROUP BY 1, 2 ORDER BY 3 DESC
-        """
-    ):
+    queued = Job.objects.filter(state=State.QUEUED).values_list("type", "group")
+    for type, group, count in queued.annotate(count=Count("*")).order_by("-count"):
         able = {each.group for each in workers if type in each.types and group in ("", each.group)}
         place = f" in group {group}" if group else ""
         waiting = f"Jobs of type {type} wait{place} ({count:,})"

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from shunter.protocol.wire import Resources, Status
+from shunter_scheduler.fleet.ranking import Ranking
 from shunter_scheduler.model import Profile, WorkerSpec
-from shunter_scheduler.placement.ranking import Ranking
 
 if TYPE_CHECKING:
     from shunter_scheduler.placement.allocations import Allocation

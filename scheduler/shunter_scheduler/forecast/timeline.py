@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from shunter.protocol.wire import Resources
 from shunter_scheduler.fleet.machines import Demand, Machine, Pool, Room
+from shunter_scheduler.fleet.ranking import Rank
 from shunter_scheduler.placement.allocations import Allocation
-from shunter_scheduler.placement.ranking import Rank
 from shunter_scheduler.placement.yielding import OUTWEIGH
 from shunter_scheduler.queue.lanes import Lane
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 from shunter_scheduler.estimates.values import KNOWN_AFTER
 from shunter_scheduler.fleet.machines import Demand, Machine
 from shunter_scheduler.fleet.needs import Need
+from shunter_scheduler.fleet.ranking import Rank
 from shunter_scheduler.model import Job, Profile, Run
-from shunter_scheduler.placement.ranking import Rank
 from shunter_scheduler.placement.shared_processes import SharedProcess, SharedProcesses
 from shunter_scheduler.queue.activity import Activity
 from shunter_scheduler.queue.lanes import Lane

@@ -9,10 +9,10 @@ from shunter.protocol.yielding import LEAST_SPEED
 from shunter_scheduler.estimates.values import KNOWN_AFTER
 from shunter_scheduler.fleet.machines import CPU_ROUNDING, Machine, Pool
 from shunter_scheduler.fleet.needs import spread_of, width
+from shunter_scheduler.fleet.ranking import Rank, Ranking
 from shunter_scheduler.model import Yield
 from shunter_scheduler.placement.allocations import Allocation, Allocations
 from shunter_scheduler.placement.giving_way import FLOOD
-from shunter_scheduler.placement.ranking import Rank, Ranking
 from shunter_scheduler.policies import HEAVY, weigh
 from shunter_scheduler.queue.backlog import SLICE, Backlog
 from shunter_scheduler.queue.lanes import Lane
