@@ -29,7 +29,7 @@ ELSEWHERE = {
     "upgrading.md": "deployment/manual.py",
 }
 # `console` is for commands that no test can run as written. `test_reference.py` checks their flags.
-NOT_SCRIPTS = {"", "console", "csv", "diff", "ini", "json", "mermaid", "text"}
+NOT_SCRIPTS = {"", "console", "csv", "diff", "ini", "json", "mermaid", "text", "yaml"}
 MODULE = re.compile(r"# (\w+)\.py\n")
 
 HERE = [page for page in PAGES if page not in ELSEWHERE]

@@ -109,7 +109,7 @@ for module in ("shunter_examples", "shunter_examples.schedules"):
 
 def test_without_the_extra_the_package_still_has_the_etl_example():
     script = (
-        "import sys; sys.modules['icu4py'] = None\n"
+        "import sys; sys.modules['icu4py'] = sys.modules['tokenizers'] = None\n"
         "from shunter.sdk.definition import load_modules\n"
         "print(*sorted({name.partition('.')[0] for name in load_modules(['shunter_examples'])}))"
     )

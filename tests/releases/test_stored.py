@@ -25,6 +25,7 @@ from tests.releases.store import STORED
 # What each column of JSON is read as. These readers pass over a name that they do not know, so a
 # renamed field would lose its value in silence.
 FORMATS = {
+    "Grant.progress_by_job": dict[str, tuple[float | None, str]],
     "Grant.resources": dict[str, int],
     "Job.other_options": Options,
     "Job.retry_counters": RetryCounters,
@@ -118,6 +119,7 @@ def test_it_migrates_to_todays_tables_and_formats(site):
     for name, kind in FORMATS.items():
         table, column = COLUMNS[name]
         for (text,) in site.sql(f'SELECT "{column}" FROM {table} WHERE "{column}" IS NOT NULL'):
+            text = json.dumps(text) if isinstance(text, dict) else text  # from a jsonb column
             stored = json.loads(text)
             kept = json.loads(msgspec.json.encode(msgspec.json.decode(text, type=kind)))
             assert as_much_as(stored, kept) == stored, f"{name} has changed with no migration."

@@ -134,7 +134,7 @@ def _waiting(forecast: Forecast, job: Job, now: float) -> JobForecast:
     turn = forecast.turns.get(job.id)
     place = turn.alike if turn else forecast.kinds.get(kind(job.profile, job.deadline is not None))
     if place is None:
-        return _guess(forecast, job.profile)
+        return _guess(forecast, job)
     alike = forecast.alikes[place]
     expected = JobForecast(alike.obstacle or _behind(forecast, job.profile))
     start = turn.start if turn else start_of(alike, job)
@@ -157,10 +157,11 @@ def _waiting(forecast: Forecast, job: Job, now: float) -> JobForecast:
     return expected
 
 
-def _guess(forecast: Forecast, profile: Profile) -> JobForecast:
+def _guess(forecast: Forecast, job: Job) -> JobForecast:
     """For a job of a kind that the forecast does not list."""
     if not forecast.at:
         return JobForecast("waiting for the dispatcher")
+    profile = job.profile
     obstacle = words.unserved(
         profile,
         forecast.paused_types,
@@ -169,7 +170,8 @@ def _guess(forecast: Forecast, profile: Profile) -> JobForecast:
         forecast.online,
     )
     if obstacle:
-        return JobForecast(obstacle, stuck=True)
+        # A forecast from before the job came may also be from before its worker did.
+        return JobForecast(obstacle, stuck=job.ready_at <= forecast.at)
     limit = f", within {words.limit(profile.limit)}" if profile.limit else ""
     return JobForecast(_behind(forecast, profile) + limit)
 
