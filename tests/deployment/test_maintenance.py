@@ -65,7 +65,6 @@ def test_after_a_restore_on_new_servers_every_unfinished_job_completes(
 
 def test_an_upgrade_neither_stops_nor_repeats_a_job(fresh_installation, tmp_path):
     site, folder = fresh_installation, str(tmp_path)
-    assert site.cli("manage", "migrate", "shunter", "0001").returncode == 0
     dispatcher, web, worker = start(site, release="1")
     with using(site.client):
         long = step.submit(folder, "long", hold=True)

@@ -134,6 +134,13 @@ def test_growth_that_goes_on_is_a_leak(each, distinct, capacity, orders):
     assert leaking.index(True) == orders - 1
 
 
+@pytest.mark.parametrize(("rises_each", "leaks"), [(1, False), (10, True)])
+def test_packs_that_grow_throughout_leak_and_those_that_load_a_model_do_not(rises_each, leaks):
+    detector = LeakDetector(9000 * MIB)
+    found = [detector.is_leaking(n * 40 * MIB, bytes(n), n * rises_each) for n in (1, 2, 3)]
+    assert any(found) == leaks
+
+
 def test_a_job_sees_no_arguments_of_ours(dispatcher):
     assert result(dispatcher.run("see_arguments")) == []
 

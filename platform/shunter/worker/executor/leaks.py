@@ -13,15 +13,19 @@ class LeakDetector:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._level = 0
-        self._steps = 0
+        self._steps = self._rises = 0
         self._grew_for: set[int] = set()
 
-    def is_leaking(self, retained: int, arguments: bytes) -> bool:
+    def is_leaking(self, retained: int, arguments: bytes, rises: int = 0) -> bool:
+        """`rises` counts the readings so far that showed growth. A pack can have many."""
         growth = retained - self._level
-        if growth < max(_LEAST_STEP, self._level // 20):
+        steps = growth // max(_LEAST_STEP, self._level // 20)
+        new_rises, self._rises = rises - self._rises, rises
+        if steps < 1:
             return False
         self._level = retained
-        self._steps += _REPEAT_STEPS if hash(arguments) in self._grew_for else 1
+        least = _REPEAT_STEPS if hash(arguments) in self._grew_for else 1
+        self._steps += max(least, min(steps, new_rises))
         self._grew_for.add(hash(arguments))
         # A job must not be stopped for memory that those before it leaked.
         next_would_not_fit = self._steps > 2 and retained + growth > self._capacity

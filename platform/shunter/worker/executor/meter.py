@@ -39,6 +39,7 @@ class Meter:
         end.cpu_seconds = (end.cpu_seconds or 0.0) + reaped - self._reaped
         waited, self._wait = self._wait, footprint.cpu_wait(self._pid)
         end.cpu_wait = max(0.0, min(self._wait - waited, end.seconds))
+        self._header.rises += memory.now > self._memory + MIB // 2
         self._memory, self._reaped = memory.now, reaped
         if memory.peak > memory.now:
             footprint.reset_peak()

@@ -94,7 +94,8 @@ class Pool:
 
     def give_back(self, process: JobProcess, grant: Grant) -> None:
         arguments = bytes(grant.work[0].arguments)
-        leaks = self._lent[process].leaks.is_leaking(process.header.retained, arguments)
+        header = process.header
+        leaks = self._lent[process].leaks.is_leaking(header.retained, arguments, header.rises)
         process.buffer.release_pages()
         with self._lock:
             self._idle[process] = self._lent.pop(process)

@@ -48,6 +48,7 @@ class Header(ctypes.Structure):
         ("reaper", ctypes.c_int64),  # the pid of its parent
         ("inherited", ctypes.c_int64),  # bytes that it shares with the fork server
         ("retained", ctypes.c_int64),  # bytes that earlier jobs left in it
+        ("rises", ctypes.c_int64),  # readings at which its memory had grown
         ("cpu_seconds", ctypes.c_double),  # of its whole life, up to the last order's end
         ("spent", ctypes.c_bool),  # it must not run another order
         ("private", ctypes.c_bool),  # a job left code at work, so it serves only that job's owner
