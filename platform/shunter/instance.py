@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -107,12 +108,13 @@ def _is_up() -> bool:
 
 def _checked_address(name: str, value: str) -> str:
     with suppress(ValueError):
-        address = urlsplit(value)
         # Postgres's address may list several hosts, or name a socket in its query instead.
         is_postgres = name == "SHUNTER_DATABASE_URL"
-        hosts = address.netloc.rpartition("@")[2].split(",", -1 if is_postgres else 0)
-        has_ports = all(urlsplit(f"//{host}").port != 0 for host in hosts)
-        if address.scheme in _SCHEMES[name] and (address.hostname or is_postgres) and has_ports:
+        scheme, separator, rest = value.partition("://")
+        hosts = re.split("[/?#]", rest)[0].rpartition("@")[2].split(",", -1 if is_postgres else 0)
+        addresses = [urlsplit(f"//{host}") for host in hosts]
+        usable = all((each.hostname or is_postgres) and each.port != 0 for each in addresses)
+        if separator and scheme.lower() in _SCHEMES[name] and usable:
             return value
     # The value stays out of the message, as it may hold a password.
     form = " or ".join(f"{scheme}://HOST[:PORT]" for scheme in _SCHEMES[name])

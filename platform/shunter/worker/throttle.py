@@ -24,7 +24,8 @@ _FULL_SPEED = 0.95  # from which a job is left alone
 
 @dataclass
 class _Cycle:
-    wanted: float = 1.0  # CPUs, when it last ran
+    wanted: float = 0.0  # CPUs, when it last ran
+    was_waiting: bool = True  # at the survey before that
     speed: float = 1.0
     since: float = 0.0  # its latest suspension or resumption
 
@@ -90,11 +91,12 @@ class Throttle:
         self._taken = max(taken, (self._taken + taken) / 2)
         for slot, cycle in self._cycles.items():
             if not slot.suspender.suspended:
-                cycle.wanted = _wanted(slot)
+                cycle.was_waiting, cycle.wanted = not cycle.wanted, _wanted(slot)
         wanted = [cycle.wanted for cycle in self._cycles.values()]
         handed_out = chain(speeds(self._cpus - self._taken, wanted), repeat(LEAST_SPEED))
         for cycle, speed in zip(self._cycles.values(), handed_out, strict=False):
-            cycle.speed = speed if cycle.wanted else 1.0
+            # One that has only just woken may be about to wait again, or to end.
+            cycle.speed = speed if cycle.wanted and not cycle.was_waiting else 1.0
 
     def _switch(self, slot: Slot, cycle: _Cycle) -> None:
         cycle.since = time.monotonic()

@@ -24,6 +24,7 @@ def demo() -> None:
             del os.environ[name]
     for number in _ENDING_SIGNALS:
         signal.signal(number, _interrupt)
+    sys.unraisablehook = _interrupt_again
     try:
         with tempfile.TemporaryDirectory(prefix="shunter-demo-") as home:
             _run(Path(home))
@@ -36,6 +37,15 @@ def _interrupt(*_: object) -> None:
     for number in _ENDING_SIGNALS:
         signal.signal(number, lambda *_: None)  # or a second Ctrl-C would cut the clearing up short
     raise KeyboardInterrupt
+
+
+def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that is raised where none can be, as in a finalizer."""
+    if lost.exc_type is KeyboardInterrupt:
+        signal.signal(signal.SIGALRM, _interrupt)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+    else:
+        sys.__unraisablehook__(lost)
 
 
 def _run(home: Path) -> None:
