@@ -89,11 +89,10 @@ class ResourceMonitor:
 
     def _find_trees(self) -> dict[int, list[int]]:
         """For each job process, the others that its jobs started."""
-        under = {each.header.reaper: each.header.pid for each in self._pool.processes()}
-        return {
-            under[reaper]: [pid for pid in pids if pid != under[reaper]]
-            for reaper, pids in self._census.take(under).items()
-        }
+        reapers = {each.header.pid: each.header.reaper for each in self._pool.processes()}
+        # Both are roots: the census may have met a job process before it knew of its reaper.
+        found = self._census.take({*reapers, *reapers.values()})
+        return {pid: found[pid] + found[reaper] for pid, reaper in reapers.items()}
 
     def _read_cpu(self, slot: Slot) -> None:
         if not (process := slot.process) or process.header.preparing:
