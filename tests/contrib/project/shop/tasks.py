@@ -2,6 +2,7 @@ import os
 import signal
 import time
 
+import whole_results  # noqa: F401
 from celery import Task, group, shared_task, signals
 from celery.exceptions import Ignore, Reject, SoftTimeLimitExceeded
 from django.db import transaction
