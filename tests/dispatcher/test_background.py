@@ -78,12 +78,7 @@ def test_an_outcome_with_children_frees_its_dependants_though_the_lead_changes_a
 def test_a_late_copy_of_a_packs_first_report_does_not_displace_its_last(monkeypatch):
     network = Network(seed=0)
     network.run_without_faults(rounds=6)
-    network.submit(40)
-    while not any(worker.work for worker in network.workers.values()):
-        network.deliver(network.flight.pop(0))
-    worker = next(worker for worker in network.workers.values() if worker.work)
-    grant, pack = worker.work.popitem()
-    worker.taken.remove(grant)
+    worker, grant, pack = network.take_a_pack()
     ends = [End(work.job, Outcome.SUCCEEDED, 0, 1e-3, result=msgspec.Raw(b"1")) for work in pack]
     ends[1].children = [Child(jobs(), batch=False)]
     updates = []

@@ -129,6 +129,16 @@ class Network:
     def end(self, worker, grant, outcome, split=False):
         self.ran.update((work.job, work.attempt) for work in worker.end(grant, outcome, split))
 
+    def take_a_pack(self):
+        """Have a pack granted, and take it from its worker for the test to report."""
+        self.submit(40)
+        while not any(worker.work for worker in self.workers.values()):
+            self.deliver(self.flight.pop(0))
+        worker = next(worker for worker in self.workers.values() if worker.work)
+        grant, pack = worker.work.popitem()
+        worker.taken.remove(grant)
+        return worker, grant, pack
+
     def run_without_faults(self, rounds, seconds=0.0):
         for _ in range(rounds):
             self.wait(seconds)
@@ -262,12 +272,7 @@ def test_lost_late_and_repeated_messages_harm_no_job(seed):
 def test_a_report_that_postgres_would_refuse_fails_only_the_job_at_fault(flaw):
     network = Network(seed=0)
     network.run_without_faults(rounds=6)
-    network.submit(40)
-    while not any(worker.work for worker in network.workers.values()):
-        network.deliver(network.flight.pop(0))
-    worker = next(worker for worker in network.workers.values() if worker.work)
-    grant, pack = worker.work.popitem()
-    worker.taken.remove(grant)
+    worker, grant, pack = network.take_a_pack()
     ends = [End(work.job, Outcome.SUCCEEDED, 0, 1e-3, result=msgspec.Raw(b"1")) for work in pack]
     outcome = Outcome.FAILED if "error" in flaw else Outcome.SUCCEEDED
     ends[1] = End(ends[1].job, outcome, 0, 1e-3, **flaw)
