@@ -12,15 +12,17 @@ from shunter_scheduler.forecast.scaling import TARGET_WAIT, workers_needed
 from shunter_scheduler.forecast.snapshot import Forecast
 from shunter_scheduler.forecast.survey import survey
 from shunter_scheduler.model import Action, Job, Limit, Offer, Profile, Run, WorkerSpec
-from shunter_scheduler.placement.allocations import Allocation, Allocations
+from shunter_scheduler.placement.allocation import Allocation
+from shunter_scheduler.placement.allocations import Allocations
 from shunter_scheduler.placement.reservations import Reservation
-from shunter_scheduler.placement.rounds import Round, allows
+from shunter_scheduler.placement.rounds import Round
 from shunter_scheduler.placement.warmth import Warmth
 from shunter_scheduler.placement.yielding import Yielding
 from shunter_scheduler.policies import Policy
-from shunter_scheduler.queue.backlog import SLICE, Backlog
+from shunter_scheduler.queue.backlog import Backlog
 from shunter_scheduler.queue.lanes import Lane
 from shunter_scheduler.queue.limits import Limits
+from shunter_scheduler.queue.upkeep import SLICE, Upkeep
 
 CPU_CAP = 2.0  # times a worker's CPUs, for jobs that cannot wait
 
@@ -43,11 +45,12 @@ class Scheduler:
         self._fleet = Fleet()
         self._limits = Limits()
         self._backlog = Backlog(policy, estimator, self._fleet, self._limits)
+        self._upkeep = Upkeep(self._backlog)
         self._allocations = Allocations(
             self._limits, self._backlog.activity, first_run_id, look_ahead
         )
         self._yielding = Yielding(self._backlog, self._allocations)
-        self._warmth = Warmth()
+        self._warmth = Warmth(self._allocations)
         self._rejections = self._backlog.rejections
         self._jobs: dict[int, Job] = {}  # waiting, offered or rejected
         self._declined: set[int] = set()
@@ -59,7 +62,7 @@ class Scheduler:
     def set_policy(self, policy: Policy, now: float) -> None:
         if policy != self._backlog.policy:
             self._recall([self._allocations.all[run_id] for run_id in self._allocations.ahead], now)
-            self._backlog.set_policy(policy, now)
+            self._upkeep.set_policy(policy, now)
             self._yielding.restart(now)
             self._eventful = True
 
@@ -67,7 +70,7 @@ class Scheduler:
         """A paused group's workers are offered nothing, general jobs included."""
         changed, self._backlog.paused = types ^ self._backlog.paused, set(types)
         by_type = self._backlog.by_type
-        self._backlog.renew(
+        self._upkeep.renew(
             [lane for type in sorted(changed) for lane in by_type.get(type, ())], now
         )
         if groups != self._fleet.paused:
@@ -118,22 +121,14 @@ class Scheduler:
             if machine.worker == worker:
                 return
             self.leave(worker.id, now)
-        self._fleet.join(worker, now)
+        self._allocations.join(self._fleet.join(worker, now))
         self._eventful = True
 
     def leave(self, worker_id: str, now: float) -> None:
         """Offered jobs keep their place. The driver resubmits those that were running."""
         if machine := self._fleet.machines.get(worker_id):
-            self._recall(
-                [
-                    allocation
-                    for allocation in machine.allocations.values()
-                    if not allocation.started
-                ],
-                now,
-            )
-            for allocation in list(machine.allocations.values()):
-                self._allocations.close(allocation, now)
+            self._recall(self._allocations.offers_on(machine), now)
+            self._allocations.leave(machine, now)
             self._fleet.leave(machine)
             self._eventful = True
 
@@ -141,14 +136,7 @@ class Scheduler:
         machine = self._fleet.machines.get(worker_id)
         if machine and self._fleet.update(machine, status, now):
             if status.draining:
-                self._recall(
-                    [
-                        allocation
-                        for allocation in machine.allocations.values()
-                        if not allocation.started
-                    ],
-                    now,
-                )
+                self._recall(self._allocations.offers_on(machine), now)
             self._eventful = True
 
     def decide(self, now: float) -> list[Action]:
@@ -159,14 +147,20 @@ class Scheduler:
             self._turn_down(allocation, allocation.machine, now, silent=True)
         self._fleet.wake(now)
         self._allocations.look_ahead(now)
-        self._backlog.refresh(now)
+        self._upkeep.refresh(now)
         self._yielding.refresh(now)
         for lane in self._limits.unpark(now):
             self._backlog.refile(lane, now)
         self._eventful = False
 
         round = Round(
-            self._backlog, self._allocations, self._yielding, self._warmth, self._cpu_cap, now
+            self._backlog,
+            self._upkeep,
+            self._allocations,
+            self._yielding,
+            self._warmth,
+            self._cpu_cap,
+            now,
         )
         round.play()
         for action in round.actions:
@@ -174,9 +168,9 @@ class Scheduler:
                 allocation = self._allocations.all[action.run.id]
                 direct = action.over_cpu or action.run.jobs[0].id in self._declined
                 allocation.shared = action.shared = (
-                    action.shared and not direct and round.can_share(allocation)
+                    action.shared and not direct and round.offers.can_share(allocation)
                 )
-        self._reservations = round.reservations
+        self._reservations = round.reservations.made
         self._next_round_at = round.wake_at
         return [*self._rejections.actions(), *round.actions, *self._yielding.settle(now)]
 
@@ -237,7 +231,7 @@ class Scheduler:
             run_id, jobs, need, demand, self._fleet.machines[worker_id], now, process
         )
         self._allocations.start(allocation, started_at)
-        self._backlog.count_offer(allocation.profile.user, now)
+        self._upkeep.count_offer(allocation.profile.user, now)
         self._yielding.enter(allocation, now)
         return allocation.run
 
@@ -250,7 +244,7 @@ class Scheduler:
         for pool in self._fleet.pools_for(job.profile)[:1] if sample.loaded_memory else ():
             if (sharing := pool.model.sharing.get(job.profile.type)) and sharing.pool:
                 self._warmth.observe(sharing.pool, sample)
-        self._eventful |= self._backlog.check_estimate(job.profile.type, now)
+        self._eventful |= self._upkeep.check_estimate(job.profile.type, now)
 
     def shrink(self, run_id: int, jobs: list[Job]) -> None:
         """Of a run in a shared process, all but these jobs have ended."""
@@ -270,14 +264,14 @@ class Scheduler:
                 now - allocation.expected_end,
                 allocation.overdue,
             )
-            self._backlog.check_overrun(allocation.profile.type, allocation.need.seconds, now)
-            self._backlog.check_estimate(allocation.profile.type, now)
+            self._upkeep.check_overrun(allocation.profile.type, allocation.need.seconds, now)
+            self._upkeep.check_estimate(allocation.profile.type, now)
             self._eventful = True
 
     def yielding(self, worker_id: str) -> list[int]:
         """The runs that the latest `Yield` for this worker named."""
         machine = self._fleet.machines.get(worker_id)
-        return [allocation.run.id for allocation in machine.yielding] if machine else []
+        return [a.run.id for a in self._allocations.rankings[machine].yielding] if machine else []
 
     def is_largest(self, worker_id: str, profile: Profile) -> bool:
         machine = self._fleet.machines.get(worker_id)
@@ -285,7 +279,7 @@ class Scheduler:
 
     def forecast(self, now: float) -> Forecast:
         for type in self._backlog.types():  # an operator may have reset one
-            self._eventful |= self._backlog.check_estimate(type, now)
+            self._eventful |= self._upkeep.check_estimate(type, now)
         forecast = survey(self._backlog, self._allocations, now)
         forecast.workers_needed = workers_needed(
             self._backlog, self._allocations, self.target_wait, now
@@ -298,14 +292,14 @@ class Scheduler:
         movable = self._allocations.preemptible or (
             self._cpu_cap > 1 and any(pool.free_slots for pool in self._fleet.pools)
         )
-        piling_up = backlog.behind or len(backlog.lanes) > SLICE
+        piling_up = self._upkeep.behind or len(backlog.lanes) > SLICE
         return min(
-            self._allocations.wake_at(looking_ahead=bool(backlog.front)),
+            self._allocations.wake_at(looking_ahead=bool(backlog.shelves.front)),
             self._fleet.wake_at,
             self._limits.wake_at,
             self._yielding.wake_at,
             self._next_round_at,
-            backlog.reweigh_at if piling_up or movable else inf,
+            self._upkeep.reweigh_at if piling_up or movable else inf,
         )
 
     def _remove(self, ids: set[int], now: float) -> list[Allocation]:
@@ -336,7 +330,8 @@ class Scheduler:
         if not entries:
             return
         ranked = [
-            (self._backlog.rank(ahead[id], allocations[id].run.jobs[0], now)[0], id) for id in ahead
+            (self._backlog.weigher.rank(ahead[id], allocations[id].run.jobs[0], now)[0], id)
+            for id in ahead
         ]
         ranked.sort(reverse=True)
         for entry in entries[: len(ranked)]:
@@ -366,5 +361,5 @@ class Scheduler:
             not machine.status.draining
             and machine.pool in allocation.need.pools
             and machine.room.fits(allocation.need.demand)
-            and (kept is None or allows(kept, allocation.need, now))
+            and (kept is None or kept.allows(allocation.need, now))
         )

@@ -4,7 +4,7 @@ import pytest
 
 from shunter_scheduler.model import Limit, Readmit, Reject
 from shunter_scheduler.policies import Policy
-from shunter_scheduler.queue.backlog import SLICE
+from shunter_scheduler.queue.upkeep import SLICE
 from tests.scheduler.driver import GIB, Driver, worker
 
 MANY = 3 * SLICE

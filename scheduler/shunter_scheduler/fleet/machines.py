@@ -3,16 +3,11 @@
 from bisect import bisect_left, insort
 from collections.abc import Iterator
 from math import ceil, inf, log2
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from shunter.protocol.wire import Resources, Status
-from shunter_scheduler.fleet.ranking import Ranking
 from shunter_scheduler.model import Profile, WorkerSpec
-
-if TYPE_CHECKING:
-    from shunter_scheduler.placement.allocations import Allocation
 
 CPU_ROUNDING = 1e-6
 
@@ -102,10 +97,8 @@ class Machine:
         has = worker.capacity
         self.room = Room(worker, worker.slots, has.cpus, has.memory, dict(has.named))
         self.status = Status(listening=True)
-        self.allocations: dict[int, Allocation] = {}
-        self.ending: dict[int, Allocation] = {}  # about to end, so their room is counted as free
-        self.ranking = Ranking(has.cpus)
-        self.yielding: list[Allocation] = []  # the weightiest first
+        # The resources and slots of runs that are about to end, which `room` counts as free.
+        self.ending: dict[int, tuple[Resources, int]] = {}
         self.strikes = 0  # offers in a row that it declined or ignored
         self.resting_until = -inf
         self.silent = False  # ignored an offer, and has not been heard since
@@ -124,8 +117,8 @@ class Machine:
         if not self.ending:
             return self.room
         room = self.room.copy()
-        for allocation in self.ending.values():
-            room.take(allocation.run.needs, allocation.slots)
+        for held in self.ending.values():
+            room.take(*held)
         return room
 
 

@@ -40,7 +40,7 @@ class Fleet:
         self._seen = {worker.name: worker for worker in (*workers, *live)}
         self._changed()
 
-    def join(self, worker: WorkerSpec, now: float) -> None:
+    def join(self, worker: WorkerSpec, now: float) -> Machine:
         pool = self._pools.setdefault(_kind(worker), Pool(worker))
         earlier = self._seen.get(worker.name)
         self._seen[worker.name] = worker
@@ -51,6 +51,7 @@ class Fleet:
         machine = self.machines[worker.id] = pool.machines[worker.id] = Machine(worker, pool)
         self.width += _width(worker)
         self._review(machine, now)
+        return machine
 
     def leave(self, machine: Machine) -> None:
         worker, pool = machine.worker, machine.pool

@@ -56,7 +56,7 @@ class _Survey:
         self.backlog = backlog
         self.allocations = allocations
         self.now = now
-        self.timeline = Timeline(now)
+        self.timeline = Timeline(allocations, now)
         self.forecast = Forecast(
             at=now,
             queues=[_queue(*key, line) for key, line in backlog.lines.items() if line.depth],
@@ -70,7 +70,7 @@ class _Survey:
 
     def make(self) -> Forecast:
         backlog, forecast = self.backlog, self.forecast
-        shelves = [entry[-1].shelf or [] for entry in backlog.front[:LANES]]
+        shelves = [entry[-1].shelf or [] for entry in backlog.shelves.front[:LANES]]
         competing = nsmallest(LANES, chain.from_iterable(shelf[:LANES] for shelf in shelves))
         aside = nsmallest(LANES, (a for n in backlog.lines.values() for a in n.ages_aside[:LANES]))
         lanes = [entry[-1] for entry in competing] + [age[-1] for age in aside]
@@ -92,7 +92,7 @@ class _Survey:
     def _look_at(self, lane: Lane) -> _Sight:
         forecast, profile, need, head = self.forecast, lane.profile, lane.need, lane.at(0)
         alike = Alike(
-            self.backlog.candidate(lane, head, self.now),
+            self.backlog.weigher.candidate(lane, head, self.now),
             lane.weight if isfinite(lane.weight) else None,
             by_deadline=lane.timing is Timing.DUE,
         )
@@ -235,10 +235,11 @@ class _Survey:
         forecast = self.forecast
         machines = {each.machine: None for each in islice(self.allocations.all.values(), RUNS)}
         for machine in machines:
-            yielding = set(machine.yielding)
-            ahead = [a for a in machine.ranking.runs if a.started and a not in yielding]
+            ranking = self.allocations.rankings[machine]
+            yielding = set(ranking.yielding)
+            ahead = [a for a in ranking.runs if a.started and a not in yielding]
             latest = max(ahead, key=attrgetter("since"), default=None)
-            for allocation, finish in expected_ends(machine, self.now).items():
+            for allocation, finish in expected_ends(machine, self.allocations, self.now).items():
                 if not (allocation.started and allocation.run.jobs):
                     continue
                 job = allocation.run.jobs[0]

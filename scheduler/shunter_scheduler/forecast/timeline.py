@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from shunter.protocol.wire import Resources
 from shunter_scheduler.fleet.machines import Demand, Machine, Pool, Room
-from shunter_scheduler.fleet.ranking import Rank
-from shunter_scheduler.placement.allocations import Allocation
+from shunter_scheduler.placement.allocation import Allocation, Rank
+from shunter_scheduler.placement.allocations import Allocations
 from shunter_scheduler.placement.yielding import OUTWEIGH
 from shunter_scheduler.queue.lanes import Lane
 
@@ -23,13 +23,15 @@ class Ending(NamedTuple):
     rank: Rank | None  # if it can yield
 
 
-def expected_ends(machine: Machine, now: float) -> dict[Allocation, float]:
+def expected_ends(
+    machine: Machine, allocations: Allocations, now: float
+) -> dict[Allocation, float]:
     """Runs that yield take turns on the CPUs as those come free."""
-    ends = {each: each.ends_at(now, each.need.seconds) for each in machine.allocations.values()}
-    if machine.yielding:
-        yielding = set(machine.yielding)
+    ends = {each: each.ends_at(now, each.need.seconds) for each in allocations.on[machine].values()}
+    if slowed := allocations.rankings[machine].yielding:
+        yielding = set(slowed)
         frees = sorted(end for each, end in ends.items() if each not in yielding) or [now]
-        for each in filter(ends.__contains__, machine.yielding):
+        for each in filter(ends.__contains__, slowed):
             ends[each] += (frees[0] - now) * (1 - each.speed)
             heapreplace(frees, ends[each])
     return ends
@@ -38,13 +40,13 @@ def expected_ends(machine: Machine, now: float) -> dict[Allocation, float]:
 class Future:
     """One worker from now on."""
 
-    def __init__(self, machine: Machine, now: float) -> None:
+    def __init__(self, machine: Machine, allocations: Allocations, now: float) -> None:
         self.machine = machine
         self.at = now  # of its latest start
         self.room = machine.room_now().copy()
         self.ends = [
             Ending(end, allocation.run.needs, allocation.slots, allocation.rank)
-            for allocation, end in expected_ends(machine, now).items()
+            for allocation, end in expected_ends(machine, allocations, now).items()
         ]
         self.ends.sort(key=_AT)
 
@@ -71,7 +73,8 @@ class Future:
 
 
 class Timeline:
-    def __init__(self, now: float) -> None:
+    def __init__(self, allocations: Allocations, now: float) -> None:
+        self._allocations = allocations
         self._now = now
         self._pools: dict[Pool, list[tuple[float, Future]]] = {}
 
@@ -99,7 +102,8 @@ class Timeline:
 
     def _futures(self, pool: Pool) -> list[tuple[float, Future]]:
         if pool not in self._pools:
-            futures = [Future(m, self._now) for m in pool.machines.values() if m.in_service]
+            serving = (machine for machine in pool.machines.values() if machine.in_service)
+            futures = [Future(machine, self._allocations, self._now) for machine in serving]
             self._pools[pool] = [(future.free_at(), future) for future in futures]
             heapify(self._pools[pool])
         return self._pools[pool]

@@ -3,64 +3,19 @@
 from heapq import heappop, heappush
 from math import inf
 
-from msgspec import Struct
-
 from shunter_scheduler.estimates.values import KNOWN_AFTER
 from shunter_scheduler.fleet.machines import Demand, Machine
 from shunter_scheduler.fleet.needs import Need
-from shunter_scheduler.fleet.ranking import Rank
-from shunter_scheduler.model import Job, Profile, Run
-from shunter_scheduler.placement.shared_processes import SharedProcess, SharedProcesses
+from shunter_scheduler.model import Job, Run
+from shunter_scheduler.placement.allocation import Allocation
+from shunter_scheduler.placement.ranking import Ranking
+from shunter_scheduler.placement.shared_processes import SharedProcesses
 from shunter_scheduler.queue.activity import Activity
 from shunter_scheduler.queue.lanes import Lane
 from shunter_scheduler.queue.limits import Limits
 
 OFFER_SECONDS = 2.0
 LOOK_AHEAD = 0.08  # a little under the time for which a worker's gate holds an offer
-
-
-class Allocation(Struct, eq=False):
-    run: Run
-    profile: Profile
-    need: Need
-    machine: Machine
-    slots: int
-    since: float  # its offer, then its start
-    started: bool = False
-    shared: bool = False
-    at_once: int = 1  # jobs that run at the same time, and so count against limits
-    process: SharedProcess | None = None
-    stopping: bool = False
-    overdue: bool = False  # it was given the turn of the oldest job
-    expected_end: float = 0.0
-    mark: int = 0  # from the activity
-    rank: Rank | None = None  # among its worker's runs, where they can yield
-    least_weight: float = 0.0  # of the job whose turn it was given
-    reweigh_at: float = inf
-    speed: float = 1.0  # less while it yields
-    speed_since: float = 0.0
-    yielded: float = 0.0  # the seconds that this had cost it by then
-
-    def age(self, now: float) -> float:
-        """The seconds of work that it has had."""
-        if not self.started:
-            return 0.0
-        return now - self.since - self.yielded - (1 - self.speed) * (now - self.speed_since)
-
-    @property
-    def turns(self) -> int:
-        """How many jobs' times it takes."""
-        return 1 if self.run.together else len(self.run.jobs)
-
-    def is_open_to(self, machine: Machine) -> bool:
-        same_group = machine.worker.group == self.machine.worker.group
-        return machine is self.machine or (self.shared and same_group)
-
-    def ends_at(self, now: float, each: float) -> float:
-        """When it ends if each job takes this long. Once past that, it runs as long again."""
-        began = now - self.age(now) if self.yielded or self.speed < 1 else self.since
-        end = began + each * self.turns
-        return end if end >= now else now + (now - began)
 
 
 class Allocations:
@@ -71,13 +26,26 @@ class Allocations:
         self.offers: dict[int, Allocation] = {}  # oldest first
         self.ahead: dict[int, Lane] = {}  # offers that count on a run's end, and their lanes
         self.preemptible: dict[int, Allocation] = {}
-        self.touched: dict[Machine, None] = {}  # whose rankings have changed
+        self.on: dict[Machine, dict[int, Allocation]] = {}
+        self.rankings: dict[Machine, Ranking] = {}
+        self.touched: dict[Ranking, None] = {}  # since the CPUs were last divided
         self.next_id = first_run_id
         self.processes = SharedProcesses()
         self._limits = limits
         self._activity = activity
         self._look_ahead = look_ahead
         self._endings: list[tuple[float, int]] = []
+
+    def join(self, machine: Machine) -> None:
+        self.on[machine], self.rankings[machine] = {}, Ranking(machine)
+
+    def leave(self, machine: Machine, now: float) -> None:
+        for allocation in list(self.on[machine].values()):
+            self.close(allocation, now)
+        del self.on[machine], self.rankings[machine]
+
+    def offers_on(self, machine: Machine) -> list[Allocation]:
+        return [allocation for allocation in self.on[machine].values() if not allocation.started]
 
     def open(
         self,
@@ -102,7 +70,7 @@ class Allocations:
             run.together, allocation.at_once = True, len(jobs)
         if process:
             self.processes.enter(allocation, process)
-        self.all[run_id] = self.offers[run_id] = on.allocations[run_id] = allocation
+        self.all[run_id] = self.offers[run_id] = self.on[on][run_id] = allocation
         if allocation.profile.limit:
             self._limits.offer(allocation.profile.limit, allocation.at_once)
         return allocation
@@ -111,7 +79,7 @@ class Allocations:
         self._vacate(allocation)
         allocation.machine, allocation.run.worker = to, to.worker
         allocation.run.needs, allocation.slots = to.room.admit(allocation.need.demand)
-        to.allocations[allocation.run.id] = allocation
+        self.on[to][allocation.run.id] = allocation
         to.pool.relist(to)
 
     def start(self, allocation: Allocation, at: float) -> None:
@@ -184,7 +152,7 @@ class Allocations:
                 continue
             machine, overdue_at = allocation.machine, allocation.expected_end + LOOK_AHEAD
             if now < overdue_at and not allocation.yielded and allocation.speed == 1:
-                machine.ending[run_id] = allocation
+                machine.ending[run_id] = allocation.run.needs, allocation.slots
                 machine.room.give(allocation.run.needs, allocation.slots)
                 heappush(self._endings, (overdue_at, run_id))
             elif machine.ending.pop(run_id, None):
@@ -198,10 +166,11 @@ class Allocations:
 
     def _vacate(self, allocation: Allocation) -> None:
         machine = allocation.machine
-        del machine.allocations[allocation.run.id]
+        del self.on[machine][allocation.run.id]
         if allocation.rank:
-            machine.ranking.remove(allocation)
-            self.touched[machine] = None
+            ranking = self.rankings[machine]
+            ranking.remove(allocation)
+            self.touched[ranking] = None
         if allocation.process:
             self.processes.leave(allocation)
         if machine.ending.pop(allocation.run.id, None) is None:

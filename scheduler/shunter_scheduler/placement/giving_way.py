@@ -18,7 +18,7 @@ def needier(backlog: Backlog, lane: Lane, pool: Pool, tried: Container[Lane]) ->
     pools = lane.need.pools
     if pools[0] is pool or backlog.policy.name == "fifo":
         return None
-    for channel, *_, other in backlog.front:
+    for channel, *_, other in backlog.shelves.front:
         if (
             other.need.scarce
             and channel == lane.channel
@@ -62,12 +62,12 @@ def _more_important(backlog: Backlog, lane: Lane, now: float) -> list[Lane]:
     drain = lane.work / width(lane.need)
     if lane.weight > HEAVY:  # its deadlines give way only to what hardly delays them
         drain /= 100
-    shelves = (entry[-1].shelf or [] for entry in backlog.front[:SEARCHED])
+    shelves = (entry[-1].shelf or [] for entry in backlog.shelves.front[:SEARCHED])
     return [
         other
         for *_, other in chain.from_iterable(shelf[:SEARCHED] for shelf in shelves)
         if other.profile.priority > priority
         and other.need.seconds * priority < drain * other.profile.priority
-        and planned_seconds(backlog.candidate(other, other.at(0), now)) * priority
+        and planned_seconds(backlog.weigher.candidate(other, other.at(0), now)) * priority
         < drain * other.profile.priority
     ]

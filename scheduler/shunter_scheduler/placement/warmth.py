@@ -5,29 +5,16 @@ from math import inf
 from shunter.limits import MIB
 from shunter_scheduler.estimates import Sample
 from shunter_scheduler.fleet.machines import Machine
-from shunter_scheduler.placement.allocations import Allocation
+from shunter_scheduler.placement.allocation import Allocation
+from shunter_scheduler.placement.allocations import Allocations
 from shunter_scheduler.queue.lanes import Lane
 
 LEAST_MODEL = 16 * MIB  # A run that leaves less in its process has loaded nothing.
 
 
-def _busy(machine: Machine, pool: str) -> list[Allocation]:
-    return [
-        allocation
-        for allocation in machine.allocations.values()
-        if allocation.slots
-        and (sharing := machine.worker.sharing.get(allocation.profile.type))
-        and sharing.pool == pool
-    ]
-
-
-def _has_idle(machine: Machine, pool: str) -> bool:
-    warm = machine.status.warm.get(pool, 0)
-    return warm > 0 and warm > len(_busy(machine, pool))
-
-
 class Warmth:
-    def __init__(self) -> None:
+    def __init__(self, allocations: Allocations) -> None:
+        self._allocations = allocations
         self._load_seconds: dict[str, float] = {}  # of the latest run that loaded, by pool
 
     def observe(self, pool: str, sample: Sample) -> None:
@@ -40,7 +27,7 @@ class Warmth:
         return [
             machine
             for machine in (self._machines(lane) if pool else ())
-            if pool and _has_idle(machine, pool) and machine.room_now().fits(lane.need.demand)
+            if pool and self._has_idle(machine, pool) and machine.room_now().fits(lane.need.demand)
         ]
 
     def waits_until(self, lane: Lane, now: float) -> float:
@@ -52,9 +39,22 @@ class Warmth:
         until = lane.at(0).ready_at + self._load_seconds[pool] - lane.need.seconds
         if until <= now:
             return -inf
-        busy = (each for machine in self._machines(lane) for each in _busy(machine, pool))
+        busy = (each for machine in self._machines(lane) for each in self._busy(machine, pool))
         soonest = min((each.ends_at(now, each.need.seconds) for each in busy), default=inf)
         return until if soonest < until else -inf
 
     def _machines(self, lane: Lane) -> list[Machine]:
         return [m for pool in lane.need.pools for m in pool.machines.values() if m.usable]
+
+    def _busy(self, machine: Machine, pool: str) -> list[Allocation]:
+        return [
+            allocation
+            for allocation in self._allocations.on[machine].values()
+            if allocation.slots
+            and (sharing := machine.worker.sharing.get(allocation.profile.type))
+            and sharing.pool == pool
+        ]
+
+    def _has_idle(self, machine: Machine, pool: str) -> bool:
+        warm = machine.status.warm.get(pool, 0)
+        return warm > 0 and warm > len(self._busy(machine, pool))

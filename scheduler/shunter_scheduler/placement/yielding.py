@@ -9,14 +9,16 @@ from shunter.protocol.yielding import LEAST_SPEED
 from shunter_scheduler.estimates.values import KNOWN_AFTER
 from shunter_scheduler.fleet.machines import CPU_ROUNDING, Machine, Pool
 from shunter_scheduler.fleet.needs import spread_of, width
-from shunter_scheduler.fleet.ranking import Rank, Ranking
 from shunter_scheduler.model import Yield
-from shunter_scheduler.placement.allocations import Allocation, Allocations
+from shunter_scheduler.placement.allocation import Allocation, Rank
+from shunter_scheduler.placement.allocations import Allocations
 from shunter_scheduler.placement.giving_way import FLOOD
+from shunter_scheduler.placement.ranking import Ranking
 from shunter_scheduler.policies import HEAVY, weigh
-from shunter_scheduler.queue.backlog import SLICE, Backlog
+from shunter_scheduler.queue.backlog import Backlog
 from shunter_scheduler.queue.lanes import Lane
 from shunter_scheduler.queue.lines import URGENT, channel_of
+from shunter_scheduler.queue.upkeep import SLICE
 
 OUTWEIGH = 1.5  # times a run's weight, for a waiting job to take its CPU
 AGE_STEP = 0.3  # a run is weighed again when its age has grown by this part
@@ -51,8 +53,9 @@ class Yielding:
     def restart(self, now: float) -> None:
         """Call when the policy has changed."""
         for allocation in self._allocations.all.values():
-            allocation.machine.ranking.remove(allocation)
-            self._allocations.touched[allocation.machine] = None
+            ranking = self._allocations.rankings[allocation.machine]
+            ranking.remove(allocation)
+            self._allocations.touched[ranking] = None
             self.enter(allocation, now)
 
     def refresh(self, now: float) -> None:
@@ -74,14 +77,15 @@ class Yielding:
         timers = self._timers
         while timers and not self._is_set(*timers[0]):
             heappop(timers)
-        return timers[0][0] if timers and (self._crowded or self._backlog.front) else inf
+        return timers[0][0] if timers and (self._crowded or self._backlog.shelves.front) else inf
 
     def weight_on(self, machine: Machine, lane: Lane, weight: float) -> float:
         """Runs that overrun do not count against a job of their type that is far more important."""
         profile, seconds = lane.profile, lane.need.gittins_seconds
         if not seconds or not (overrun := self._backlog.activity.overruns.get(profile.type)):
             return weight
-        alike = [a.profile.priority for a in machine.ranking.runs if a.profile.type == profile.type]
+        runs = self._allocations.rankings[machine].runs
+        alike = [a.profile.priority for a in runs if a.profile.type == profile.type]
         if weight < HEAVY and alike and profile.priority > OUTWEIGH * min(alike):
             return weight * (seconds + overrun) / seconds
         return weight
@@ -102,12 +106,13 @@ class Yielding:
     def settle(self, now: float) -> list[Yield]:
         """Divide the CPUs of each worker whose runs have changed."""
         actions = []
-        for machine in self._allocations.touched:
-            if machine.yielding or machine.room.cpus < -CPU_ROUNDING or machine.ending:
-                before = machine.yielding
-                self._divide(machine, now)
-                if machine.yielding != before and machine.worker.id in machine.pool.machines:
-                    actions.append(Yield(machine.worker, [a.run.id for a in machine.yielding]))
+        for ranking in self._allocations.touched:
+            machine = ranking.machine
+            if ranking.yielding or machine.room.cpus < -CPU_ROUNDING or machine.ending:
+                before = ranking.yielding
+                self._divide(ranking, now)
+                if ranking.yielding != before and machine.worker.id in machine.pool.machines:
+                    actions.append(Yield(machine.worker, [a.run.id for a in ranking.yielding]))
         if self._allocations.touched:
             self._relist()
             self._allocations.touched.clear()
@@ -118,20 +123,20 @@ class Yielding:
         return [machine for _, machine in self._by_lightest.get(pool, [])[: -COMPARED - 1 : -1]]
 
     def _relist(self) -> None:
-        for machine in self._allocations.touched:
-            pool, ranking = machine.pool, machine.ranking
+        for ranking in self._allocations.touched:
+            machine, pool = ranking.machine, ranking.machine.pool
             if listed := self._listed.pop(machine, None):
                 order = self._by_lightest[pool]
                 del order[bisect_left(order, listed)]
                 if not order:
                     del self._by_lightest[pool]
             if ranking.runs and machine.room.slots > 0:
-                served = len(ranking.runs) - len(machine.yielding)
+                served = len(ranking.runs) - len(ranking.yielding)
                 listed = self._listed[machine] = ranking.ranks[max(served - 1, 0)], machine
                 insort(self._by_lightest.setdefault(pool, []), listed)
 
     def _outweighs(self, lane: Lane, weight: float, machine: Machine) -> bool:
-        worker, ranking = machine.worker, machine.ranking
+        worker, ranking = machine.worker, self._allocations.rankings[machine]
         # A run that yields keeps its slot, so the last slots are kept for ever weightier jobs.
         scarcity = max((worker.slots - worker.capacity.cpus) / machine.room.slots, 1.0)
         factor = OUTWEIGH * sqrt(scarcity)
@@ -143,17 +148,17 @@ class Yielding:
             kept += sum(each.run.needs.cpus for each in _spared(lane, weight, ranking, keeping))
         return not kept or kept <= left
 
-    def _divide(self, machine: Machine, now: float) -> None:
-        ranking, change_speed = machine.ranking, self._allocations.change_speed
+    def _divide(self, ranking: Ranking, now: float) -> None:
+        machine, change_speed = ranking.machine, self._allocations.change_speed
         served, left = ranking.divide()
-        before, machine.yielding = machine.yielding, ranking.yielding_after(served)
-        (self._crowded.add if machine.yielding else self._crowded.discard)(machine)
-        first = machine.yielding[:1]
-        for allocation in set(before).symmetric_difference(machine.yielding) | {
+        before, ranking.yielding = ranking.yielding, ranking.yielding_after(served)
+        (self._crowded.add if ranking.yielding else self._crowded.discard)(machine)
+        first = ranking.yielding[:1]
+        for allocation in set(before).symmetric_difference(ranking.yielding) | {
             *before[:1],
             *first,
         }:
-            if allocation.run.id not in machine.allocations:
+            if allocation.run.id not in self._allocations.on.get(machine, ()):
                 continue
             speed = 1.0
             if allocation in first:
@@ -173,7 +178,7 @@ class Yielding:
             return
         age = allocation.age(now) / allocation.turns
         spread = spread_of(profile, jobs[0].size, backlog.estimates)
-        candidate = backlog.running_candidate(jobs[0], allocation.need, spread, age, now)
+        candidate = backlog.weigher.running_candidate(jobs[0], allocation.need, spread, age, now)
         weight, lasts = weigh(backlog.policy, candidate, now)
         self._rank(allocation, weight)
         step = (
@@ -184,10 +189,10 @@ class Yielding:
     def _rank(self, allocation: Allocation, weight: float) -> None:
         channel, run_id = channel_of(allocation.profile), allocation.run.id
         weight = max(weight, allocation.least_weight)
-        ranking = allocation.machine.ranking
+        ranking = self._allocations.rankings[allocation.machine]
         ranking.remove(allocation)
         ranking.add(allocation, (channel, -weight, -run_id if channel == URGENT else run_id))
-        self._allocations.touched[allocation.machine] = None
+        self._allocations.touched[ranking] = None
 
     def _look_again(self, allocation: Allocation, at: float) -> None:
         if at != allocation.reweigh_at:

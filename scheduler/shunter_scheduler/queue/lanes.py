@@ -5,12 +5,10 @@ from collections.abc import Callable
 from enum import IntEnum
 from math import inf
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from shunter_scheduler.fleet.needs import Need
 from shunter_scheduler.model import Job, Profile
-
-if TYPE_CHECKING:
-    from shunter_scheduler.fleet.needs import Need
 
 Order = Callable[[Job], Any]
 ARRIVAL: Order = attrgetter("ready_at", "id")
@@ -34,7 +32,7 @@ class Lane:
         "profile", "reweigh_at", "shelf", "smallest", "timing", "work",
     )  # fmt: skip
 
-    need: "Need"  # of its head
+    need: Need  # of its head
     entry: Entry
 
     def __init__(self, key: LaneKey) -> None:

@@ -3,12 +3,9 @@
 from bisect import bisect_left, bisect_right
 from itertools import accumulate, compress
 from math import inf
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from shunter_scheduler.placement.allocations import Allocation
-
-Rank = tuple[int, float, float]  # channel, -weight, a tie-breaker: the least goes first
+from shunter_scheduler.fleet.machines import Machine
+from shunter_scheduler.placement.allocation import Allocation, Rank
 
 MOSTLY_WAITS = 0.25  # of a CPU: a job that uses no more has nothing to yield
 CROWDING = 0.1  # of a CPU: an excess that is not worth slowing a job for
@@ -17,15 +14,17 @@ CROWDING = 0.1  # of a CPU: an excess that is not worth slowing a job for
 class Ranking:
     """Parallel lists, so that sums over hundreds of runs are quick."""
 
-    def __init__(self, cpus: float) -> None:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.yielding: list[Allocation] = []  # the weightiest first
         self.ranks: list[Rank] = []
         self.runs: list[Allocation] = []
         self._cpus: list[float] = []
         self._can_yield: list[bool] = []
-        self._capacity = cpus
-        self._one = min(cpus, 1.0)
+        self._capacity = machine.worker.capacity.cpus
+        self._one = min(self._capacity, 1.0)
 
-    def add(self, allocation: "Allocation", rank: Rank) -> None:
+    def add(self, allocation: Allocation, rank: Rank) -> None:
         place, cpus = bisect_left(self.ranks, rank), allocation.run.needs.cpus
         allocation.rank = rank
         self.ranks.insert(place, rank)
@@ -33,7 +32,7 @@ class Ranking:
         self._cpus.insert(place, cpus)
         self._can_yield.insert(place, cpus > MOSTLY_WAITS * self._one)
 
-    def remove(self, allocation: "Allocation") -> None:
+    def remove(self, allocation: Allocation) -> None:
         if allocation.rank:
             place = bisect_left(self.ranks, allocation.rank)
             del self.ranks[place], self.runs[place], self._cpus[place], self._can_yield[place]
@@ -52,5 +51,5 @@ class Ranking:
         served = bisect_right(totals, self._capacity + CROWDING * self._one)
         return served, max(self._capacity - totals[served - 1], 0.0) if served else 0.0
 
-    def yielding_after(self, served: int) -> list["Allocation"]:
+    def yielding_after(self, served: int) -> list[Allocation]:
         return list(compress(self.runs[served:], self._can_yield[served:]))
