@@ -1,7 +1,6 @@
 """What really happened in a period: its measures, and its jobs as a trace to replay."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import accumulate
@@ -18,7 +17,7 @@ from shunter_jobs.models import Period
 from shunter_jobs.store import ended, periods, rollup, sql
 from shunter_jobs.store.totals import Totals, total
 from shunter_scheduler.model import WorkerSpec
-from shunter_scheduler.simulation.measures import BURST_SPAN, ON_TIME, Measures, Record, measure
+from shunter_scheduler.simulation.measures import BURST_SPAN, Measures, Record, measure
 from shunter_scheduler.simulation.replay import cpus_used, measure_on
 from shunter_scheduler.simulation.traces import MOST_JOBS, TraceJob
 
@@ -77,24 +76,14 @@ def as_it_happened(
 ) -> Measures:
     """What `load` gives for these arguments, measured as a replay of it is."""
     whole = total(_periods(since, until)[1].values())
-    records, ends = [], []
+    records = []
     for job in ended.latest(whole, since, until, latest):
         traced = _traced(job)
-        ends.append((traced, job.finished))
         # Between its first start and its end, a job may have waited for a retry.
         share = min(job.seconds / ((job.finished - job.started - job.yielded) or 1), 1)
         cpus = cpus_used(traced, job.cpus) * share
         records.append(structs.replace(_record(job), cpus=cpus, gpus=traced.gpus))
-    return with_failures_missed(measure_on(fleet, records), ends)
-
-
-def with_failures_missed(measures: Measures, ends: Iterable[tuple[TraceJob, float]]) -> Measures:
-    """A job that failed has missed its deadline, however early it ended."""
-    early = sum(
-        job.failed and job.deadline is not None and end - job.deadline <= ON_TIME
-        for job, end in ends
-    )
-    return structs.replace(measures, deadline_misses=measures.deadline_misses + early)
+    return measure_on(fleet, records)
 
 
 def _periods(since: datetime, until: datetime) -> tuple[int, dict[datetime, Totals]]:
@@ -127,17 +116,14 @@ def _cancel_times(whole: Totals, seconds: int, since: datetime, until: datetime)
 
 
 def _record(job: ended.JobTimes) -> Record:
-    return Record(job.ready, job.started, job.finished, job.priority, job.due, slowed=job.yielded)
+    times, failed = (job.ready, job.started, job.finished), job.state == State.FAILED
+    return Record(*times, job.priority, job.due, slowed=job.yielded, failed=failed)
 
 
 def _from_jobs(jobs: list[ended.JobTimes], cancelled: int) -> Measures:
     measures = measure(list(map(_record, jobs)))
-    met = sum(
-        job.state == State.SUCCEEDED and job.due is not None and job.finished - job.due <= ON_TIME
-        for job in jobs
-    )
-    deadlines = measures.deadlines + cancelled
-    return structs.replace(measures, deadlines=deadlines, deadline_misses=deadlines - met)
+    deadlines, misses = measures.deadlines + cancelled, measures.deadline_misses + cancelled
+    return structs.replace(measures, deadlines=deadlines, deadline_misses=misses)
 
 
 def _from_totals(whole: Totals, parts: dict[datetime, Totals]) -> Measures:

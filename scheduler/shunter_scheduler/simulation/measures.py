@@ -26,6 +26,7 @@ class Record(Struct, gc=False):
     cpus: float = 1.0
     gpus: int = 0
     slowed: float = 0.0  # the part of its time after the start that it waited for a CPU
+    failed: bool = False  # which misses its deadline, however early it ended
 
 
 class Measures(Struct, frozen=True):
@@ -69,7 +70,7 @@ def measure(records: Sequence[Record], cpus: float = 0, gpus: float = 0) -> Meas
     if not records:
         return Measures()
     waits = sorted(map(_wait, records))
-    lateness = [(r.end - r.deadline, r.priority) for r in records if r.deadline is not None]
+    lateness = [(r.end - r.deadline, r) for r in records if r.deadline is not None]
     span = max(r.end for r in records) - min(r.ready for r in records)
     burst = _busiest(records, span * BURST_SPAN)
     return Measures(
@@ -82,8 +83,8 @@ def measure(records: Sequence[Record], cpus: float = 0, gpus: float = 0) -> Meas
             max(1, (r.end - r.ready) / max(_runtime(r), SLOWDOWN_FLOOR)) for r in records
         ),
         deadlines=len(lateness),
-        deadline_misses=sum(late > ON_TIME for late, _ in lateness),
-        weighted_tardiness=sum(max(late, 0.0) * priority for late, priority in lateness),
+        deadline_misses=sum(late > ON_TIME or r.failed for late, r in lateness),
+        weighted_tardiness=sum(max(late, 0.0) * r.priority for late, r in lateness),
         cpu_utilisation=_part(sum(r.cpus * _runtime(r) for r in records), cpus * span),
         gpu_utilisation=_part(sum(r.gpus * (r.end - r.start) for r in records), gpus * span),
         burst_jobs=len(burst),

@@ -86,7 +86,8 @@ def replay(
         job, times = each.job, (each.job.submit, each.start, each.end)
         at_full_speed = each.speeds == [(each.start, 1.0)]
         slowed = 0.0 if at_full_speed else max(each.end - each.start - job.runtime, 0.0)
-        records.append(Record(*times, job.priority, job.deadline, each.cpus, job.gpus, slowed))
+        used = each.cpus, job.gpus
+        records.append(Record(*times, job.priority, job.deadline, *used, slowed, job.failed))
     ran = {id(each.job) for each in placed}
     return Outcome(placed, [job for job in trace if id(job) not in ran], measure_on(fleet, records))
 

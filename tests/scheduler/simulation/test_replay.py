@@ -172,3 +172,9 @@ def test_spare_slots_cut_the_delay_under_smart():
     plain, yielding = (replay(trace, [machine(4, n)], Policy()).measures for n in (4, 16))
     assert yielding.weighted_wait < 0.8 * plain.weighted_wait
     assert yielding.deadline_misses <= plain.deadline_misses
+
+
+def test_a_job_that_failed_in_time_has_missed_its_deadline():
+    jobs = [TraceJob(str(failed), 0, 1, deadline=100, failed=failed) for failed in (False, True)]
+    measures = replay(jobs, [machine(1)], Policy("fifo")).measures
+    assert (measures.deadlines, measures.deadline_misses) == (2, 1)

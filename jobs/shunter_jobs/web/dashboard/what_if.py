@@ -97,10 +97,7 @@ def _compare(hours: int, workers: list[WorkerSpec], policies: list[str]) -> dict
         for name in dict.fromkeys(policies)
         for suffix, machines in fleets.items()
     }
-    measured = {"What happened": actual} | {
-        name: history.with_failures_missed(each.measures, ((p.job, p.end) for p in each.placed))
-        for name, each in outcomes.items()
-    }
+    measured = {"What happened": actual} | {name: each.measures for name, each in outcomes.items()}
     columns = [measures.readable() for measures in measured.values()]
     waits = {name: measures.weighted_wait for name, measures in measured.items()}
     return {
