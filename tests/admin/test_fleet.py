@@ -46,3 +46,11 @@ def test_a_group_is_kept_off_general_work_before_its_first_worker_joins(save, au
     assert not save("workergroup/add", name="partner", dedicated_only="on")
     assert WorkerGroup.objects.get().dedicated_only
     assert audited() == ["olga gave group partner only its own jobs"]
+
+
+def test_a_worker_shows_under_each_group_that_it_serves(operator):
+    past.worker(group="eu", other_groups=["asia"])
+    WorkerGroup.objects.create(name="asia")
+    for page in ("/admin/shunter/worker/?q=asia", "/dashboard/"):
+        assert "eu, asia" in operator.get(page).text
+    assert operator.get("/admin/shunter/workergroup/").text.count('"field-workers">1<') == 2

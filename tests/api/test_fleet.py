@@ -1,5 +1,6 @@
 import pytest
 
+from shunter_jobs.models import WorkerGroup
 from tests.monitoring import past
 
 
@@ -29,3 +30,12 @@ def test_users_see_only_the_types_that_they_may_submit(user):
 )
 def test_operating_is_for_staff(user, method, path, body):
     assert user(method, path, body, 403)["code"] == "forbidden"
+
+
+def test_a_worker_shows_all_its_groups_and_is_paused_only_with_the_last(staff):
+    past.worker(group="a", other_groups=["b"])
+    WorkerGroup.objects.create(name="b")
+    for group, paused in (("a", False), ("b", True)):
+        WorkerGroup.objects.filter(name=group).update(paused=True)
+        [worker] = staff("GET", "workers")
+        assert (worker["groups"], worker["paused"]) == (["a", "b"], paused)

@@ -144,7 +144,7 @@ def _worker_row(worker: Record) -> list[object]:
         worker["id"],
         worker["name"],
         worker["state"],
-        worker["group"] + (" (paused)" if worker["paused"] else ""),
+        ",".join(worker["groups"]) + (" (paused)" if worker["paused"] else ""),
         f"{worker['slots_used']}/{worker['slots']}",
         f"{worker['cpus_used']:.1f}/{worker['cpus']:g}",
         f"{format_bytes(worker['memory_used'])}/{format_bytes(worker['memory'])}",

@@ -4,7 +4,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 
 from shunter.errors import InvalidInput
@@ -165,14 +165,10 @@ class WorkerGroupAdmin(_Pausable):
     def save_model(self, request: HttpRequest, obj: WorkerGroup, form: Any, change: bool) -> None:
         control.save_group(obj, request.user)
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[WorkerGroup]:
-        live = Worker.objects.filter(ended_at=None, group=OuterRef("name")).values("group")
-        count = Subquery(live.annotate(count=Count("id")).values("count"))
-        return WorkerGroup.objects.annotate(live_workers=count)
-
     @admin.display(description="live workers")
-    def workers(self, group: Any) -> int:
-        return int(group.live_workers or 0)
+    def workers(self, group: WorkerGroup) -> int:
+        serving = Q(group=group.name) | Q(other_groups__contains=[group.name])
+        return load.live_workers().filter(serving).count()
 
 
 class LiveFilter(admin.SimpleListFilter):
@@ -200,9 +196,9 @@ class LiveFilter(admin.SimpleListFilter):
 class WorkerAdmin(OperatorAdmin):
     when_empty = "No worker here. Start one with `shunter worker MODULE`."
     ordering = ["-ended_at", "group", "name"]
-    list_display = ("name", "status", "group", "slots", "cpus", "memory", "release")
+    list_display = ("name", "status", "serves", "slots", "cpus", "memory", "release")
     list_filter = [LiveFilter]
-    search_fields = ["name", "group", "host"]
+    search_fields = ["name", "group", "other_groups", "host"]
     actions = ["drain"]
     fields = [*list_display, "host", "other_resources", "job_types", "started", "seen", "ended"]
     started = time_of("started_at", "started")
@@ -223,6 +219,10 @@ class WorkerAdmin(OperatorAdmin):
     @admin.display(description="state")
     def status(self, worker: Worker) -> str:
         return state_badge(worker.state)
+
+    @admin.display(description="groups", ordering="group")
+    def serves(self, worker: Worker) -> str:
+        return ", ".join(worker.groups)
 
     @admin.display(description="CPUs")
     def cpus(self, worker: Worker) -> str:

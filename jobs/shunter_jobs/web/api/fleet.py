@@ -36,7 +36,8 @@ class WorkerRecord(TypedDict):
     id: str
     name: str
     state: str
-    group: str
+    group: str  # the first of `groups`
+    groups: list[str]
     paused: bool
     host: str
     release: str
@@ -146,7 +147,8 @@ def _worker_records(workers: list[Worker]) -> list[WorkerRecord]:
             name=worker.name,
             state=worker.state,
             group=worker.group,
-            paused=worker.group in paused,
+            groups=worker.groups,
+            paused=paused.issuperset(worker.groups),
             host=worker.host,
             release=worker.release,
             types=sorted(worker.types),
