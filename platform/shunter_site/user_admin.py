@@ -12,38 +12,12 @@ from django.utils.http import urlencode
 
 from shunter_jobs.models import Account, Batch, GroupQuota, Job, StoredFile
 from shunter_jobs.queries import access
-from shunter_jobs.web.admin.base import InOperatorsZone, names
+from shunter_jobs.web.admin.base import InOperatorsZone
 
 _OWNED: dict[str, Any] = {"jobs": Job, "batches": Batch, "files": StoredFile}
 
 
-class _FullyLogged(InOperatorsZone):
-    """The audit copies Django's log of these pages, which would leave things out."""
-
-    def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:
-        """Several entries would be saved in bulk, which sends no signal."""
-        for each in queryset:
-            super().log_deletions(request, [each])  # type: ignore[arg-type]
-
-    def construct_change_message(
-        self, request: HttpRequest, form: Any, formsets: Any, add: bool = False
-    ) -> Any:
-        """Django names the fields that changed, and not the groups or permissions."""
-        changes = []
-        for name in form.changed_data:
-            label, value = str(form[name].label).lower(), form.cleaned_data[name]
-            if name in ("groups", "permissions", "user_permissions"):
-                before, after = set(form.initial.get(name, ())), set(value)
-                for verb, differing in (("gained", after - before), ("lost", before - after)):
-                    changes += [f"{verb} {label} {names(differing)}"] if differing else []
-            elif isinstance(value, bool):
-                changes.append(f"{label} {'on' if value else 'off'}")
-            else:
-                changes.append(f"changed {label}")
-        return "; ".join(changes)
-
-
-class GroupAdmin(_FullyLogged, admin.GroupAdmin):
+class GroupAdmin(InOperatorsZone, admin.GroupAdmin):
     readonly_fields = ["quota"]
 
     def quota(self, group: Group) -> str:
@@ -54,7 +28,7 @@ class GroupAdmin(_FullyLogged, admin.GroupAdmin):
         return _with_link("None.", "groupquota", group=group.pk) if group.pk else "-"
 
 
-class UserAdmin(_FullyLogged, admin.UserAdmin):  # type: ignore[type-arg]
+class UserAdmin(InOperatorsZone, admin.UserAdmin):  # type: ignore[type-arg]
     fieldsets = [*(admin.UserAdmin.fieldsets or ()), ("Jobs", {"fields": ["quota"]})]
     readonly_fields = ["quota"]
 

@@ -1,13 +1,22 @@
 from datetime import UTC, datetime
 
 import pytest
+from django.contrib import admin
+from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Group, User
+from django.urls import path
 
 from shunter_jobs.models import Account, AuditRecord, Job
 from shunter_jobs.services import control
+from shunter_jobs.web.admin.records import AuditRecordAdmin
 from tests.monitoring import past
 
 pytestmark = pytest.mark.django_db
+
+projects_admin = admin.AdminSite("project")
+projects_admin.register(AuditRecord, AuditRecordAdmin)
+projects_admin.register(User, fields=["username", "groups"])
+urlpatterns = [path("own/", projects_admin.urls)]
 
 
 def test_changes_to_users_and_their_groups_are_recorded(admin_client, audited):
@@ -30,6 +39,21 @@ def test_the_record_names_the_groups_that_a_user_gained_and_lost(admin_client, a
     data = {"username": "ann", "groups": [Group.objects.create(name="analysts").pk], **joined}
     admin_client.post(f"/admin/auth/user/{ann.pk}/change/", data)
     assert "ann: active off; gained groups analysts; lost groups interns" in audited()[0]
+
+
+@pytest.mark.urls(__name__)
+def test_a_projects_own_pages_for_users_are_audited_too(admin_client, ann, audited):
+    data = {"username": "ann", "groups": [Group.objects.create(name="analysts").pk]}
+    admin_client.post(f"/own/auth/user/{ann.pk}/change/", data)
+    ids = [ann.pk, User.objects.create(username="bo").pk]
+    data = {"action": "delete_selected", "_selected_action": ids, "post": "yes"}
+    admin_client.post("/own/auth/user/", data)
+    assert audited() == [
+        "admin edited the user ann: gained groups analysts",
+        "admin deleted the user bo",
+        "admin deleted the user ann",
+    ]
+    assert LogEntry.objects.earliest("id").get_change_message() == "Changed Groups."
 
 
 def test_times_are_in_the_operators_zone_and_say_so(operator):

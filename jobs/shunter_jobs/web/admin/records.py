@@ -1,21 +1,17 @@
 """Alerts, and the record of who did what."""
 
 import re
-from typing import Any
 
 from django.contrib import admin, messages
-from django.contrib.admin.models import LogEntry
-from django.contrib.auth import get_user_model
-from django.contrib.auth.models import Group
 from django.db.models import QuerySet
-from django.db.models.signals import post_save
-from django.dispatch import receiver
 from django.http import HttpRequest
+from django.urls import URLPattern
 
 from shunter_jobs.models import Alert, AuditRecord
 from shunter_jobs.models.fields import IdRanges
 from shunter_jobs.services import control
 from shunter_jobs.store import sql
+from shunter_jobs.web.admin import user_audit
 from shunter_jobs.web.admin.base import HistoryAdmin, counted, state_badge, time_of
 
 MOST_RANGES = 5_000  # of job ids, on the page of one audit record
@@ -62,6 +58,10 @@ class AuditRecordAdmin(HistoryAdmin):
     search_help_text = "A name, words, or the id of a job."
     time = time_of("at", "time")
 
+    def get_urls(self) -> list[URLPattern]:
+        user_audit.add_to(self.admin_site)  # Only now has the project registered all its pages.
+        return super().get_urls()
+
     def get_queryset(self, request: HttpRequest) -> QuerySet[AuditRecord]:
         return AuditRecord.objects.defer("jobs")
 
@@ -82,16 +82,3 @@ class AuditRecordAdmin(HistoryAdmin):
         if more := sum(map(len, ranges[MOST_RANGES:])):
             shown.append(f"and {more:,} more")
         return ", ".join(shown) or "-"
-
-
-@receiver(post_save, sender=LogEntry)
-def _record_change_of_user(instance: LogEntry, **_: Any) -> None:
-    """Users and groups carry permissions, but are edited in Django's part of the admin."""
-    kind = instance.content_type
-    if kind and kind.model_class() in (get_user_model(), Group):
-        verb = (
-            "added" if instance.is_addition() else "edited" if instance.is_change() else "deleted"
-        )
-        detail = f": {instance.get_change_message()}" if instance.is_change() else ""
-        what = f"{verb} the {kind.name} {instance.object_repr}{detail}"
-        control.audit(instance.user, what)
