@@ -27,7 +27,7 @@ def test_the_list_of_batches_counts_within_a_budget(owner, monkeypatch):
     monkeypatch.setattr(batches, "MOST_COUNTED", 3)
     rows.batch(owner.user, "queued", "failed")
     rows.batch(owner.user, "failed", "failed", finished_at=timezone.now())
-    assert [bool(counted) for _, counted in owner.get("/batches/").context["rows"]] == [False, True]
+    assert [bool(each) for _, each, _ in owner.get("/batches/").context["rows"]] == [False, True]
 
 
 def test_a_cancelled_batch_can_be_retried(owner):

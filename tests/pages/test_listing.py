@@ -99,3 +99,16 @@ def test_the_type_filter_has_the_types_of_ones_own_jobs(cast):
     arrivals.count_submitted()
     page = cast.owner.get("/?state=failed").text
     assert ("submitted.by.a.parent" in page, "of.another.user" in page) == (True, False)
+
+
+@pytest.mark.parametrize("address", ["/", "/batches/"])
+def test_a_list_says_that_a_descendant_failed_or_that_it_could_not_look(
+    owner, monkeypatch, address
+):
+    parent = rows.batch(owner.user, "succeeded").jobs.get()
+    children = [rows.job(None, "succeeded", parent=parent) for _ in range(3)]
+    assert "follow-up" not in owner.get(address).text
+    rows.job(None, "failed", parent=children[-1])
+    assert "1 follow-up job failed" in owner.get(address).text
+    monkeypatch.setattr(listing, "MOST_DESCENDANTS", 1)
+    assert "2+ follow-up jobs<" in owner.get(address).text

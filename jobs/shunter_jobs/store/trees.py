@@ -5,7 +5,7 @@ A walk costs one index probe for each descendant, whatever the size of the histo
 
 from collections.abc import Collection
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from django.db import transaction
 from msgspec import Struct
@@ -18,20 +18,15 @@ T = TypeVar("T")
 
 _COLUMNS = "id, state, cancel_requested, finished_at"
 
-# Each of these gives the first generation, with the `root` that a job descends from.
-_CHILDREN_OF_JOBS = f"""
-    SELECT parent_id AS root, {_COLUMNS} FROM shunter_job WHERE parent_id = ANY(%(roots)s::bigint[])
-"""
+# Each of these gives the first generation under one `root`.
+_CHILDREN_OF_JOBS = f"SELECT {_COLUMNS} FROM shunter_job WHERE parent_id = root"
 _MEMBER = "SELECT id FROM shunter_job WHERE batch_id = ANY(ARRAY[root])"
 # Most jobs submit none, so it looks at the children in the batch's range of ids, not at each job.
 _CHILDREN_OF_BATCHES = f"""
-    SELECT root, child.* FROM unnest(%(roots)s::bigint[]) root, LATERAL (
-        SELECT {_COLUMNS} FROM shunter_job job
-        WHERE parent_id >= ({_MEMBER} ORDER BY batch_id, id LIMIT 1)
-            AND parent_id <= ({_MEMBER} ORDER BY batch_id DESC, id DESC LIMIT 1)
-            AND (SELECT batch_id FROM shunter_job WHERE id = job.parent_id) = root
-        OFFSET 0
-    ) child
+    SELECT {_COLUMNS} FROM shunter_job job
+    WHERE parent_id >= ({_MEMBER} ORDER BY batch_id, id LIMIT 1)
+        AND parent_id <= ({_MEMBER} ORDER BY batch_id DESC, id DESC LIMIT 1)
+        AND (SELECT batch_id FROM shunter_job WHERE id = job.parent_id) = root
 """
 
 _COUNTS = ", ".join(f"'{state}', count(*) FILTER (WHERE state = '{state}')" for state in State)
@@ -46,6 +41,7 @@ class Descendants(Struct):
     first_failed: int | None
     last_finished_at: datetime | None
     will_run: bool  # some are unfinished, and not being stopped
+    partial: bool  # the walk stopped at its limit, so all this is of the first ones only
 
     @property
     def total(self) -> int:
@@ -62,13 +58,13 @@ class Descendants(Struct):
         return Job.objects.only("type", "error").filter(id=self.first_failed).first()
 
 
-def of_jobs(ids: Collection[int]) -> dict[int, Descendants]:
-    """For each of these jobs that has descendants."""
-    return _summarize(_CHILDREN_OF_JOBS, ids)
+def of_jobs(ids: Collection[int], most: int | None = None) -> dict[int, Descendants]:
+    """For each of these jobs that has descendants. They share `most`, a limit on the walk."""
+    return _summarize(_CHILDREN_OF_JOBS, ids, most)
 
 
-def of_batches(ids: Collection[int]) -> dict[int, Descendants]:
-    return _summarize(_CHILDREN_OF_BATCHES, ids)
+def of_batches(ids: Collection[int], most: int | None = None) -> dict[int, Descendants]:
+    return _summarize(_CHILDREN_OF_BATCHES, ids, most)
 
 
 def ancestors(ids: Collection[int]) -> list[int]:
@@ -84,7 +80,7 @@ def ancestors(ids: Collection[int]) -> list[int]:
     )
 
 
-def _summarize(children: str, roots: Collection[int]) -> dict[int, Descendants]:
+def _summarize(children: str, roots: Collection[int], most: int | None) -> dict[int, Descendants]:
     if not roots:
         return {}
     found = _walk(
@@ -94,17 +90,21 @@ def _summarize(children: str, roots: Collection[int]) -> dict[int, Descendants]:
             max(id) FILTER (WHERE finished_at IS NULL) AS newest_unfinished,
             min(id) FILTER (WHERE state = 'failed') AS first_failed,
             max(finished_at) AS last_finished_at,
-            bool_or(finished_at IS NULL AND NOT cancel_requested) AS will_run
-        FROM descendant GROUP BY root
+            bool_or(finished_at IS NULL AND NOT cancel_requested) AS will_run,
+            (count(*) > %(most)s::bigint) IS TRUE AS partial
+        FROM (TABLE descendant LIMIT %(most)s::bigint + 1) walked HAVING count(*) > 0
         """,
         children,
         roots,
+        most=most and most // len(roots),
     )
     return {each.root: each for each in found}
 
 
-def _walk(row_type: type[T], select: str, children: str, roots: Collection[int]) -> list[T]:
-    """Run `select` over the table `descendant`, which starts from `children`."""
+def _walk(
+    row_type: type[T], select: str, children: str, roots: Collection[int], **parameters: Any
+) -> list[T]:
+    """Run `select` for each `root`, over the table `descendant`, which starts from `children`."""
     with transaction.atomic():
         # After one job with 100,000 children, Postgres expects as many of each. It would then
         # scan the table for every descendant, and compile the query first.
@@ -117,15 +117,18 @@ def _walk(row_type: type[T], select: str, children: str, roots: Collection[int])
         rows = sql.fetch(
             row_type,
             f"""
-            WITH RECURSIVE descendant AS (
-                {children}
-                UNION ALL SELECT root, child.* FROM descendant, LATERAL (
-                    SELECT {_COLUMNS} FROM shunter_job WHERE parent_id = descendant.id OFFSET 0
-                ) child
-            )
-            {select}
+            SELECT found.* FROM unnest(%(roots)s::bigint[]) root, LATERAL (
+                WITH RECURSIVE descendant AS (
+                    {children}
+                    UNION ALL SELECT child.* FROM descendant, LATERAL (
+                        SELECT {_COLUMNS} FROM shunter_job WHERE parent_id = descendant.id OFFSET 0
+                    ) child
+                )
+                {select}
+            ) found
             """,
             roots=sql.as_array(roots),
+            **parameters,
         )
         transaction.set_rollback(True)  # so that the caller's transaction keeps its settings
     return rows

@@ -25,7 +25,10 @@ def batch_list(request: HttpRequest) -> HttpResponse:
     counted = {
         each["id"]: Progress(each["counts"]) for each in records.batch_records(_countable(batches))
     }
-    context = {"rows": [(each, counted.get(each.pk)) for each in batches], "following": following}
+    walked = trees.of_batches(counted, listing.MOST_DESCENDANTS)
+    below = {id: DescendantProgress(each) for id, each in walked.items()}
+    rows = [(each, counted.get(each.pk), below.get(each.pk)) for each in batches]
+    context = {"rows": rows, "following": following}
     return render_live(request, "batches/list", context)
 
 

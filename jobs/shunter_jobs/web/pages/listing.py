@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
 from msgspec import structs
 
 from shunter.protocol.states import State
@@ -11,9 +11,12 @@ from shunter_jobs.models import Job
 from shunter_jobs.queries import access, filters, paging, previews
 from shunter_jobs.queries.filters import JobFilter
 from shunter_jobs.queries.why import Answer, answers
+from shunter_jobs.store import trees
+from shunter_jobs.web.pages.progress import DescendantProgress
 
 PAGE = 50
 MOST_COUNTED = 1_000
+MOST_DESCENDANTS = 20_000  # that are read for all the rows of a page
 PREVIEW = 300  # characters of the arguments and of the result
 
 
@@ -36,6 +39,7 @@ class Row:
     job: Job
     answer: Answer
     result: Any  # its start
+    descendants: DescendantProgress | None
 
 
 @dataclass(frozen=True)
@@ -77,10 +81,12 @@ def page(
     jobs: QuerySet[Job], cursor: str | None, *, newest_first: bool = True, limit: int = PAGE
 ) -> tuple[list[Row], str | None]:
     light: QuerySet[Any] = jobs.select_related("owner").defer("args", "result")
+    children = paging.along(Job.objects.all(), "parent_id", OuterRef("id"))
     found, following = paging.page(
         light.annotate(
             args_start=previews.start_of("args", PREVIEW),
             result_start=previews.start_of("result", PREVIEW),
+            first_child=Subquery(children.values("id")[:1]),
         ),
         cursor,
         limit,
@@ -89,6 +95,9 @@ def page(
     for job in found:
         job.args = previews.parse_start(job.args_start)
     explained = answers(found)
+    walked = trees.of_jobs([job.pk for job in found if job.first_child], MOST_DESCENDANTS)
+    below = {id: DescendantProgress(each) for id, each in walked.items()}
     return [
-        Row(job, explained[job.pk], previews.parse_start(job.result_start)) for job in found
+        Row(job, explained[job.pk], previews.parse_start(job.result_start), below.get(job.pk))
+        for job in found
     ], following

@@ -23,7 +23,8 @@ class Progress:
 class DescendantProgress(Progress):
     def __init__(self, descendants: Descendants) -> None:
         super().__init__(descendants.counts)
-        self.first_failed = descendants.failure()
+        self.partial = descendants.partial
+        self.first_failed = descendants.failure  # a query, made only by the pages that show it
 
 
 def refresh_period(members: int, descendants: Descendants | None) -> int:
