@@ -97,7 +97,7 @@ class ChangeFeed:
         for change in taken:
             if change.kind == Change.Kind.RESET:
                 self._estimator.reset(change.type)
-            elif change.kind not in (Change.Kind.JOBS, Change.Kind.CONFIG):
+            elif change.kind not in (Change.Kind.JOBS, Change.Kind.CONFIG, Change.Kind.EVENTS):
                 self._read(self._resolver.resume(change), now)
         if any(change.kind == Change.Kind.CONFIG for change in taken):
             self._configure(now)

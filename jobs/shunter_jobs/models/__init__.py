@@ -10,6 +10,7 @@ from shunter_jobs.models.jobs import Batch, Job
 from shunter_jobs.models.logins import Throttle
 from shunter_jobs.models.notifications import Notice, Watch
 from shunter_jobs.models.pipelines import Dependency, Schedule
+from shunter_jobs.models.saved import Checkpoint, Event, Step
 from shunter_jobs.models.uploads import RowChunk, RowFingerprint, Upload
 
 __all__ = [
@@ -20,9 +21,11 @@ __all__ = [
     "Batch",
     "CeleryNote",
     "Change",
+    "Checkpoint",
     "ChildSlice",
     "Config",
     "Dependency",
+    "Event",
     "FileUse",
     "Grant",
     "GroupQuota",
@@ -41,6 +44,7 @@ __all__ = [
     "RowFingerprint",
     "Schedule",
     "Snapshot",
+    "Step",
     "StoredFile",
     "Throttle",
     "Token",

@@ -18,6 +18,7 @@ class Change(models.Model):
         JOBS = "jobs"  # read these jobs again
         BATCHES = "batches"  # see whether these have finished
         DEPENDENCIES = "dependencies"  # review these
+        EVENTS = "events"  # these jobs have been sent some
         # Scans that go on from `cursors`.
         JOB_DEPENDANTS = "job_dependants"
         BATCH_DEPENDANTS = "batch_dependants"

@@ -47,6 +47,9 @@ class FileUse(models.Model):
         INPUT = "input"
         RESULT = "result"
         DRAFT = "draft"  # stored by an attempt, and kept only while the job is unfinished
+        # These two are kept until the job has succeeded.
+        CHECKPOINT = "checkpoint"
+        STEP = "step"
 
     job = models.ForeignKey(Job, models.DO_NOTHING, related_name="+", **UNCHECKED)
     file = models.ForeignKey(StoredFile, models.DO_NOTHING, related_name="uses", db_index=False)

@@ -109,6 +109,9 @@ class Job(models.Model):
     forced = models.BooleanField(db_default=False, help_text="To be tried although rejected.")
     attempts_ended = models.PositiveIntegerField(db_default=0)
     retry_counters = JsonText(db_default={})
+    saved_seconds = models.FloatField(
+        null=True, blank=True, help_text="The time of its attempts whose progress is saved."
+    )
     reason = models.TextField(db_default="", blank=True, help_text="Why it is in this state.")
     result = JsonText(null=True, blank=True)
     error = models.TextField(db_default="", blank=True)

@@ -17,6 +17,9 @@ class Dependency(models.Model):
         Batch, models.DO_NOTHING, null=True, blank=True, related_name="dependants", **UNCHECKED
     )
     must_succeed = models.BooleanField()
+    step = models.BigIntegerField(
+        null=True, blank=True, help_text="The wait of a durable job that it lasts for."
+    )
     open = models.BooleanField(db_default=True, help_text="The job still waits for this parent.")
     # What the parent inherits while the dependency is open.
     priority = models.PositiveSmallIntegerField(null=True, blank=True)

@@ -3,13 +3,35 @@
 from datetime import datetime
 from typing import Literal
 
-from shunter_jobs.models import Attempt, CeleryNote, ChildSlice, Dependency, LogPiece, Notice, Watch
+from shunter_jobs.models import (
+    Attempt,
+    CeleryNote,
+    Checkpoint,
+    ChildSlice,
+    Dependency,
+    Event,
+    LogPiece,
+    Notice,
+    Step,
+    Watch,
+)
 from shunter_jobs.store import sql
 
 Table = Literal["shunter_job", "shunter_batch"]
 
 # What goes with a job, besides its files. Each has a column `job_id`.
-_WITH_A_JOB = (Attempt, LogPiece, ChildSlice, Dependency, Notice, Watch, CeleryNote)
+_WITH_A_JOB = (
+    Attempt,
+    LogPiece,
+    ChildSlice,
+    Dependency,
+    Notice,
+    Watch,
+    CeleryNote,
+    Checkpoint,
+    Step,
+    Event,
+)
 
 
 def _needed(link: str) -> str:

@@ -110,6 +110,7 @@ class TypeSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     aliases: tuple[str, ...] = ()
     schedules: tuple[ScheduleSpec, ...] = ()
     sharing: Sharing | None = None
+    durable: bool = False
 
 
 class Submission(Struct, kw_only=True, omit_defaults=True):

@@ -43,6 +43,7 @@ class Outcome(StrEnum):
     FAILED = "failed"  # it raised an exception
     ABORTED = "aborted"  # `Fail`, `sys.exit` or an unstorable result
     RETRY = "retry"  # the job raised `Retry`
+    WAITING = "waiting"  # a durable job gave up its slot, to wait
     TIMED_OUT = "timed_out"
     CRASHED = "crashed"  # its process died
     LOST = "lost"  # its worker died or fell silent
