@@ -9,10 +9,11 @@ import pytest
 from shunter.protocol.spec import Child, Options, Ref, Submission
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End, Report
-from shunter_jobs.dispatcher import outcomes
+from shunter_jobs.dispatcher import outcomes, reports
 from shunter_jobs.dispatcher.background import Background, Thread
-from shunter_jobs.models import Batch, Change, Grant, Job
-from shunter_jobs.services import submission
+from shunter_jobs.dispatcher.loop import Inbox
+from shunter_jobs.models import Attempt, Batch, Change, Grant, Job
+from shunter_jobs.services import control, submission
 from shunter_jobs.store import changes
 from shunter_jobs.store.lease import Lease
 from tests.dispatcher.inline import InlineBackground
@@ -97,3 +98,70 @@ def test_a_late_copy_of_a_packs_first_report_does_not_displace_its_last(monkeypa
             task()
     network.run_without_faults(rounds=1, seconds=0.3)  # before the worker repeats itself
     network.finish_and_check()
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize("seed", range(3))
+def test_outcomes_in_bulk_harm_no_job_however_late_they_are_stored(seed, monkeypatch):
+    network, waiting = Network(seed), []
+    at_once = InlineBackground._submit
+
+    def later(background, thread, task):
+        if thread is Thread.BULK_OUTCOMES:
+            waiting.append(task)
+        else:
+            at_once(background, thread, task)
+
+    monkeypatch.setattr(reports, "_BULK_ENDS", 2)
+    monkeypatch.setattr(reports, "_STEP_ENDS", 5)
+    stored_late = 0
+    with monkeypatch.context() as patch:
+        patch.setattr(InlineBackground, "_submit", later)
+        for _ in range(30):
+            network.submit(8)
+            network.run_with_faults(steps=20)
+            stored_late += len(waiting)
+            while waiting:
+                waiting.pop(0)()
+    assert stored_late
+    network.finish_and_check()
+
+
+@pytest.mark.django_db(transaction=True)
+def test_what_the_loop_does_while_outcomes_are_stored_in_bulk_is_not_missed(monkeypatch):
+    network = Network(seed=0)
+    network.run_without_faults(rounds=6)
+    worker, grant, pack = network.take_a_pack()
+    batch = Job.objects.get(id=pack[0].job).batch
+    written, may_commit, done = threading.Event(), threading.Event(), threading.Event()
+    record_ends = outcomes.record_ends
+
+    def slowly(completions):
+        recorded = record_ends(completions)
+        written.set()
+        assert may_commit.wait(30)
+        return recorded
+
+    ends = [End(work.job, Outcome.SUCCEEDED, 0, 1e-3, result=msgspec.Raw(b"1")) for work in pack]
+    with monkeypatch.context() as patch, closing(network.loop._background) as background:
+        patch.setattr(reports, "_BULK_ENDS", 2)
+        patch.setattr(outcomes, "record_ends", slowly)
+        patch.setattr(InlineBackground, "_submit", Background._submit)
+        patch.setattr(background, "_wake", done.set)
+        worker.protocol.report(Report(grant, ends))
+        network.speak(worker)
+        network.deliver(network.flight.pop())
+        assert written.wait(30)
+
+        dependant = submission.submit(jobs(after=(Ref("job", pack[0].job),)), None)
+        control.cancel(batch.jobs.exclude(id__in=[work.job for work in pack]), None)
+        network.loop.step(Inbox(hinted=True))
+        assert Job.objects.get(id=dependant).blocked
+        assert not Attempt.objects.filter(job=pack[0].job)
+        may_commit.set()
+        assert done.wait(30)
+
+    network.take_over()
+    network.finish_and_check()
+    assert Job.objects.get(id=dependant).state == "succeeded"
+    assert Batch.objects.get(id=batch.pk).finished_at

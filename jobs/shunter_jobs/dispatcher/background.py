@@ -22,6 +22,7 @@ class Thread(StrEnum):
 
     REGISTRY = "registry"  # workers, their types and their schedules
     BOOKKEEPING = "bookkeeping"
+    BULK_OUTCOMES = "bulk outcomes"  # hundreds at a time, while the loop starts the next jobs
     OUTCOMES = "outcomes"  # that bring children or files
     SLOW_OUTCOMES = "slow outcomes"  # that bring many, or have met a lock
 
@@ -30,6 +31,8 @@ class Background:
     def __init__(self, lease: Lease, wake: Callable[[], None]) -> None:
         # The loop holds this during a step.
         self.turn = threading.RLock()
+        # Held from a task's first attempt to its commit, so that attempts commit in order.
+        self._in_order = threading.RLock()
         self._lease = lease
         self._wake = wake
         self._queues: dict[Thread, queue.SimpleQueue[Callable[[], None] | None]] = {}
@@ -49,7 +52,7 @@ class Background:
         `finish` takes its result, and ends that transaction between two steps of the loop. The
         loop then calls `then` with the last result and the time, or with `None` after a failure.
         """
-        self._submit(thread, partial(self._do, work, finish, then))
+        self._submit(thread, partial(self._do, thread, work, finish, then))
 
     @property
     def has_results(self) -> bool:
@@ -79,6 +82,7 @@ class Background:
 
     def _do(
         self,
+        thread: Thread,
         work: Callable[[], Any],
         finish: Callable[[Any], Any] | None,
         then: Callable[[Any, float], object] | None,
@@ -86,8 +90,11 @@ class Background:
         with ExitStack() as until_posted:
             try:
                 with self._lease.fenced():
+                    if thread is Thread.BULK_OUTCOMES:
+                        until_posted.enter_context(self._in_order)
                     result = work()
                     if finish:
+                        until_posted.enter_context(self._in_order)
                         until_posted.enter_context(self.turn)
                         result = finish(result)
             except Exception as error:

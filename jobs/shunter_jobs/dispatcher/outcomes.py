@@ -74,12 +74,17 @@ class Completion:
 @dataclass
 class Recorded:
     moves: Moves
-    grants: set[int]  # all but those with a job that is locked
+    completions: list[Completion]  # all but those with a job that is locked
     unrun: list[int] = field(default_factory=list)
 
 
 def record(completions: list[Completion]) -> Recorded:
     """Their attachments must have been stored."""
+    return _settle_grants(record_ends(completions))
+
+
+def record_ends(completions: list[Completion]) -> Recorded:
+    """The costly half of `record`. It locks nothing that the loop would wait for."""
     if partial := [each for each in completions if not each.is_whole]:
         free = {each.grant.run.id for each in _lock(partial)}
         completions = [each for each in completions if each.is_whole or each.grant.run.id in free]
@@ -91,7 +96,24 @@ def record(completions: list[Completion]) -> Recorded:
     moves = transitions.end(endings, [c.grant.run.id for c in completions if c.is_last])
     locked = set(moves.locked)
     completions = [each for each in completions if locked.isdisjoint(each.grant.attempts)]
-    recorded = Recorded(moves, {each.grant.run.id for each in completions})
+    grants = {each.grant.run.id for each in completions}
+    for ending in endings:
+        if ending.outcome and ending.grant_id in grants:
+            facts = ending.number, ending.outcome, ending.state
+            log.info("Attempt %d ended as %s, so the job is %s.", *facts, extra={"job": ending.job})
+    return Recorded(moves, completions)
+
+
+def finish_recording(recorded: Recorded) -> Recorded:
+    """The other half, for ends that were recorded while the loop went on."""
+    moves = recorded.moves
+    # Meanwhile the loop may have let a dependant wait for them, or ended the rest of their batch.
+    moves.parents, moves.batches = transitions.with_dependants(moves.jobs), moves.in_batches
+    return _leave_notes(_settle_grants(recorded))
+
+
+def _settle_grants(recorded: Recorded) -> Recorded:
+    completions = recorded.completions
     for each in completions:
         if each.running is not None:
             transitions.narrow(each.grant.run.id, each.running)
@@ -99,10 +121,6 @@ def record(completions: list[Completion]) -> Recorded:
             recorded.unrun += _give_back(each)
     if remaining := {each.grant.run.id: each.remaining for each in completions if each.remaining}:
         transitions.shrink(remaining)
-    for ending in endings:
-        if ending.outcome and ending.grant_id in recorded.grants:
-            facts = ending.number, ending.outcome, ending.state
-            log.info("Attempt %d ended as %s, so the job is %s.", *facts, extra={"job": ending.job})
     return recorded
 
 
@@ -124,8 +142,11 @@ def store_attachments(completions: list[Completion], *, patient: bool) -> list[C
 def record_attached(completions: list[Completion]) -> Recorded:
     if sliced := [end.job for c in completions for end in c.ends if end.job in c.report.sliced]:
         ChildSlice.objects.filter(job__in=sliced).delete()
-    recorded = record(completions)
-    # The loop follows these up in its next step, but another dispatcher may lead by then.
+    return _leave_notes(record(completions))
+
+
+def _leave_notes(recorded: Recorded) -> Recorded:
+    """The loop follows these up in its next step, but another dispatcher may lead by then."""
     changes.defer(Change.Kind.JOBS, recorded.moves.parents + recorded.moves.waiting)
     changes.defer(Change.Kind.BATCHES, recorded.moves.batches)
     return recorded

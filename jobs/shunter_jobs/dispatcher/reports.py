@@ -23,6 +23,7 @@ from shunter_scheduler.scheduler import Scheduler
 
 # A step records no further report after so many ends. Each 2 KiB of results counts as one more.
 _STEP_ENDS = 1_500
+_BULK_ENDS = 200  # from which a second connection saves more than its own transaction costs
 _BYTES_AN_END = 2 * KIB
 _CLOSED_REMEMBERED = 50_000
 
@@ -48,13 +49,19 @@ class Reports:
         self._deferred: dict[int, tuple[ActiveGrant, Report]] = {}
         self._under_way: set[int] = set()
         self._slow: set[int] = set()
+        self._bulk_load = 0  # under way, in ends
         # Under load workers repeat reports, and a query for each would add to that load.
         self._closed: OrderedDict[int, None] = OrderedDict()
         self._unconfirmed: dict[tuple[object, ...], Update] = {}
 
     @property
     def behind(self) -> bool:
-        return not self._under_way.issuperset(self._due)
+        return not (self._under_way.issuperset(self._due) or self._saturated)
+
+    @property
+    def _saturated(self) -> bool:
+        """Reports then wait with their slots held, so jobs run no faster than they are stored."""
+        return self._bulk_load >= 2 * _STEP_ENDS
 
     def take(self, updates: list[Update], now: float) -> None:
         for update in updates:
@@ -82,11 +89,11 @@ class Reports:
         attached: list[Completion] = []
         load = 0
         for id in [id for id in self._due if id not in self._under_way]:
-            if load >= _STEP_ENDS:
+            if load >= _STEP_ENDS or self._saturated:
                 break
             completion = Completion.of(*self._due.pop(id))
             completion.outgrew = learning.outgrew(completion, self._scheduler)
-            load += len(completion.ends) + completion.result_bytes // _BYTES_AN_END
+            load += max(len(completion.ends), 1) + completion.result_bytes // _BYTES_AN_END
             if not completion.has_attachments:
                 plain.append(completion)
             elif completion.report.sliced or id in self._slow:
@@ -96,7 +103,10 @@ class Reports:
                 attached.append(completion)
         if attached:
             self._in_background(Thread.OUTCOMES, attached)
-        if plain:
+        # Attempts commit in order, so a few go behind any that are under way.
+        if plain and (self._bulk_load or sum(len(each.ends) for each in plain) >= _BULK_ENDS):
+            self._in_bulk(plain, load, now)
+        elif plain:
             self._follow(plain, outcomes.record(plain), now)
         self._confirm()
 
@@ -135,11 +145,29 @@ class Reports:
             then=partial(self._follow, completions),
         )
 
+    def _in_bulk(self, completions: list[Completion], load: int, now: float) -> None:
+        def then(recorded: Recorded | None, now: float) -> None:
+            self._bulk_load -= load
+            self._follow(completions, recorded, now)
+
+        self._bulk_load += load
+        for each in completions:
+            self._under_way.add(each.grant.run.id)
+            if len(each.ends) > 1:  # A lone job's slot waits, so that its dependants can compete.
+                self._free_slot(each, now)
+        self._background.run(
+            Thread.BULK_OUTCOMES,
+            partial(outcomes.record_ends, completions),
+            finish=outcomes.finish_recording,
+            then=then,
+        )
+
     def _follow(self, tried: list[Completion], recorded: Recorded | None, now: float) -> None:
+        stored = {each.grant.run.id for each in recorded.completions} if recorded else ()
         for completion in tried:
             grant, id = completion.grant, completion.grant.run.id
             self._under_way.discard(id)
-            if recorded is None or id not in recorded.grants:
+            if id not in stored:
                 self._free_slot(completion, now)
                 self._slow.add(id)
                 self._deferred[id] = self._due.pop(id, (grant, completion.report))

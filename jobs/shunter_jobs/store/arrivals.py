@@ -13,19 +13,26 @@ MOST_GAPS = 500  # A rollback leaves a gap that never fills, so the oldest are g
 
 _COUNT = """
     WITH found AS (
-        SELECT job.* FROM unnest(%(uncounted)s::int8multirange) gap, LATERAL (
-            SELECT id, owner_id, type, created_at FROM shunter_job
-            WHERE id >= lower(gap) AND id < coalesce(upper(gap), 9223372036854775807)
-            ORDER BY id LIMIT %(most)s
-        ) job LIMIT %(most)s
+        SELECT owner_id, type, created_at, count(*) AS jobs, min(id), max(id), array_agg(id) AS ids
+        FROM (
+            SELECT job.* FROM unnest(%(uncounted)s::int8multirange) gap, LATERAL (
+                SELECT id, owner_id, type, created_at FROM shunter_job
+                WHERE id >= lower(gap) AND id < coalesce(upper(gap), 9223372036854775807)
+                ORDER BY id LIMIT %(most)s
+            ) job LIMIT %(most)s
+        ) job GROUP BY created_at, owner_id, type
     ), owned AS (
         INSERT INTO shunter_ownedtype (owner_id, type)
         SELECT DISTINCT owner_id, type FROM found WHERE owner_id IS NOT NULL ON CONFLICT DO NOTHING
+    ), seen AS (  -- The ids of one submission are mostly one range.
+        SELECT int8range(min, max + 1) AS ids FROM found WHERE max - min < jobs
+        UNION ALL
+        SELECT int8range(id, id + 1) FROM found, unnest(ids) id WHERE max - min >= jobs
     ), gaps AS (
-        SELECT unnest(%(uncounted)s::int8multirange - range_agg(int8range(id, id + 1))) AS gap
-        FROM found ORDER BY gap DESC LIMIT %(gaps)s
+        SELECT unnest(%(uncounted)s::int8multirange - range_agg(ids)) AS gap
+        FROM seen ORDER BY gap DESC LIMIT %(gaps)s
     ), minutes AS (
-        SELECT floor(date_part('epoch', created_at) / 60) * 60 AS minute, count(*) AS jobs
+        SELECT floor(date_part('epoch', created_at) / 60) * 60 AS minute, sum(jobs) AS jobs
         FROM found GROUP BY minute
     )
     SELECT (SELECT range_agg(gap)::text FROM gaps) AS uncounted,
@@ -41,7 +48,6 @@ class _Counted(Struct):
 def count_submitted() -> None:
     while True:
         with periods.writing() as ledger:
-            sql.run("SET LOCAL jit = off")
             [counted] = sql.fetch(
                 _Counted, _COUNT, uncounted=ledger.uncounted_jobs, most=ROWS_AT_ONCE, gaps=MOST_GAPS
             )

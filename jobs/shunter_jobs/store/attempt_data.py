@@ -36,6 +36,7 @@ def save_output(pieces: list[NewOutput]) -> None:
 
 
 def save_progress(latest: list[Progress]) -> None:
+    """A grant that is locked is being closed, so its progress no longer matters."""
     rows: dict[int, dict[str, Any]] = {}
     for each in latest:
         row = rows.setdefault(each.grant, {"id": each.grant, "note": "", "jobs": {}})
@@ -48,7 +49,9 @@ def save_progress(latest: list[Progress]) -> None:
         UPDATE shunter_grant
         SET progress = part, progress_note = note, progress_by_job = progress_by_job || jobs
         FROM json_to_recordset(%(rows)s) AS given(id bigint, part float, note text, jobs jsonb)
-        WHERE shunter_grant.id = given.id
+        WHERE shunter_grant.id = (
+            SELECT id FROM shunter_grant WHERE id = given.id FOR NO KEY UPDATE SKIP LOCKED
+        )
         """,
         rows=sql.as_json(list(rows.values())),
     )

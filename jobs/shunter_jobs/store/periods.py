@@ -10,6 +10,7 @@ from django.db.models import Q
 
 from shunter_jobs.models import Ledger, Period
 from shunter_jobs.models.dispatching import THE_ROW
+from shunter_jobs.store import sql
 from shunter_jobs.store.totals import Totals, decode, encode, total
 
 MINUTE, QUARTER, HOUR, SIX_HOURS = RESOLUTIONS = (60, 900, 3_600, 21_600)
@@ -45,6 +46,10 @@ def lifetime() -> tuple[Totals, Totals]:
 def writing() -> Iterator[Ledger]:
     """One writer at a time, whose additions commit together with its place in the ledger."""
     with transaction.atomic():
+        # The tables grow faster than their statistics. Any plan but a walk along the ids would sort
+        # all that is unread, for each step.
+        for setting in ("jit", "enable_seqscan", "enable_bitmapscan"):
+            sql.run(f"SET LOCAL {setting} = off")
         yield Ledger.objects.select_for_update().get_or_create(pk=THE_ROW)[0]
 
 

@@ -124,7 +124,6 @@ def _behind() -> bool:
 def _add_next(ledger: Ledger) -> int:
     """Returns how many attempts or entries it read, whichever is more."""
     first = ledger.last_attempt + 1
-    sql.run("SET LOCAL jit = off")
     unread = Attempt.objects.filter(id__gte=first).order_by("id")[:ROWS_AT_ONCE]
     attempts = unread.aggregate(count=Count("id"), last=Max("id"))
     ledger.last_attempt = attempts["last"] or ledger.last_attempt

@@ -23,6 +23,7 @@ class Moves(Struct):
     waiting: list[int] = []  # those of `jobs` that are now new, queued or rejected
     parents: list[int] = []  # those that have ended, and have dependants
     batches: list[int] = []  # whose last unfinished jobs were among them
+    in_batches: list[int] = []  # of all that have ended
     locked: list[int] = []
 
 
@@ -76,6 +77,13 @@ _GRANTED = "IN (SELECT unnest(job_ids) FROM shunter_grant)"
 # The dependencies of a job that was blocked are reviewed, so that its parents stop inheriting.
 _REVIEW = "review_from = CASE WHEN blocked THEN 0 END"
 _CANCEL = f"state = 'cancelled', finished_at = {_NOW}, {_REVIEW}"
+# Of the relation `final`. Jobs that end together have close ids, so one probe often rules all out.
+_WITH_DEPENDANTS = """
+    SELECT id FROM final WHERE EXISTS (
+        SELECT FROM shunter_dependency
+        WHERE parent_id BETWEEN (SELECT min(id) FROM final) AND (SELECT max(id) FROM final)
+    ) AND EXISTS (SELECT FROM shunter_dependency WHERE parent_id = final.id OFFSET 0)
+"""
 
 
 def queue_due() -> Moves:
@@ -327,6 +335,12 @@ def end(endings: list[Ending], closed_grants: Iterable[int]) -> Moves:
     )
 
 
+def with_dependants(ids: Iterable[int]) -> list[int]:
+    """Those of the jobs that have dependants."""
+    given = "WITH final AS (SELECT unnest(%(ids)s::bigint[]) AS id)"
+    return sql.column(given + _WITH_DEPENDANTS, ids=sql.as_array(ids))
+
+
 def reinstate(grant: int, worker: str, ids: Iterable[int]) -> Moves:
     """Take back the loss of attempts that no other has followed, and restore their grant."""
     given = f"""(
@@ -392,22 +406,23 @@ def _move(
         ), {beside} moved AS (
             UPDATE shunter_job job SET {change} FROM {using}
             WHERE job.id = {using}.job AND source IN ({states}) AND {only}
-            RETURNING job.id, batch_id, source, job.state, job.finished_at IS NOT NULL AS final
+            RETURNING job.id, batch_id, source, job.state, job.finished_at
+        ), final AS (
+            SELECT id, batch_id FROM moved WHERE finished_at IS NOT NULL
+        ), batch AS (
+            SELECT DISTINCT batch_id AS id FROM final WHERE batch_id IS NOT NULL
         )
         SELECT
             ARRAY(SELECT ARRAY[source, state] FROM moved GROUP BY source, state) AS kinds,
             ARRAY(SELECT id FROM moved) AS jobs,
             ARRAY(SELECT id FROM moved WHERE state IN ('new', 'queued', 'rejected')) AS waiting,
+            ARRAY({_WITH_DEPENDANTS}) AS parents,
             ARRAY(
-                SELECT id FROM moved WHERE final
-                    AND EXISTS (SELECT FROM shunter_dependency WHERE parent_id = moved.id OFFSET 0)
-            ) AS parents,
-            ARRAY(
-                SELECT id FROM (SELECT DISTINCT batch_id FROM moved WHERE final) batch(id)
-                WHERE id IS NOT NULL AND NOT EXISTS (  -- the statement sees the jobs as they were
-                    {UNFINISHED_JOBS} AND id NOT IN (SELECT id FROM moved WHERE final) OFFSET 0
+                SELECT id FROM batch WHERE NOT EXISTS (  -- the statement sees the jobs as they were
+                    {UNFINISHED_JOBS} AND id NOT IN (SELECT id FROM final) OFFSET 0
                 )
             ) AS batches,
+            ARRAY(TABLE batch) AS in_batches,
             ARRAY(SELECT job FROM locked) AS locked
         """,
         **parameters,
