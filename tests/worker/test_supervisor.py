@@ -6,14 +6,14 @@ from msgspec import Raw
 
 from shunter.protocol.wire import Grant, Offer, Resources, Work
 from shunter.worker.celery.consumer import JobsFailed
-from shunter.worker.executor.slot import Slot
+from shunter.worker.executor.pack_slot import PackSlot
 from shunter.worker.supervisor import Supervisor
 
 
 @pytest.mark.parametrize("fault", [RuntimeError("a bug"), MemoryError(), SystemExit()])
 def test_a_fault_in_the_worker_frees_the_slot_and_reports_the_job_lost(fault):
     offer = Offer(1, "type", Resources(1, 1))
-    slot = Slot(Grant(1, [Work(7, 1, Raw(b"{}"))]), 0.0, 1, Mock())
+    slot = PackSlot(Grant(1, [Work(7, 1, Raw(b"{}"))]), 0.0, 1, Mock())
     admission = Mock(wait_for_grant=lambda _: (offer, slot))
     pool = Mock(take=Mock(side_effect=fault))
     with suppress(JobsFailed, SystemExit):

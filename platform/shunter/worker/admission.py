@@ -10,6 +10,7 @@ from shunter.protocol.wire import Offer, Output, Report, Status
 from shunter.worker.celery.consumer import OfferConsumer
 from shunter.worker.celery.gate import Gate, Ticket
 from shunter.worker.executor.chunk_slot import ChunkSlot
+from shunter.worker.executor.pack_slot import PackSlot
 from shunter.worker.executor.pool import Pool
 from shunter.worker.executor.slot import Slot
 from shunter.worker.ledger import ResourceLedger
@@ -22,7 +23,7 @@ from shunter.worker.uplink import Uplink
 @dataclass
 class _Claim:
     offer: Offer
-    answer: queue.SimpleQueue[Slot | None] = field(default_factory=queue.SimpleQueue)
+    answer: queue.SimpleQueue[PackSlot | None] = field(default_factory=queue.SimpleQueue)
 
 
 class Admission:
@@ -47,7 +48,7 @@ class Admission:
         self._pool = pool
         self._shared = SharedProcesses(ledger, pool, uplink)
         self._claims: dict[int, _Claim] = {}
-        self._slots: dict[int, Slot] = {}
+        self._slots: dict[int, PackSlot] = {}
 
     # From any thread, without the lock.
 
@@ -115,7 +116,7 @@ class Admission:
         slots = {}
         for grant in events.grants:
             offer, granted_at = self._claims[grant.id].offer, time.monotonic() - grant.age
-            kind = ChunkSlot if self._pool.sharing(offer.type).chunk else Slot
+            kind = ChunkSlot if self._pool.sharing(offer.type).chunk else PackSlot
             slots[grant.id] = kind(grant, granted_at, offer.needs.memory, self._uplink)
         self._slots.update(slots)
         for stop in events.stops:
@@ -131,7 +132,7 @@ class Admission:
 
     # From a pool thread.
 
-    def wait_for_grant(self, offer_id: int) -> tuple[Offer, Slot | None] | None:
+    def wait_for_grant(self, offer_id: int) -> tuple[Offer, PackSlot | None] | None:
         """The slot is None if the claim was refused. Either way, call `release` afterwards.
 
         An offer for a shared process needs no thread, and gets None.

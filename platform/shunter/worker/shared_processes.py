@@ -9,6 +9,7 @@ from shunter.protocol.wire import Grant, Offer
 from shunter.worker.executor.pool import Pool
 from shunter.worker.executor.result_buffer import Order
 from shunter.worker.executor.shared_slot import SharedSlot
+from shunter.worker.executor.slot import LOST_TRACK
 from shunter.worker.ledger import ResourceLedger
 from shunter.worker.protocol import Events
 from shunter.worker.uplink import Uplink
@@ -107,7 +108,7 @@ class SharedProcesses:
         except Exception:
             log.exception("Lost track of a shared process.")
             time.sleep(1)  # or its jobs would return here at once
-            slot.abandon("The worker lost track of the job's process. Its log says why.", set())
+            slot.abandon(LOST_TRACK, set())
         finally:
             with self._uplink.talking():
                 del self._slots[slot]

@@ -8,9 +8,9 @@ from shunter.protocol.states import Outcome
 from shunter.protocol.wire import Offer, Output, Report
 from shunter.worker.admission import Admission
 from shunter.worker.celery.consumer import JobsFailed
+from shunter.worker.executor.pack_slot import PACK_SECONDS, PackSlot
 from shunter.worker.executor.pool import Pool
 from shunter.worker.executor.result_buffer import Order
-from shunter.worker.executor.slot import PACK_SECONDS, Slot
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Supervisor:
             self._admission.release(offer, report, output)
         return _summary(report)
 
-    def _supervise(self, offer: Offer, slot: Slot) -> tuple[Report, list[Output]]:
+    def _supervise(self, offer: Offer, slot: PackSlot) -> tuple[Report, list[Output]]:
         work = slot.grant.work
         if not work:
             return Report(offer.id, []), []

@@ -4,14 +4,15 @@ from msgspec.structs import replace
 
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End, Grant
+from shunter.worker.executor.pack_slot import PackSlot
 from shunter.worker.executor.processes import JobProcess
-from shunter.worker.executor.slot import Reason, Slot, displaced
+from shunter.worker.executor.slot import Reason, displaced
 from shunter.worker.uplink import Uplink
 
 _FAULTS = (Outcome.CRASHED, Outcome.TIMED_OUT, Outcome.OUT_OF_MEMORY)
 
 
-class ChunkSlot(Slot):
+class ChunkSlot(PackSlot):
     def __init__(self, grant: Grant, granted_at: float, reserved: int, uplink: Uplink) -> None:
         super().__init__(grant, granted_at, reserved, uplink)
         self._narrowed = True  # None of its jobs waits for another, so none is given back.
@@ -28,7 +29,7 @@ class ChunkSlot(Slot):
         for work in called:
             end = replace(whole, job=work.job)
             if reason := self._stops.get(work.job):
-                end.outcome, end.error = reason.outcome, reason.error
+                end = reason.given_to(end)
             elif whole.outcome is Outcome.CANCELLED:
                 end = displaced(end, "Another job of its chunk was cancelled.", suspect=False)
             elif whole.outcome in _FAULTS and len(called) > 1:

@@ -89,6 +89,7 @@ class ResultBuffer:
         self._memory = mmap.mmap(descriptor, _ORDER_AT)
         self.header = Header.from_buffer(self._memory)
         self._asking = threading.Lock()
+        self._open = 0  # the number of the request that the slot last saw
 
     @classmethod
     def create(cls) -> "ResultBuffer":
@@ -152,7 +153,9 @@ class ResultBuffer:
         return msgspec.json.decode(page, type=ParentPage)
 
     def open_request(self) -> PageRequest | None:
-        if self.header.answers == self.header.requests:
+        # A thread that is stopped gives up its request, and the next must not get its page.
+        self._open = self.header.requests
+        if self.header.answers == self._open:
             return None
         return msgspec.json.decode(self.header.request, type=PageRequest)
 
@@ -160,7 +163,7 @@ class ResultBuffer:
         header = self.header
         at = _ORDER_AT + header.order_bytes
         header.page_bytes = os.pwrite(self.descriptor, _encode(page), at)
-        header.answers = header.requests
+        header.answers = self._open
 
     def note_progress(self, fraction: float | None, note: str) -> None:
         header = self.header
