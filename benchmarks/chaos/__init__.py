@@ -34,6 +34,11 @@ _BREACHES_SHOWN = 8
     help="Three nodes behind a load balancer, which are restarted in turn. It is slower.",
 )
 @click.option(
+    "--postgres-failover",
+    is_flag=True,
+    help="A synchronous standby, which is promoted in place of each restart. It is slower.",
+)
+@click.option(
     "--keep-logs",
     type=click.Path(file_okay=False, path_type=Path),
     help="Copy the marks and each process's log to this folder.",

@@ -19,6 +19,7 @@ from benchmarks.chaos.load import CONCURRENCY, RATE, Load
 from benchmarks.chaos.workload import TICK_SECONDS
 from shunter.client.backend import using
 from tests.harness import Servers
+from tests.harness.postgres_pair import ReplicatedServers
 from tests.harness.rabbitmq_cluster import ClusteredServers
 
 
@@ -46,11 +47,16 @@ class Trial:
     patience: float = 40.0  # for any one thing to happen, once the faults are over
     recovery: bool = True
     rabbitmq_cluster: bool = False
+    postgres_failover: bool = False
     keep_logs: Path | None = None
     tell: Callable[[str], object] = lambda _: None
 
     def run(self) -> Findings:
-        servers = ClusteredServers if self.rabbitmq_cluster else Servers
+        wanted = {
+            ClusteredServers: self.rabbitmq_cluster,
+            ReplicatedServers: self.postgres_failover,
+        }
+        servers = type("TrialServers", (*filter(wanted.get, wanted), Servers), {})
         with (
             Cluster(servers, self.lost_after, self.recovery) as cluster,
             using(cluster.site.client),

@@ -1,18 +1,15 @@
 """Postgres fails over under load, to a real standby."""
 
 import itertools
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urlsplit
 
 import psycopg
 import pytest
 import urllib3
 
-from shunter_site.local.ports import free_port
-from tests.harness import eventually
-from tests.harness.servers import FaultyPostgres
+from tests.harness import Installation, eventually
+from tests.harness.postgres_pair import ReplicatedServers
 
 pytestmark = pytest.mark.slow
 
@@ -24,22 +21,9 @@ def execute(server, statement):
 
 
 @pytest.fixture
-def standby(own_servers):
-    """A synchronous standby, made from a cold copy of the primary."""
-    primary = own_servers.postgres
-    folder = primary.folder.with_name("standby")
-    primary.stop()
-    shutil.copytree(primary.folder, folder)
-    (folder / "data/standby.signal").touch()
-    primary.config["synchronous_standby_names"] = "*"
-    primary.start()
-    password = urlsplit(primary.url()).password
-    server = FaultyPostgres(folder, folder.with_suffix(".log"), port=free_port(), password=password)
-    server.config |= primary.config | {"primary_conninfo": primary.url()}
-    server.config["synchronous_standby_names"] = ""
-    server.start()
-    yield server
-    server.stop()
+def replicated():
+    with ReplicatedServers() as servers, Installation(servers) as site:
+        yield site
 
 
 def request(site, method, path, **more):
@@ -53,9 +37,9 @@ def submit(site, number):
     return request(site, "POST", "/api/v1/jobs", json=body)
 
 
-def test_a_standby_that_is_promoted_under_load_takes_over(own_servers, standby):
-    site, primary = own_servers, own_servers.postgres
-    both = site.database_url.replace("@", f"@127.0.0.1:{standby.port},")
+def test_a_standby_that_is_promoted_under_load_takes_over(replicated):
+    site = replicated
+    both = site.database_url.partition("?")[0]  # Shunter must pass the standby over by itself.
     parts = [start(env={"SHUNTER_DATABASE_URL": both}) for start in (site.dispatcher, site.web)]
     site.worker("tests.workloads.everyday")
     numbers, accepted, statuses, done = itertools.count(), {}, set(), threading.Event()
@@ -71,10 +55,10 @@ def test_a_standby_that_is_promoted_under_load_takes_over(own_servers, standby):
         load = [threads.submit(keep_submitting) for _ in range(4)]
         try:
             eventually(lambda: len(accepted) > 30)
-            primary.kill()
+            site.postgres.kill()
             eventually(lambda: 503 in statuses)
             assert request(site, "GET", "/healthz").json()["failing"] == "database"
-            execute(standby, "SELECT pg_promote()")
+            site.postgres.start()
             assert submit(site, -1).status == 201
             before = len(accepted)
             eventually(lambda: len(accepted) > before + 30)

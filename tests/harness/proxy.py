@@ -1,32 +1,33 @@
 import random
+import re
 import socket
 import threading
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 from shunter_site.local.ports import LOOPBACK
+
+_PORT = re.compile(rf"(?<={LOOPBACK}:)\d+")
 
 
 class Proxy:
     """Stands between a process and a local server, to break the network between them.
 
     Give the process `proxy.url` in place of the server's own. Before several addresses, separated
-    by semicolons, it is a load balancer.
+    by semicolons, it is a load balancer. Each host of a Postgres address gets a port of its own.
     """
 
     def __init__(self, url):
-        self._target_ports = [urlsplit(each).port for each in url.split(";")]
-        url = url.partition(";")[0]
-        self._listener = socket.create_server((LOOPBACK, 0))
+        self._listeners = []
         self._sockets = []
         self._abandoned = set()
         self._refusing = False
         self._flowing = threading.Event()
         self._flowing.set()
         self._lock = threading.Lock()
-        self.port = self._listener.getsockname()[1]
-        self.url = url.replace(f"{LOOPBACK}:{self._target_ports[0]}", f"{LOOPBACK}:{self.port}")
-        threading.Thread(target=self._accept, daemon=True).start()
+        first, _, others = url.partition(";")
+        balanced = _PORT.findall(others)
+        self.url = _PORT.sub(lambda port: self._listen([port[0], *balanced]), first)
+        self.port = self._listeners[0].getsockname()[1]
 
     def cut(self):
         """Drop every connection, and new ones too, until `restore`."""
@@ -53,7 +54,8 @@ class Proxy:
     def close(self):
         self.cut()
         self._flowing.set()
-        _hang_up(self._listener)
+        for listener in self._listeners:
+            _hang_up(listener)
 
     def __enter__(self):
         return self
@@ -61,15 +63,20 @@ class Proxy:
     def __exit__(self, *_):
         self.close()
 
-    def _accept(self):
+    def _listen(self, targets):
+        self._listeners.append(listener := socket.create_server((LOOPBACK, 0)))
+        threading.Thread(target=self._accept, args=(listener, targets), daemon=True).start()
+        return str(listener.getsockname()[1])
+
+    def _accept(self, listener, targets):
         with suppress(OSError):
             while True:
-                client, _ = self._listener.accept()
+                client, _ = listener.accept()
                 with self._lock:
-                    self._connect(client)
+                    self._connect(client, targets)
 
-    def _connect(self, client):
-        if self._refusing or not (server := self._dial()):
+    def _connect(self, client, targets):
+        if self._refusing or not (server := self._dial(targets)):
             client.close()
             return
         for end in (client, server):  # before any pump, which may close either
@@ -78,8 +85,8 @@ class Proxy:
             self._sockets.append(source)
             threading.Thread(target=self._pump, args=(source, sink), daemon=True).start()
 
-    def _dial(self):
-        for port in random.sample(self._target_ports, len(self._target_ports)):
+    def _dial(self, targets):
+        for port in random.sample(targets, len(targets)):
             with suppress(OSError):
                 return socket.create_connection((LOOPBACK, port))
         return None
