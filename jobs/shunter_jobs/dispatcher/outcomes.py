@@ -220,7 +220,8 @@ def _ending(end: End, completion: Completion, rows: dict[int, JobRow]) -> Ending
         run = grant.run
         shared = bool(run.process) or (run.together and len(run.jobs) > 1)
         packed, memory = shared or len(run.jobs) > 1, run.booked.memory
-        placement = retry_policy.Placement(packed, memory, completion.outgrew, shared)
+        whole = run.worker.capacity.memory
+        placement = retry_policy.Placement(packed, memory, completion.outgrew, shared, whole)
         decision = retry_policy.decide(end, row.options, row.counters, placement)
         ending.state, ending.reason = decision.state, decision.reason
         ending.job_error, ending.retry_in = decision.error, decision.retry_in

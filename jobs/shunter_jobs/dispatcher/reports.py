@@ -75,11 +75,16 @@ class Reports:
     def write_off(self, worker: LiveWorker) -> None:
         """Count as lost whatever a departing worker has not reported."""
         error = f"Worker {worker.spec.name} {'fell silent' if worker.lost else 'exited'}"
+        shortage = worker.status.shortage if worker.lost else {}
+        if shortage:
+            error += " while it was short of memory"
         for id, grant in self._grants.held_by(worker.spec.id).items():
             if not self._is_pending(id):
                 seconds = max(0.0, worker.heard_at - grant.granted_at) / len(grant.attempts)
-                ends = [End(job, Outcome.LOST, 0, seconds, error=error) for job in grant.attempts]
-                self._due[id] = grant, Report(id, ends)
+                end = End(0, Outcome.LOST, 0, seconds, error=error, suspect=bool(shortage))
+                if len(grant.attempts) == 1 and not grant.run.process:
+                    end.peak_memory = shortage.get(id)
+                self._due[id] = grant, Report(id, [replace(end, job=job) for job in grant.attempts])
 
     def try_deferred(self) -> None:
         self._due, self._deferred = self._due | self._deferred, {}

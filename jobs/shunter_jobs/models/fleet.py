@@ -100,7 +100,7 @@ class Worker(models.Model):
 
     @cached_property
     def status(self) -> Status:
-        return msgspec.convert(self.last_status, Status)
+        return msgspec.convert(self.last_status, Status, str_keys=True)
 
     @property
     def state(self) -> str:

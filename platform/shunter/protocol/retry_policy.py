@@ -14,6 +14,7 @@ from shunter.protocol.wire import End
 
 CRASHES = 3
 LOSSES = 5
+LOSSES_IN_COMPANY = 3  # after which a job takes a whole worker, in case it is the cause
 MEMORY_STOPS = 10
 DISPLACEMENTS = 3  # after which a job runs alone
 LONGEST_BACKOFF_SECONDS = 3600
@@ -43,6 +44,7 @@ class Placement:
     reserved_memory: int = 0
     outgrew: int | None = None  # the memory of the largest worker, if it had all that and failed
     shared: bool = False  # in a shared process or a chunk
+    worker_memory: int = 0
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,7 @@ def _after_interruption(end: End, past: RetryCounters, placement: Placement) -> 
                 return _fail(end, counters, f"its process died {CRASHES} times")
         case Outcome.LOST if not placement.packed:  # nobody knows which member was running
             counters = replace(counters, losses=past.losses + 1)
+            counters = replace(counters, least_memory=_memory_after_loss(end, counters, placement))
             if counters.losses >= LOSSES:
                 return _fail(end, counters, f"it lost its worker {LOSSES} times")
         case Outcome.PREEMPTED:
@@ -112,6 +115,21 @@ def _after_interruption(end: End, past: RetryCounters, placement: Placement) -> 
             if counters.memory_stops >= MEMORY_STOPS:
                 return _fail(end, counters, f"it ran out of memory {MEMORY_STOPS} times")
     return Decision(State.QUEUED, counters)
+
+
+def _memory_after_loss(end: End, counters: RetryCounters, placement: Placement) -> int:
+    """A job may have killed its worker: in a container, the kernel may kill all for one's memory.
+
+    A lost attempt is `suspect` if its worker's last word was that memory was short.
+    """
+    reserved = placement.reserved_memory
+    overdrawn = end.suspect and (end.peak_memory or 0) > reserved
+    apart = overdrawn or counters.losses >= LOSSES_IN_COMPANY
+    return max(
+        counters.least_memory,
+        2 * reserved if end.suspect else 0,
+        placement.worker_memory if apart else 0,
+    )
 
 
 def _later(counters: RetryCounters, reason: str, delay: float) -> Decision:

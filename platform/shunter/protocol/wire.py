@@ -67,6 +67,9 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     memory_used: int = 0
     gpu_load: float | None = None  # from 0 to 1, over all its GPUs
     warm: dict[str, int] = {}  # how many processes it has for each named pool
+    # Only while memory is short: what each grant or shared process uses. The kernel may kill the
+    # whole worker next, and this is then all that is known of the cause.
+    shortage: dict[int, int] = {}
 
 
 class Parent(Struct, array_like=True, gc=False):
@@ -130,7 +133,7 @@ class End(Struct, array_like=True, omit_defaults=True):
     warm_memory: int = 0  # what its process held afterwards, such as a cached model
     loaded_memory: int = 0  # the part of that which this attempt added
     yielded: float = 0.0  # seconds for which it was suspended, to leave its CPU to others
-    suspect: bool = False  # of taking down a process or call that it shared, so it is to run alone
+    suspect: bool = False  # of taking down a call, process or worker that it shared with others
 
 
 class ProcessUsage(Struct, array_like=True):

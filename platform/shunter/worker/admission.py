@@ -109,6 +109,7 @@ class Admission:
             memory_used=readings.memory_used,
             gpu_load=readings.gpu_load,
             warm=self._pool.warm_pools(),
+            shortage=dict(readings.memory_of) if readings.short_of_memory else {},
         )
 
     def on_events(self, protocol: ProtocolState, events: Events) -> None:

@@ -20,6 +20,7 @@ class Readings:
     cpus_used: float = 0.0
     memory_used: int = 0
     memory_of: Mapping[int, int] = field(default_factory=dict)  # by running offer
+    short_of_memory: bool = False
     gpu_load: float | None = None
 
 

@@ -22,6 +22,7 @@ _SMOOTHING_SECONDS = 3.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.05
 _FASTEST_GROWTH = 4096 * MIB  # in a second
 _GROWTH_WHILE_STOPPING = 8 * MIB
+_SHORT_FROM = 0.75  # of what jobs can have; early, so that word of it leaves before a kill
 
 
 def cpus_taken(outside: float, cores: int, capacity: float) -> float:
@@ -128,13 +129,14 @@ class ResourceMonitor:
         running = sum(memory_of.values())
         used, available = running + self._pool.idle_memory(), memory.available()
         outside = memory.total - available - used
+        headroom = min(capacity - used, available - memory.floor)
         self._ledger.readings = replace(
             self._ledger.readings,
             memory_used=used,
             memory_of=memory_of,
             memory_taken=memory_taken(outside, memory.total - memory.floor, capacity),
+            short_of_memory=running > _SHORT_FROM * (used + headroom),
         )
-        headroom = min(capacity - used, available - memory.floor)
         self._victims = {slot: then for slot, then in self._victims.items() if slot.process}
         if available < memory.floor / 2:
             self._pool.hurry()

@@ -247,14 +247,16 @@ class ProtocolState:
         return update
 
     def _has_changed(self, status: Status) -> bool:
-        """In a way that bears on what the worker is offered."""
-        last = self._last_status
+        """In a way that bears on what the worker is offered, or on what its loss would mean."""
+        last, much = self._last_status, self._hello.capacity.memory / 20
         return (
             status.listening != last.listening
             or status.draining != last.draining
             or status.warm != last.warm
             or status.cpus_taken != last.cpus_taken
-            or abs(status.memory_taken - last.memory_taken) > self._hello.capacity.memory / 20
+            or abs(status.memory_taken - last.memory_taken) > much
+            or bool(status.shortage) != bool(last.shortage)
+            or abs(sum(status.shortage.values()) - sum(last.shortage.values())) > much
         )
 
     def _of_grant(self, grant: int) -> _Unconfirmed:
