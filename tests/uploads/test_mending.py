@@ -59,8 +59,21 @@ def test_rows_of_the_wrong_length_are_exported_whole_and_stay_refused(accept, re
         ["c", "Smith", " J", "x"],
         ["d", "", "", ""],
     ]
-    [problem] = read(content_of(export(batch, "csv"))).problems
-    assert (problem.row, "too many cells" in problem.message) == (3, True)
+    long, short = read(content_of(export(batch, "csv"))).problems
+    assert (long.row, "too many cells" in long.message) == (3, True)
+    assert (short.row, "too few cells" in short.message) == (4, True)
+
+
+@pytest.mark.parametrize("format", ["csv", "xlsx"])
+def test_a_short_row_stays_refused_until_it_gains_a_cell(accept, format):
+    batch = accept("sku,name,count\na,b,1\nc,7\nd\n", skip_bad=True)
+    batch = accept(content_of(export(batch, format)), skip_bad=True, again="all")
+    assert (skus(batch), batch.skipped) == ("a", 2)
+    mended = content_of(export(batch, "csv")).replace(b"c,7,,", b"c,,7,").replace(b"d,,", b"d,e,")
+    assert [args for _, args, _ in jobs(accept(mended))] == [
+        {"sku": "c", "count": 7},
+        {"sku": "d", "name": "e"},
+    ]
 
 
 @pytest.mark.parametrize("format", ["csv", "xlsx"])

@@ -118,6 +118,8 @@ def _seconds(value: object) -> float | None:
         value = datetime.combine(date.min, value, None) - datetime.combine(date.min, time())
     if isinstance(value, timedelta):
         return value.total_seconds()
+    if isinstance(value, date):
+        return None
     with suppress(InvalidInput):
         return parse_number(value)
     if not isinstance(value, str):

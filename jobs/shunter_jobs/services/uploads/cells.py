@@ -49,6 +49,7 @@ class Cells:
         takes_url = bool(_URL_NAME.search(name)) or any(
             form.get("format") == "uri" for form in forms
         )
+        remembered = lru_cache(_REMEMBERED)(read)
         from_text = self._text_reader(read, kinds, column)
         from_json = _json_converter(from_text, kinds) if self._table.is_json else None
 
@@ -60,9 +61,13 @@ class Cells:
                     cell = self._address(cell, column) if takes_url else self._label(cell, column)
             if from_json:
                 return from_json(cell)
-            if type(cell) is not str:
-                return read(self._spelled(cell, kinds, column))
-            return from_text(cell) if cell and not cell.isspace() else blank
+            if type(cell) is str:
+                return from_text(cell) if cell and not cell.isspace() else blank
+            if type(cell) is int and kinds == {"integer"} and abs(cell) < 1e15:
+                return cell
+            if type(cell) in (int, float) and kinds == {"number"}:
+                return float(cell)
+            return remembered(self._spelled(cell, kinds, column))
 
         return convert
 

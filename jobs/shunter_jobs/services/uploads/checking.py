@@ -111,7 +111,7 @@ class _Pass:
                 if problem:  # In an export it would no longer stand out.
                     texts = zip(table.columns, map(as_text, line.cells), strict=False)
                     notes.doubts = dict(islice((each for each in texts if all(each)), 1))
-                self._skip(number, line.cells, {"": problem or line.problem})
+                self._skip(number, line.cells, {"": problem or line.problem}, is_ragged=not problem)
                 continue
             found = self._reader.read(cells)
             if isinstance(found, dict):
@@ -129,18 +129,21 @@ class _Pass:
         is_export = self._exported.job_id is not None
         return Checked(name, report, names, self._spool, documents, is_export, digest.hexdigest())
 
-    def _skip(self, number: int, cells: list[Any], faults: Faults) -> None:
+    def _skip(self, number: int, cells: list[Any], faults: Faults, is_ragged: bool = False) -> None:
         table, exported = self._table, self._exported
         self._report.bad_rows += 1
         reason = " ".join(map(str, _list(self._report.problems, number, faults)))
         width = len(table.columns)
         cells, beyond = (cells + [""] * width)[:width], cells[width:]
         kept = self._as_written(cells, reason)
-        kept.extra = columns.trimmed([*(cells[at] for at in exported.extra), *beyond])
+        kept.extra = tuple(columns.trimmed([*(cells[at] for at in exported.extra), *beyond]))
         kept.doubts = dict(self._reader.notes.doubts)
+        if is_ragged and not kept.extra:  # In an export, the cells that it lacks look empty.
+            lacking = self._kept[len(columns.trimmed(kept.cells)) :]
+            kept.doubts = {name: "" for at in lacking if (name := table.columns[at])}
         # A skipped row has no job from which the export could tell these.
         if exported.literals is not None:
-            kept.literals = literals.carried(cells[exported.literals]) or {}
+            kept.literals = literals.carried(cells[exported.literals])
         elif table.is_json:
             kept.literals = literals.among(dict(zip(table.columns, cells, strict=True)))
         self._spool.append(Row(number, kept, None, None))
@@ -164,7 +167,7 @@ class _Pass:
                     formatted[at] = cell
             elif cell is msgspec.UNSET:
                 plain[at] = None
-        return KeptRow(plain, outcome, formatted, notes.document)
+        return KeptRow(plain, outcome, formatted or None, notes.document)
 
     def _describe(self, documents: Documents) -> None:
         table, reader, report = self._table, self._reader, self._report

@@ -98,7 +98,7 @@ class _Layout:
         outcome = [entry.state, entry.result, entry.error, *files, *map(fields.get, self._fields)]
         if is_workbook:
             outcome = [_cut(cell) for cell in outcome]
-            for at, cell in kept.formatted.items():
+            for at, cell in (kept.formatted or {}).items():
                 inputs[at] = cell
         return [
             *inputs,

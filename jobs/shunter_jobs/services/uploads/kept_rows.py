@@ -12,14 +12,16 @@ from shunter_jobs.services.uploads.writing import LITERALS
 
 
 class KeptRow(Struct, array_like=True, omit_defaults=True, gc=False):
+    """`None` stands for an empty dict, of which a million would keep the collector busy."""
+
     cells: list[Any]  # as a CSV file shows them
     outcome: int | str  # its job's id, or why it was skipped
-    formatted: dict[int, Special] = {}  # by position, the cells that a workbook shows in a format
+    formatted: dict[int, Special] | None = None  # by position, a workbook's cells in a format
     document: str = ""  # the path of its first file
     # The rest is for skipped rows only.
-    literals: dict[str, Any] = {}
-    doubts: dict[str, str] = {}
-    extra: list[Any] = []  # cells beyond the last column
+    literals: dict[str, Any] | None = None
+    doubts: dict[str, str] | None = None
+    extra: tuple[str, ...] = ()  # cells beyond the last column
 
 
 def write(batch: Batch, columns: list[str], rows: list[KeptRow]) -> None:

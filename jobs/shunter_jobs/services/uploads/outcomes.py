@@ -87,7 +87,7 @@ class Outcomes:
             known = JobType.objects.filter(name=job.type).defer("learned").first()
             self._specs[job.type] = spec = known.spec if known else None
             self._unambiguous[job.type] = literals.unambiguous_arguments(spec) if spec else set()
-        row.literals = literals.among(job.args, self._unambiguous[job.type])
+        row.literals = literals.among(job.args, self._unambiguous[job.type]) or None
         error = job.reason if job.state in (State.CANCELLED, State.REJECTED) else job.error
         return Entry(row, id, job.type, job.state, job.result, error)
 

@@ -85,17 +85,19 @@ class RowReader:
         faults = {}
         if any(as_text(cells[at]).strip() for at in self.exported.extra):
             faults[""] = f"it has too many cells. Move what is under {EXTRA} to its columns."
-        doubts = {} if self.exported.doubts is None else cells[self.exported.doubts]
-        for name, text in (literals.carried(doubts) or {}).items():
-            if (
-                name in self.table.columns
-                and as_text(cells[self.table.columns.index(name)]) == text
-            ):
+        if self.exported.doubts is None or not cells[self.exported.doubts]:
+            return faults
+        doubts = literals.carried(cells[self.exported.doubts]) or {}
+        now = dict(zip(self.table.columns, map(as_text, cells), strict=False))
+        unchanged = {name: now[name] for name, text in doubts.items() if now.get(name) == text}
+        fix = f"Mend it as the error says, or empty {DOUBTS} if it is right."
+        for name, text in unchanged.items():
+            if text:
                 self.notes.doubts[name] = text
-                faults[name] = (
-                    f"{quote(text)} is still as it was when the row was skipped. Mend it as the "
-                    f"error says, or empty {DOUBTS} if it is right."
-                )
+                faults[name] = f"{quote(text)} is still as it was when the row was skipped. {fix}"
+            elif unchanged == doubts:  # Empty doubts are the cells that a short row lacked.
+                self.notes.doubts[name] = text
+                faults[""] = f"it was skipped for too few cells, and has gained none. {fix}"
         return faults
 
     def _meet(self, name: str) -> "TypeReader | str":

@@ -26,7 +26,7 @@ class BadLine(NamedTuple):
 Line = tuple[int, list[Any] | BadLine]  # with the row's number as its author sees it
 
 
-class Special(NamedTuple):
+class Special(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """A cell that is neither plain text nor a plain number.
 
     time    a date, a time or a duration; `value` is the spreadsheet's number for it
