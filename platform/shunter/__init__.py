@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from shunter.sdk.current import current
     from shunter.sdk.definition import JobType, job
     from shunter.sdk.file import File
-    from shunter.sdk.handles import Batch, Handle, get, get_batch
+    from shunter.sdk.handles import Batch, Handle, aget, aget_batch, get, get_batch
+    from shunter.sdk.submitting import asubmit, asubmit_many, submit, submit_many
 
 __all__ = [
     "Batch",
@@ -36,10 +37,16 @@ __all__ = [
     "ShunterError",
     "State",
     "Unavailable",
+    "aget",
+    "aget_batch",
+    "asubmit",
+    "asubmit_many",
     "current",
     "get",
     "get_batch",
     "job",
+    "submit",
+    "submit_many",
 ]
 
 # Names are imported on first use, so that the command line starts without pydantic.
@@ -47,7 +54,8 @@ _HOMES = {
     "sdk.current": ("current",),
     "sdk.definition": ("JobType", "job"),
     "sdk.file": ("File",),
-    "sdk.handles": ("Batch", "Handle", "get", "get_batch"),
+    "sdk.handles": ("Batch", "Handle", "aget", "aget_batch", "get", "get_batch"),
+    "sdk.submitting": ("asubmit", "asubmit_many", "submit", "submit_many"),
     "protocol.states": ("State",),
 }
 

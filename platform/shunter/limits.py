@@ -27,3 +27,6 @@ DOCUMENTS = 50_000  # the files of one upload or ZIP
 DOCUMENTS_BYTES = 10 * GIB  # all of those, unpacked
 FILE_BYTES = 10 * GIB  # one `File`
 UNUSED_FILE_BYTES = 50 * GIB  # all that one user has stored, and no job names yet
+
+IDS_AT_ONCE = 10_000  # in one question about jobs
+OUTAGE_SECONDS = 300  # that a wait sits out

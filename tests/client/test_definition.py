@@ -14,7 +14,7 @@ from shunter import InvalidInput, job, testing
 from shunter.protocol.spec import Options, Ref
 from shunter.protocol.wire import Work
 from shunter.sdk import context
-from shunter.sdk.definition import load_modules
+from shunter.sdk.loading import load_modules
 from tests.workloads.everyday import add
 
 JOB = "from shunter import job\n@job({})\ndef {}(): pass\n"

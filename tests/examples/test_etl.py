@@ -99,7 +99,7 @@ def test_no_report_is_made_of_part_of_a_day(home):
 
 def test_nothing_is_scheduled_until_the_calendar_is_loaded():
     script = """
-from shunter.sdk.definition import load_modules
+from shunter.sdk.loading import load_modules
 for module in ("shunter_examples", "shunter_examples.schedules"):
     print(sorted(name for name, each in load_modules([module]).items() if each.spec.schedules))
 """
@@ -110,7 +110,7 @@ for module in ("shunter_examples", "shunter_examples.schedules"):
 def test_without_the_extra_the_package_still_has_the_etl_example():
     script = (
         "import sys; sys.modules['icu4py'] = sys.modules['tokenizers'] = None\n"
-        "from shunter.sdk.definition import load_modules\n"
+        "from shunter.sdk.loading import load_modules\n"
         "print(*sorted({name.partition('.')[0] for name in load_modules(['shunter_examples'])}))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "etl examples\n"

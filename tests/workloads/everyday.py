@@ -1,10 +1,12 @@
 """Jobs for the tests of the client, the command line and the API."""
 
 import time
+from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
 
+import shunter
 from shunter import current, job
 
 
@@ -50,3 +52,22 @@ def count_groups(database_url: str, name: str) -> int:
 
     with psycopg.connect(database_url) as connection:
         return len(connection.execute("SELECT FROM auth_group WHERE name = %s", [name]).fetchall())
+
+
+@dataclass
+class Receipt:
+    day: date
+    amount: Decimal
+
+
+@job(name="everyday.receipt")
+async def receipt(amount: int) -> Receipt:
+    return Receipt(date(2031, 3, 1), Decimal(amount))
+
+
+@job(name="everyday.fan_out")
+async def fan_out(count: int) -> None:
+    print("fanning out")
+    for a in range(count):
+        await add.asubmit(a)
+    await shunter.asubmit("everyday.add", {"a": count})

@@ -20,7 +20,7 @@ from django.utils.module_loading import import_string
 
 from shunter import Fail, JobFailed, JobType, NotFound, current, job
 from shunter.client import backend
-from shunter.client.backend import Record
+from shunter.client.records import Record
 from shunter.protocol.options import parse_options
 from shunter.protocol.spec import DEFAULT_PRIORITY, Options
 from shunter.protocol.states import State

@@ -13,6 +13,7 @@ from django.db.models.functions import Cast, Now
 from django.db.models.lookups import GreaterThanOrEqual
 from msgspec import Struct
 
+from shunter import limits
 from shunter.client.backend import parse_id
 from shunter.errors import InvalidInput
 from shunter.parsing.values import parse_when
@@ -24,7 +25,6 @@ from shunter_jobs.models import Job
 from shunter_jobs.queries import access
 from shunter_jobs.queries.paging import along, beyond
 
-MOST_IDS = 10_000
 # Where no one index serves a filter, a page looks along the best, as far as either of these goes.
 WINDOW_IDS = 50_000
 WINDOW_ENTRIES = 2_000
@@ -181,8 +181,8 @@ def _several(value: object) -> list[str]:
     words = [
         word for item in items if item is not None for word in str(item).replace(",", " ").split()
     ]
-    if len(words) > MOST_IDS:
-        raise InvalidInput(f"it takes at most {MOST_IDS:,} values.")
+    if len(words) > limits.IDS_AT_ONCE:
+        raise InvalidInput(f"it takes at most {limits.IDS_AT_ONCE:,} values.")
     return words
 
 

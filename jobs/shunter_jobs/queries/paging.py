@@ -1,8 +1,9 @@
 """Paging by id, at a cost that depends neither on the size of a table nor on the page's depth."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from django.db.models import F, Model, QuerySet
+from django.db.models import F, Model, QuerySet, Value
 from django.db.models.lookups import Exact
 
 from shunter.client.backend import parse_id
@@ -17,6 +18,11 @@ class _OnlyOneOf(Exact):
         return f"= ANY(ARRAY[{rhs}])"
 
 
+class _AnyOf(Exact):
+    def get_rhs_op(self, connection: Any, rhs: str) -> str:
+        return f"= ANY({rhs}::bigint[])"
+
+
 def along(rows: QuerySet[M], column: str, value: object) -> QuerySet[M]:
     """Those with this value, to be paged through the index on the column and the id.
 
@@ -24,6 +30,11 @@ def along(rows: QuerySet[M], column: str, value: object) -> QuerySet[M]:
     key, expecting the matches to be evenly spread, and reads all history to reach old ones.
     """
     return rows.filter(_OnlyOneOf(F(column), value)).order_by(column)
+
+
+def among(ids: Sequence[int]) -> Exact:
+    """Like `id__in`, but as one parameter: Django and Postgres take long over thousands."""
+    return _AnyOf(F("id"), Value(f"{{{','.join(map(str, ids))}}}"))
 
 
 def beyond(rows: QuerySet[M], cursor: str | None, *, newest_first: bool = True) -> QuerySet[M]:

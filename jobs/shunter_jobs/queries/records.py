@@ -149,8 +149,22 @@ def result_page(
 ) -> tuple[list[ResultRecord], str | None]:
     """In the order of submission."""
     ids, following = _page(paging.beyond(members(batch), cursor, newest_first=False), limit)
-    chosen = Job.objects.filter(id__in=ids)
-    jobs = list(chosen.order_by("id").values("id", "state", "result", "error", "reason"))
+    return _results(Job.objects.filter(id__in=ids).order_by("id")), following
+
+
+def outcomes(job_ids: Sequence[int], user: access.User) -> tuple[list[ResultRecord], list[int]]:
+    """Those that have ended, the earliest first and as far as a page holds, and the unknown ids."""
+    states = dict(access.jobs_of(user).filter(paging.among(job_ids)).values_list("id", "state"))
+    unknown = [id for id in job_ids if id not in states]
+    if not (ended := [id for id, state in states.items() if state not in UNFINISHED]):
+        return [], unknown
+    in_order = Job.objects.exclude(state__in=UNFINISHED).order_by("finished_at", "id")
+    ids, _ = _page(in_order.filter(paging.among(ended)), len(ended))
+    return _results(in_order.filter(paging.among(ids))), unknown
+
+
+def _results(chosen: QuerySet[Job]) -> list[ResultRecord]:
+    jobs = list(chosen.values("id", "state", "result", "error", "reason"))
     failed = [job["id"] for job in jobs if job["state"] == State.FAILED]
     last_attempts = Attempt.objects.filter(job__in=failed, number=F("job__attempts_ended"))
     tracebacks = dict(last_attempts.values_list("job", "traceback"))
@@ -163,7 +177,7 @@ def result_page(
             traceback=tracebacks.get(job["id"]) or None,
         )
         for job in jobs
-    ], following
+    ]
 
 
 def batch_records(batches: Sequence[Batch]) -> list[BatchRecord]:

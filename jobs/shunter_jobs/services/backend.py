@@ -1,19 +1,25 @@
 """The backend of a Django process: straight to the database, in the caller's transaction."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
-from shunter.client.backend import Record
+from asgiref.sync import sync_to_async
+from django.db import InterfaceError, OperationalError, connection
+
+from shunter.client.records import Record
+from shunter.errors import Unavailable
 from shunter.protocol.references import Reference
 from shunter.protocol.spec import Submission
 from shunter.protocol.states import FINAL, State
-from shunter_jobs.models import Job
+from shunter_jobs.models import Job, LogPiece
 from shunter_jobs.queries import access, polling, records
 from shunter_jobs.services import control
 from shunter_jobs.services.files import storage
 from shunter_jobs.services.submission import submit, submit_many
+
+T = TypeVar("T")
 
 _RESULTS_AT_ONCE = 5_000
 
@@ -23,6 +29,10 @@ class DjangoBackend:
 
     def __init__(self, user: access.User = None) -> None:
         self._user = user
+
+    async def off_loop(self, function: Callable[[], T], *, ahead: bool = False) -> T:
+        """On the thread of Django's own async queries, and so in the same transaction."""
+        return await sync_to_async(_reconnecting)(function)
 
     def submit(self, submission: Submission) -> int:
         return submit(submission, self._user)
@@ -51,6 +61,18 @@ class DjangoBackend:
         polling.until(lambda: polling.have_ended(jobs), timeout)
         return self.job(job_id)
 
+    def outcomes(self, job_ids: Sequence[int]) -> dict[int, Record | None]:
+        ended, unknown = records.outcomes(job_ids, self._user)
+        return {each["id"]: each for each in ended} | dict.fromkeys(unknown)
+
+    def log(self, job_id: int) -> Iterator[Record]:
+        pieces = LogPiece.objects.filter(job=records.load_job(job_id, self._user))
+        return iter(pieces.order_by("attempt", "position").values("attempt", "text"))
+
+    def children(self, job_id: int) -> list[int]:
+        children = Job.objects.filter(parent=records.load_job(job_id, self._user))
+        return sorted(children.values_list("id", flat=True))
+
     def cancel(self, job_id: int) -> bool:
         return bool(control.cancel(records.one_job(job_id, self._user), self._user))
 
@@ -76,3 +98,14 @@ class DjangoBackend:
     def retry_batch(self, batch_id: int) -> int:
         failed = records.one_batch(batch_id, self._user).jobs.filter(state=State.FAILED)
         return control.retry(failed, self._user)
+
+
+def _reconnecting(function: Callable[[], T]) -> T:
+    """Outside a request, nothing else would replace that thread's broken connection."""
+    try:
+        return function()
+    except (InterfaceError, OperationalError) as error:
+        if connection.in_atomic_block:
+            raise
+        connection.close()
+        raise Unavailable(f"Cannot reach the database: {' '.join(str(error).split())}.") from error

@@ -10,8 +10,9 @@ import click
 
 from shunter.cli.site import connect
 from shunter.cli.terminal import json_option, one_line, print_json
-from shunter.client.backend import failure, parse_id
+from shunter.client.backend import parse_id
 from shunter.client.http import HttpBackend
+from shunter.client.records import failure
 from shunter.errors import InvalidInput
 from shunter.parsing import typed_text
 from shunter.parsing.formatted_values import with_files

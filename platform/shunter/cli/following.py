@@ -15,7 +15,7 @@ from shunter.cli.terminal import (
     print_json,
     print_table,
 )
-from shunter.client.backend import Record
+from shunter.client.records import Record
 from shunter.parsing.units import format_bytes, format_duration
 from shunter.parsing.wording import harmless, shorten
 from shunter.protocol.states import State

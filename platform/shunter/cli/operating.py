@@ -9,7 +9,7 @@ import click
 from shunter import instance
 from shunter.cli.site import connect, given, together
 from shunter.cli.terminal import json_option, local_time, one_line, print_json, print_table
-from shunter.client.backend import Record
+from shunter.client.records import Record
 from shunter.errors import InvalidInput, NotFound, ShunterError
 from shunter.parsing.units import format_bytes, format_duration
 from shunter.parsing.wording import nearest, quote

@@ -11,7 +11,7 @@ from shunter.cli.files import split_off_files
 from shunter.cli.site import changeable_options, connect, given
 from shunter.cli.terminal import json_option, print_json, print_table
 from shunter.cli.waiting import wait_aloud
-from shunter.client.backend import failure
+from shunter.client.records import failure
 from shunter.errors import InvalidInput
 from shunter.parsing.wording import quote, shorten
 from shunter.protocol import references

@@ -9,8 +9,9 @@ from shunter.cli import FAILED
 from shunter.cli.site import connect
 from shunter.cli.terminal import json_option, one_line, print_json
 from shunter.client.api import LONGEST_POLL
-from shunter.client.backend import Record, failure, parse_id
+from shunter.client.backend import parse_id
 from shunter.client.http import HttpBackend
+from shunter.client.records import Record, failure
 from shunter.errors import InvalidInput
 from shunter.protocol.states import FINAL, State
 

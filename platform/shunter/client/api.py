@@ -12,13 +12,14 @@ import msgspec
 import urllib3
 
 from shunter import errors, limits
+from shunter.client.records import Record
 from shunter.errors import InvalidInput, Unavailable
 from shunter.parsing.units import format_bytes
 
 BATCH_BODY_BYTES = 256 * limits.MIB
+CONNECTIONS = 32  # that are kept open
 LONGEST_POLL = 25  # seconds; proxies often cut a request that is silent for 30
 
-_LONGEST_OUTAGE = 300  # that a wait sits out
 _ERRORS = {
     400: errors.InvalidInput,
     401: errors.Forbidden,
@@ -38,8 +39,6 @@ _RESEND = urllib3.Retry(
     respect_retry_after_header=False,
 )
 _RESEND_IF_UNSENT = _RESEND.new(read=0, status=0)
-
-Json = Mapping[str, Any]
 
 
 class ApiClient:
@@ -61,9 +60,11 @@ class ApiClient:
     def get(self, path: str, **query: object) -> Any:
         return read_json(self.send("GET", path, query=query))
 
-    def post(self, path: str, body: object = None, *, method: str = "POST") -> Any:
-        """It is not sent again once it may have arrived."""
-        return read_json(self.send(method, path, _json(body), resend=False))
+    def post(
+        self, path: str, body: object = None, *, method: str = "POST", resend: bool = False
+    ) -> Any:
+        """Without `resend`, it is not sent again once it may have arrived."""
+        return read_json(self.send(method, path, _json(body), resend=resend))
 
     def create(self, path: str, body: Mapping[str, Any]) -> int:
         """Submit under an idempotency key, so that sending again cannot double anything."""
@@ -72,7 +73,7 @@ class ApiClient:
             options["idempotency_key"] = f"auto:{secrets.token_hex(12)}"
         return int(read_json(self.send("POST", path, _json({**body, "options": options})))["id"])
 
-    def pages(self, path: str, **query: object) -> Iterator[Json]:
+    def pages(self, path: str, **query: object) -> Iterator[Record]:
         cursor = ""
         while cursor is not None:
             page = self.get(path, **query, cursor=cursor)
@@ -90,7 +91,8 @@ class ApiClient:
                 timeout = round(min(left, hold), 3)
                 response = self.send("GET", path, query={**query, "timeout": timeout})
             except Unavailable:
-                if not self._reached or time.monotonic() - start > min(seconds, _LONGEST_OUTAGE):
+                patience = min(seconds, limits.OUTAGE_SECONDS)
+                if not self._reached or time.monotonic() - start > patience:
                     raise
                 time.sleep(min(left, 0.5))
                 continue
@@ -114,7 +116,7 @@ class ApiClient:
         is_small = body is None or (isinstance(body, bytes) and len(body) < 64 * limits.KIB)
         # A forked process must not share its parent's connections.
         if (pool := self._pools.get(os.getpid())) is None:
-            pool = self._pools[os.getpid()] = urllib3.PoolManager(maxsize=32)
+            pool = self._pools[os.getpid()] = urllib3.PoolManager(maxsize=CONNECTIONS)
         try:
             response = pool.request(
                 method,

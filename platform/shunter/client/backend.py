@@ -2,21 +2,21 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Protocol, TypeVar
 
 from shunter import instance
-from shunter.errors import JobFailed, NotFound, ShunterError
+from shunter.client.records import Record
+from shunter.errors import NotFound, ShunterError
 from shunter.parsing.wording import quote
 from shunter.protocol.references import Reference
 from shunter.protocol.spec import Submission
 
-# A job or a batch, as the HTTP API shows it.
-Record = Mapping[str, Any]
+T = TypeVar("T")
 
 # A job process puts its pid in this variable, and all that it starts inherits it.
 JOB_PROCESS = "SHUNTER_JOB_PROCESS"
@@ -36,6 +36,9 @@ class FileStore(Protocol):
 class Backend(FileStore, Protocol):
     """Each method raises `NotFound` for an id that it does not know."""
 
+    async def off_loop(self, function: Callable[[], T], *, ahead: bool = False) -> T:
+        """Call a function that uses this backend. With `ahead`, it queues behind no other."""
+
     def submit(self, submission: Submission) -> int:
         """Store the one job, and return its id."""
 
@@ -46,6 +49,17 @@ class Backend(FileStore, Protocol):
 
     def wait(self, job_id: int, timeout: float | None) -> Record:
         """The job once it has ended, or as it is after `timeout` seconds."""
+
+    def outcomes(self, job_ids: Sequence[int]) -> dict[int, Record | None]:
+        """Those that have ended, the earliest first, as `results` gives them. None if unknown.
+
+        It takes `limits.IDS_AT_ONCE` ids, and may leave large results for the next call.
+        """
+
+    def log(self, job_id: int) -> Iterator[Record]:
+        """The `attempt` and `text` of each piece so far."""
+
+    def children(self, job_id: int) -> list[int]: ...
 
     def cancel(self, job_id: int) -> bool:
         """Whether the job was still there to be cancelled."""
@@ -75,11 +89,6 @@ def parse_id(kind: str, value: object) -> int:
     if isinstance(text, str) and text.isascii() and text.isdigit() and len(text) < 19:
         return int(text)
     raise NotFound(f"There is no {kind} {quote(value)}. Ids are whole numbers.")
-
-
-def failure(record: Record) -> JobFailed:
-    error = record["error"] or record.get("reason") or ""
-    return JobFailed(record["id"], record["state"], error, record["traceback"] or "")
 
 
 def register(backend: Backend) -> None:

@@ -1,18 +1,15 @@
-"""`@job`, and finding the job types in a user's modules."""
+"""`@job`, and the job types that it makes."""
 
-import importlib
 import inspect
-import os
 import sys
 import traceback
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from functools import cached_property, update_wrapper
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, cast, overload
 from weakref import WeakValueDictionary
 
-from msgspec import Raw, json, structs
+from msgspec import Raw
 
 from shunter import limits
 from shunter.errors import InvalidInput
@@ -24,21 +21,19 @@ from shunter.protocol.options import (
     parse_options,
     parse_sharing,
 )
-from shunter.protocol.references import MARK
-from shunter.protocol.spec import Options, ScheduleSpec, Submission, TypeSpec
-from shunter.sdk import handles
-from shunter.sdk.handles import Batch, Handle
-from shunter.sdk.sending import Sender
+from shunter.protocol.spec import Options, TypeSpec
+from shunter.sdk.option_types import TypeOptions
+from shunter.sdk.submitting import Submitter
 
 if TYPE_CHECKING:
+    from shunter.sdk.chunk_types import ChunkDecorator
+    from shunter.sdk.results import ResultType
     from shunter.sdk.signature import Signature
 
 P = ParamSpec("P")
-R = TypeVar("R")
-Item = TypeVar("Item")
+R = TypeVar("R", covariant=True)
 
-_OF_THE_TYPE = ("name", "public", "aliases", *OF_SHARING)
-_SUBMITTING = ("options", "submit", "submit_many", "schedule")
+_SUBMITTING = ("options", "submit", "submit_many", "asubmit", "asubmit_many", "schedule")
 
 # Every job type in this process.
 defined: "WeakValueDictionary[int, JobType[..., Any]]" = WeakValueDictionary()
@@ -47,78 +42,7 @@ defined: "WeakValueDictionary[int, JobType[..., Any]]" = WeakValueDictionary()
 _MADE_ON_IMPORT = "__shunter_jobs__"
 
 
-class Submitter(Generic[P]):
-    """A job type with options for the jobs that are submitted through it."""
-
-    def __init__(self, job_type: "JobType[P, Any]", options: Options) -> None:
-        self._type = job_type
-        self._options = options
-
-    def options(self, **options: object) -> "Submitter[P]":
-        for name in _OF_THE_TYPE:
-            if name in options:
-                raise InvalidInput(f"Option {name!r} belongs to the type. Give it to @job(...).")
-        return Submitter(self._type, parse_options(options).over(self._options))
-
-    def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle:
-        signature = self._type.signature
-        data = signature.encode(signature.bind(args, kwargs) if args else kwargs)
-        if MARK in data:
-            data = Sender().send(data)
-        return handles.submit(self._submission([Raw(data)]))
-
-    def submit_many(self, arguments: Iterable[Mapping[str, object]]) -> Batch:
-        """One job for each dict of arguments. All are accepted, or none."""
-        encode, sender = self._type.signature.encode, Sender()
-        encoded: list[Raw] = []
-        for index, given in enumerate(arguments):
-            if index == limits.BATCH_JOBS:
-                raise InvalidInput(f"A batch holds at most {index:,} jobs. Submit several.")
-            try:
-                if type(given) is not dict:
-                    if not isinstance(given, Mapping):
-                        raise InvalidInput(f"{quote(given)} is not a dict of arguments.")
-                    given = dict(given)
-                data = encode(given)
-                encoded.append(Raw(sender.send(data) if MARK in data else data))
-            except InvalidInput as error:
-                raise InvalidInput(f"Item {index} of the batch: {error}") from None
-        return handles.submit_batch(self._submission(encoded))
-
-    def schedule(
-        self,
-        cron: str,
-        *,
-        zone: str = "",
-        name: str | None = None,
-        arguments: Mapping[str, object] | None = None,
-    ) -> None:
-        """Declare a recurring job, at module level. A worker that loads the module announces it."""
-        from shunter.protocol.cron import check_cron, check_recurring, check_zone
-
-        spec = self._type.spec
-        check_recurring(self._options)
-        cron, zone = check_cron(cron), check_zone(zone)
-        data = self._type.signature.encode(dict(arguments or {}))
-        if MARK in data:
-            raise InvalidInput("A schedule cannot keep a File. Have the job read or fetch it.")
-        schedule = ScheduleSpec(
-            name=check_name(spec.name if name is None else name),
-            cron=cron,
-            zone=zone,
-            arguments=json.decode(data),
-            options=self._options,
-        )
-        schedules = (*spec.schedules, schedule)
-        _check_distinct(schedules)
-        self._type.spec = structs.replace(spec, schedules=schedules)
-
-    def _submission(self, arguments: list[Raw]) -> Submission:
-        spec = self._type.spec
-        return Submission(type=spec.name, arguments=arguments, options=self._options, spec=spec)
-
-
-class JobType(Submitter[P], Generic[P, R]):
+class JobType(Submitter[P, R]):
     """What `@job` makes of a function. Calling it still calls the function."""
 
     __name__: str
@@ -142,7 +66,7 @@ class JobType(Submitter[P], Generic[P, R]):
         super().__init__(self, Options())
         if name is None and not hasattr(function, "__name__"):
             raise InvalidInput(f"{quote(function)} has no name. Give it one: job(name=...)(...).")
-        self.name = check_name(_default_name(function) if name is None else name)
+        self.name = check_name(default_name(function) if name is None else name)
         # As attributes, so that `functools.wraps` copies them to a decorator above `@job`.
         vars(self).update({each: getattr(self, each) for each in _SUBMITTING})
         self._public = public
@@ -179,7 +103,7 @@ class JobType(Submitter[P], Generic[P, R]):
         """What an attempt calls: the function, inside any decorators that stand above `@job`."""
         scope = getattr(sys.modules.get(self.__module__), "__dict__", {})
         outer: Any = scope.get(getattr(self, "__name__", None), self)
-        return outer if outer is not self and _job_type_in(outer) is self else self.__wrapped__
+        return outer if outer is not self and job_type_in(outer) is self else self.__wrapped__
 
     @cached_property
     def signature(self) -> "Signature":
@@ -187,6 +111,12 @@ class JobType(Submitter[P], Generic[P, R]):
         from shunter.sdk.signature import Signature
 
         return Signature(self.name, self.__wrapped__, chunked=self.is_chunked)
+
+    @cached_property
+    def result_type(self) -> "ResultType":
+        from shunter.sdk.results import ResultType
+
+        return ResultType(self.name, self.__wrapped__, chunked=self.is_chunked)
 
     @cached_property
     def spec(self) -> TypeSpec:
@@ -206,31 +136,13 @@ class JobType(Submitter[P], Generic[P, R]):
         return self.signature.decode(arguments)
 
 
-if TYPE_CHECKING:
-
-    class _ChunkedType(JobType[..., Any], Generic[Item]):
-        def submit(self, /, *args: Item, **kwargs: Item) -> Handle: ...
-
-    class _ChunkDecorator(Protocol):
-        """Types cannot say "an item of each list", so only one argument's item is checked."""
-
-        @overload
-        def __call__(self, function: Callable[[list[Item]], Any], /) -> _ChunkedType[Item]: ...
-        @overload
-        def __call__(self, function: Callable[..., Any], /) -> JobType[..., Any]: ...
-
-
 @overload
 def job(function: Callable[P, R], /) -> JobType[P, R]: ...
 @overload
-def job(*, chunk: int, **options: object) -> "_ChunkDecorator": ...  # type: ignore[overload-overlap]
+def job(*, chunk: int, **options: Unpack[TypeOptions]) -> "ChunkDecorator": ...
 @overload
 def job(
-    *,
-    name: str | None = None,
-    public: bool = False,
-    aliases: Iterable[str] = (),
-    **options: object,
+    *, chunk: None = None, **options: Unpack[TypeOptions]
 ) -> Callable[[Callable[P, R]], JobType[P, R]]: ...
 def job(function: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
     """Make a function a job type. Options given here are the defaults of its jobs."""
@@ -239,7 +151,13 @@ def job(function: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
     return JobType(function, **settings)
 
 
-def _job_type_in(value: object) -> JobType[..., Any] | None:
+def named(name: str) -> JobType[..., Any] | None:
+    """The newest type in this process that has this name or alias."""
+    newest_first = reversed(list(defined.values()))
+    return next((each for each in newest_first if name in (each.name, *each._aliases)), None)
+
+
+def job_type_in(value: object) -> JobType[..., Any] | None:
     """The job type that this value is, or that it wraps by `functools.wraps`."""
     for _ in range(limits.NESTING_DEPTH):
         # Neither `isinstance` nor `getattr`, which would wake lazy objects.
@@ -259,13 +177,7 @@ def _importing_module() -> dict[str, Any]:
     return {}
 
 
-def _check_distinct(schedules: Iterable[ScheduleSpec]) -> None:
-    for name, count in Counter(each.name for each in schedules).items():
-        if count > 1:
-            raise InvalidInput(f"Two schedules are named {name!r}. Give one another name=.")
-
-
-def _default_name(function: Callable[..., object]) -> str:
+def default_name(function: Callable[..., object]) -> str:
     module = function.__module__
     if module in ("__main__", "__mp_main__"):
         # A script's jobs get the names by which a worker that imports it knows them.
@@ -300,78 +212,3 @@ def _type_options(options: dict[str, object]) -> Options:
         if name in options:
             raise InvalidInput(f"option {name!r} belongs to one job. Give it to .options(...).")
     return parse_options(options)
-
-
-def load_modules(names: Iterable[str]) -> dict[str, JobType[..., Any]]:
-    """Import the modules, and return their job types by name and by alias."""
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.insert(0, here)
-    types: dict[str, JobType[..., Any]] = {}
-    for name in names:
-        for job_type in _load(_module_name(name)):
-            for known_as in (job_type.name, *job_type.spec.aliases):
-                other = types.setdefault(known_as, job_type)
-                if other is not job_type:
-                    raise InvalidInput(
-                        f"Both {_default_name(other)} and "
-                        f"{_default_name(job_type)} are named {known_as!r}. "
-                        "Give one another, with @job(name=...)."
-                    )
-    _check_distinct(each for job_type in set(types.values()) for each in job_type.spec.schedules)
-    return types
-
-
-def _module_name(given: str) -> str:
-    """People also give a path. One outside the working directory is imported from its folder."""
-    if "/" in given:
-        path = Path(os.path.abspath(given))  # noqa: PTH100 (a link keeps its own name)
-        top = Path.cwd() if path.is_relative_to(Path.cwd()) else path.parent
-        if str(top) not in sys.path:
-            sys.path.insert(0, str(top))
-        given = ".".join(path.relative_to(top).parts)
-    return given.removesuffix(".py")
-
-
-def _load(name: str) -> list[JobType[..., Any]]:
-    missing = InvalidInput(f"There is no module {quote(name)} in {Path.cwd()} or on PYTHONPATH.")
-    if not all(name.split(".")):
-        raise missing
-    try:
-        importlib.import_module(name)
-    except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-            raise missing from None
-        absent = isinstance(error, ModuleNotFoundError)
-        fix = f". Install it for {sys.executable}." if absent else ""
-        raise InvalidInput(f"Cannot import {name}: {_describe(error)}{fix}") from error
-    found = [
-        job_type
-        for module_name, module in list(sys.modules.items())
-        if f"{module_name}.".startswith(f"{name}.")
-        for value in _held_by(getattr(module, "__dict__", {}))
-        if (job_type := _job_type_in(value))
-    ]
-    if not found:
-        place = getattr(sys.modules[name], "__file__", None) or "a folder"
-        raise InvalidInput(f"Module {name} ({place}) defines no job. Mark a function with @job.")
-    return found
-
-
-def _held_by(scope: dict[str, Any]) -> Iterator[object]:
-    """A module's globals, and the members of those that are collections."""
-    for value in list(scope.values()):
-        yield value
-        if type(value) in (dict, list, tuple, set):
-            yield from value.values() if type(value) is dict else value
-
-
-def _describe(error: BaseException) -> str:
-    """The error, and the last line of the user's code that led to it."""
-    ours = str(Path(__file__).parents[1])
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((ours, "<")) and frame.filename != importlib.__file__
-    ]
-    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {' '.join(str(error).split())}{place}"

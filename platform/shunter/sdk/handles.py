@@ -1,29 +1,47 @@
-"""What a submitter holds: a handle on one job, or on a batch."""
+"""What a submitter holds: a handle on one job, or on a batch.
 
-import logging
+Each method that asks the backend has a twin for asyncio, whose name starts with "a".
+"""
+
 import threading
-from collections.abc import Iterator
-from contextlib import suppress
-from datetime import timedelta
-from typing import Any, ClassVar, Literal
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Protocol, overload
+
+from typing_extensions import TypeVar
 
 from shunter.client import backend
-from shunter.client.backend import Backend, Record, failure, parse_id
-from shunter.errors import InvalidInput, Unavailable
+from shunter.client.backend import Backend, parse_id
+from shunter.client.records import Record, failure
+from shunter.client.waiting import Waiter, blocking, finish, on_loop
+from shunter.errors import InvalidInput, JobFailed
 from shunter.parsing.values import parse_duration
 from shunter.protocol.spec import Child, Ref, Submission
-from shunter.protocol.states import FINAL, WAITING, State
+from shunter.protocol.states import FINAL, State
 from shunter.sdk import context
+from shunter.sdk.completion import Completion
 from shunter.sdk.current import current
 from shunter.sdk.file import revive
+from shunter.sdk.option_types import Duration
 
-Timeout = float | str | timedelta | None
+if TYPE_CHECKING:
+    from shunter.sdk.results import ResultType
 
-_SILENT_SECONDS = 10
+R = TypeVar("R", covariant=True, default=Any)
+T = TypeVar("T")
 
-logger = logging.getLogger(__name__)
+Timeout = Duration | None
 
 _adopting = threading.Lock()  # A job's threads may submit at once.
+
+
+class Typed(Protocol):
+    """The job type that a handle came from."""
+
+    name: str
+
+    @property
+    def result_type(self) -> "ResultType": ...
 
 
 class _Submitted:
@@ -31,13 +49,18 @@ class _Submitted:
 
     _kind: ClassVar[Literal["job", "batch"]]
 
-    def __init__(self, number: int, home: Backend | list[Child]) -> None:
+    def __init__(
+        self, number: int, home: Backend | list[Child] | None, job_type: Typed | None = None
+    ) -> None:
+        """With no `home`, it asks whichever backend is chosen at the time."""
         self._number = number
         self._home = home
+        self._type = job_type
 
     @property
     def id(self) -> int:
-        self._backend()
+        if self._home is not None:
+            self._backend()
         return self._number
 
     @property
@@ -54,19 +77,44 @@ class _Submitted:
         stored = "not yet stored" if isinstance(self._home, list) else self._number
         return f"<{self._kind} {stored}>"
 
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self) or self._number != other._number:
+            return False
+        return self._place() is other._place()
+
+    def __hash__(self) -> int:
+        return hash(self._number)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The site's address and token stay behind."""
+        return _unpickle, (type(self), self.id, self._type and self._type.name)
+
+    def _place(self) -> Backend | list[Child]:
+        return backend.chosen() if self._home is None else self._home
+
     def _backend(self) -> Backend:
-        if isinstance(self._home, list):
+        if isinstance(home := self._place(), list):
             raise InvalidInput(
                 f"A {self._kind} submitted inside a job exists only once that job has succeeded, "
                 "so it has no id and cannot be waited for. Submit the next step with after=..."
             )
-        return self._home
+        return home
+
+    async def _off_loop(self, function: Callable[[], T]) -> T:
+        return await self._backend().off_loop(function)
+
+    def _value(self, record: Record) -> Any:
+        if record["state"] != State.SUCCEEDED:
+            raise failure(record)
+        read = self._type.result_type.read if self._type else revive
+        return read(record["result"], self._backend())
 
 
-class Handle(_Submitted):
-    """One job. Every question is answered afresh."""
+class Handle(_Submitted, Generic[R]):
+    """One job. Awaiting it gives its result."""
 
     _kind = "job"
+    _success: Record | None = None  # if `as_completed` saw it, for a success is final
 
     @property
     def state(self) -> State:
@@ -78,41 +126,55 @@ class Handle(_Submitted):
 
     def wait(self, timeout: Timeout = None) -> State:
         """The final state. Raises `TimeoutError`, which leaves the job as it is."""
-        return State(self._ended(timeout)["state"])
+        return State(finish(self._ended(blocking, timeout))["state"])
 
-    def result(self, timeout: Timeout = None) -> Any:
-        """What the job returned, as JSON values and files. Raises `JobFailed`."""
-        record = self._ended(timeout)
-        if record["state"] != State.SUCCEEDED:
-            raise failure(record)
-        return revive(record["result"], self._backend())
+    def result(self, timeout: Timeout = None) -> R:
+        """What the job returned, as its function's return type if known. Raises `JobFailed`."""
+        return self._value(finish(self._ended(blocking, timeout)))  # type: ignore[no-any-return]
 
     def cancel(self) -> bool:
         """False if the job had already ended."""
         return self._backend().cancel(self.id)
 
-    def _ended(self, timeout: Timeout) -> Record:
+    def logs(self, attempt: int | None = None) -> str:
+        """What the job has printed and logged so far, in one attempt or in all."""
+        pieces = self._backend().log(self.id)
+        return "".join(each["text"] for each in pieces if attempt in (None, each["attempt"]))
+
+    def children(self) -> "list[Handle[Any]]":
+        """The stored jobs that this one submitted, in that order."""
+        home = self._backend()
+        return [Handle(child, home) for child in home.children(self.id)]
+
+    def __await__(self) -> Generator[Any, None, R]:
+        return self.aresult().__await__()
+
+    async def ainfo(self) -> Record:
+        return await self._off_loop(self.info)
+
+    async def await_end(self, timeout: Timeout = None) -> State:
+        return State((await self._ended(on_loop, timeout))["state"])
+
+    async def aresult(self, timeout: Timeout = None) -> R:
+        return self._value(await self._ended(on_loop, timeout))  # type: ignore[no-any-return]
+
+    async def acancel(self) -> bool:
+        return await self._off_loop(self.cancel)
+
+    async def alogs(self, attempt: int | None = None) -> str:
+        return await self._off_loop(partial(self.logs, attempt))
+
+    async def achildren(self) -> "list[Handle[Any]]":
+        return await self._off_loop(self.children)
+
+    async def _ended(self, waiter: Waiter, timeout: Timeout) -> Record:
         if self.id == current.id:
             raise InvalidInput("A job cannot wait for itself.")
-        seconds = _seconds(timeout)
-        record = self._sit_out() if seconds is None else self._backend().wait(self.id, seconds)
-        if record["state"] not in FINAL:
-            raise TimeoutError(f"Job {self.id} is still {record['state']}: {record['reason']}")
-        return record
-
-    def _sit_out(self) -> Record:
-        """A wait without end must not hide that, say, no worker has the job's type."""
-        with suppress(Unavailable):  # The wait below is more patient.
-            record = self._backend().wait(self.id, _SILENT_SECONDS)
-            if record["state"] in FINAL:
-                return record
-            if record["state"] in WAITING and not record["expected_start"]:
-                logger.warning("Job %s is still %s: %s", self.id, record["state"], record["reason"])
-        return self._backend().wait(self.id, None)
+        return self._success or await waiter.job(self._backend(), self.id, _seconds(timeout))
 
 
-class Batch(_Submitted):
-    """The jobs of one `submit_many` or one upload."""
+class Batch(_Submitted, Generic[R]):
+    """The jobs of one `submit_many` or one upload. Awaiting it gives their results."""
 
     _kind = "batch"
 
@@ -123,20 +185,27 @@ class Batch(_Submitted):
 
     def wait(self, timeout: Timeout = None) -> dict[str, int]:
         """The counts, once every job has ended. Raises `TimeoutError`."""
-        record = self._backend().wait_batch(self.id, _seconds(timeout))
-        if not record["finished"]:
-            left = record["total"] - sum(record["counts"][state] for state in FINAL)
-            raise TimeoutError(f"Batch {self.id} still has {left:,} unfinished jobs.")
-        return dict(record["counts"])
+        return finish(self._wait(blocking, timeout))
 
+    @overload
+    def results(self, timeout: Timeout = None) -> list[R]: ...
+    @overload
+    def results(self, timeout: Timeout = None, *, return_exceptions: Literal[False]) -> list[R]: ...
+    @overload
+    def results(
+        self, timeout: Timeout = None, *, return_exceptions: bool
+    ) -> list[R | JobFailed]: ...
     def results(self, timeout: Timeout = None, *, return_exceptions: bool = False) -> list[Any]:
         """Wait, then give each job's result in the order of submission.
 
         The first job that did not succeed raises `JobFailed`. With `return_exceptions`, that
         exception takes the job's place in the list instead.
         """
-        self.wait(timeout)
-        return list(self._results(return_exceptions))
+        return finish(self._results(blocking, timeout, return_exceptions))
+
+    def as_completed(self, timeout: Timeout = None) -> Completion[Handle[R]]:
+        """A handle for each job as it ends, for `for` and `async for`. Raises `TimeoutError`."""
+        return Completion(self._backend(), self._members(), self._handle_of, _seconds(timeout))
 
     def cancel(self) -> int:
         """Cancel the unfinished jobs, and say how many there were."""
@@ -146,48 +215,106 @@ class Batch(_Submitted):
         """Queue the failed jobs again, and say how many there were."""
         return self._backend().retry_batch(self.id)
 
-    def _results(self, return_exceptions: bool) -> Iterator[Any]:
+    def __await__(self) -> Generator[Any, None, list[R]]:
+        return self.aresults().__await__()
+
+    async def acounts(self) -> dict[str, int]:
+        return await self._off_loop(lambda: self.counts)
+
+    async def await_end(self, timeout: Timeout = None) -> dict[str, int]:
+        return await self._wait(on_loop, timeout)
+
+    @overload
+    async def aresults(self, timeout: Timeout = None) -> list[R]: ...
+    @overload
+    async def aresults(
+        self, timeout: Timeout = None, *, return_exceptions: Literal[False]
+    ) -> list[R]: ...
+    @overload
+    async def aresults(
+        self, timeout: Timeout = None, *, return_exceptions: bool
+    ) -> list[R | JobFailed]: ...
+    async def aresults(
+        self, timeout: Timeout = None, *, return_exceptions: bool = False
+    ) -> list[Any]:
+        return await self._results(on_loop, timeout, return_exceptions)
+
+    async def acancel(self) -> int:
+        return await self._off_loop(self.cancel)
+
+    async def aretry_failed(self) -> int:
+        return await self._off_loop(self.retry_failed)
+
+    async def _wait(self, waiter: Waiter, timeout: Timeout) -> dict[str, int]:
         home = self._backend()
-        for record in home.results(self.id):
-            if record["state"] == State.SUCCEEDED:
-                yield revive(record["result"], home)
-            elif return_exceptions:
-                yield failure(record)
-            else:
-                raise failure(record)
+        record = await waiter.until(home, partial(home.wait_batch, self.id), _seconds(timeout))
+        if not record["finished"]:
+            left = record["total"] - sum(record["counts"][state] for state in FINAL)
+            raise TimeoutError(f"Batch {self.id} still has {left:,} unfinished jobs.")
+        return dict(record["counts"])
+
+    async def _results(
+        self, waiter: Waiter, timeout: Timeout, return_exceptions: bool
+    ) -> list[Any]:
+        def value(record: Record) -> Any:
+            is_kept = return_exceptions and record["state"] != State.SUCCEEDED
+            return failure(record) if is_kept else self._value(record)
+
+        await self._wait(waiter, timeout)
+        return await waiter.call(self._backend(), lambda: list(map(value, self._members())))
+
+    def _members(self) -> Iterator[Record]:
+        yield from self._backend().results(self.id)
+
+    def _handle_of(self, record: Record) -> Handle[R]:
+        handle: Handle[R] = Handle(record["id"], self._home, self._type)
+        if record["state"] == State.SUCCEEDED:
+            handle._success = record
+        return handle
 
 
-def get(job_id: int | str) -> Handle:
-    """The handle of a stored job. Raises `NotFound`."""
+def get(job_id: int | str) -> Handle[Any]:
+    """The handle of a stored job, whose result is JSON values and files. Raises `NotFound`."""
     handle = Handle(parse_id("job", job_id), backend.chosen())
     handle.info()
     return handle
 
 
-def get_batch(batch_id: int | str) -> Batch:
+def get_batch(batch_id: int | str) -> Batch[Any]:
     number, home = parse_id("batch", batch_id), backend.chosen()
     home.batch(number)
     return Batch(number, home)
 
 
-def submit(submission: Submission) -> Handle:
+async def aget(job_id: int | str) -> Handle[Any]:
+    return await backend.chosen().off_loop(partial(get, job_id))
+
+
+async def aget_batch(batch_id: int | str) -> Batch[Any]:
+    return await backend.chosen().off_loop(partial(get_batch, batch_id))
+
+
+def submit(submission: Submission, job_type: Typed | None = None) -> Handle[Any]:
+    return Handle(*_hand_in(Child(submission, False)), job_type)
+
+
+def submit_batch(submission: Submission, job_type: Typed | None = None) -> Batch[Any]:
+    return Batch(*_hand_in(Child(submission, True)), job_type)
+
+
+def _hand_in(child: Child) -> tuple[int, Backend | list[Child]]:
     if running := context.running():
-        return Handle(_adopt(running.children, Child(submission, False)), running.children)
+        with _adopting:
+            running.children.append(child)
+            return len(running.children) - 1, running.children
     home = backend.for_submitting()
-    return Handle(home.submit(submission), home)
+    return (home.submit_batch if child.batch else home.submit)(child.submission), home
 
 
-def submit_batch(submission: Submission) -> Batch:
-    if running := context.running():
-        return Batch(_adopt(running.children, Child(submission, True)), running.children)
-    home = backend.for_submitting()
-    return Batch(home.submit_batch(submission), home)
+def _unpickle(kind: type[_Submitted], number: int, type_name: str | None) -> _Submitted:
+    from shunter.sdk.definition import named
 
-
-def _adopt(children: list[Child], child: Child) -> int:
-    with _adopting:
-        children.append(child)
-        return len(children) - 1
+    return kind(number, None, named(type_name) if type_name else None)
 
 
 def _seconds(timeout: Timeout) -> float | None:

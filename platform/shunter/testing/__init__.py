@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ParamSpec
 
-from shunter.client import backend
+from shunter.client import backend, records
 from shunter.errors import JobFailed
 from shunter.protocol.options import parse_options
 from shunter.protocol.states import FINAL, State
@@ -79,7 +79,7 @@ class Sandbox:
         for job in self._store.jobs:
             is_new = job.id in waiting or job.id > known
             if is_new and job.state is State.FAILED and not allow_failures:
-                raise _with_traceback(backend.failure(self._store.job(job.id)))
+                raise _with_traceback(records.failure(self._store.job(job.id)))
 
     def _expect(self, count: int, matches: list[Submitted]) -> list[Submitted]:
         __tracebackhide__ = True

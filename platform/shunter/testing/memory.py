@@ -4,15 +4,16 @@ import heapq
 import secrets
 import threading
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from msgspec import Raw, json, structs
 
-from shunter.client.backend import Record
+from shunter.client.records import Record
 from shunter.errors import Conflict, InvalidInput, NotFound
 from shunter.protocol import retry_policy
 from shunter.protocol.equality import equal_arguments
@@ -23,8 +24,13 @@ from shunter.protocol.states import FINAL, Outcome, State
 from shunter.protocol.wire import End, Parent, Work
 from shunter.sdk import chunks, definition, runner
 from shunter.sdk.definition import JobType
+from shunter.testing import surroundings
+
+T = TypeVar("T")
 
 MOST_ATTEMPTS = 100_000  # in one wait, which would never end if jobs kept submitting jobs
+
+_NOT_IMPORTED = "its type is not imported, so this sandbox cannot run it"
 
 _Key = tuple[bool, str]  # whether it is a batch's, and the idempotency key
 
@@ -49,12 +55,15 @@ class Submitted:
 
 @dataclass
 class _Plan:
-    job_type: JobType[..., Any]
+    job_type: JobType[..., Any] | None  # None if it was submitted by name, and is not imported
     arguments: Raw
     parents: dict[int, bool]  # and whether each must succeed
     awaited: set[int] = field(default_factory=set)
     counters: RetryCounters = field(default_factory=RetryCounters)
     orphaned: bool = False
+    children: list[int] = field(default_factory=list)
+    log: list[Record] = field(default_factory=list)
+    ended: int = 0  # its place in the order of endings
 
 
 class MemoryBackend:
@@ -67,6 +76,10 @@ class MemoryBackend:
         self._ready: list[tuple[int, int]] = []  # a heap, by priority and then arrival
         self._files: dict[str, bytes] = {}
         self._accepting = threading.RLock()
+        self._endings = 0
+
+    async def off_loop(self, function: Callable[[], T], *, ahead: bool = False) -> T:
+        return function()
 
     def store_file(self, path: Path, name: str) -> Reference:
         content = path.read_bytes()
@@ -98,7 +111,7 @@ class MemoryBackend:
             "id": job.id,
             "type": job.type,
             "state": job.state,
-            "reason": job.error,
+            "reason": job.error if self._plans[job.id].job_type else _NOT_IMPORTED,
             "args": json.decode(self._plans[job.id].arguments),
             "priority": job.options.priority or DEFAULT_PRIORITY,
             "result": job.result,
@@ -114,7 +127,22 @@ class MemoryBackend:
     def wait(self, job_id: int, timeout: float | None) -> Record:
         job = self._find(job_id)
         self.run_until(lambda: job.state in FINAL)
+        if job.state not in FINAL and not timeout and not self._plans[job_id].job_type:
+            raise InvalidInput(f"Job {job_id} would never end: {_NOT_IMPORTED}.")
         return self.job(job_id)
+
+    def outcomes(self, job_ids: Sequence[int]) -> dict[int, Record | None]:
+        known = [id for id in job_ids if id in self._plans]
+        records = [self.wait(id, 0) for id in known]
+        records.sort(key=lambda record: self._plans[record["id"]].ended)
+        ended = {record["id"]: record for record in records if record["state"] in FINAL}
+        return ended | dict.fromkeys(set(job_ids) - set(known))
+
+    def log(self, job_id: int) -> Iterator[Record]:
+        return iter(self._plans[self._find(job_id).id].log)
+
+    def children(self, job_id: int) -> list[int]:
+        return list(self._plans[self._find(job_id).id].children)
 
     def cancel(self, job_id: int) -> bool:
         if (job := self._find(job_id)).state in FINAL:
@@ -162,12 +190,15 @@ class MemoryBackend:
                 return
             job = self._find(heapq.heappop(self._ready)[1])
             if job.state is State.QUEUED:
-                self._attempt([job, *self._rest_of_chunk(job)])
+                surroundings.without_a_loop(partial(self._attempt, job))
         raise AssertionError(f"Jobs are still being submitted after {MOST_ATTEMPTS:,} attempts.")
 
     def _check(self, child: Child, keys: Mapping[_Key, tuple[Submission, int]]) -> _Key:
         """Refuse it as the site would, or return its key."""
         submission, options = child.submission, child.submission.options
+        if submission.spec is None and (job_type := _type_of(submission)):
+            for arguments in submission.arguments:
+                job_type.decode(arguments)
         counts = {"job": len(self.jobs), "batch": len(self._batches)}
         for ref in (*(options.after or ()), *(options.after_finished or ())):
             if ref.kind != "sibling" and ref.id > counts[ref.kind]:
@@ -190,7 +221,7 @@ class MemoryBackend:
     def _accept(self, child: Child) -> int:
         submission = child.submission
         job_type = _type_of(submission)
-        options = submission.options.over(job_type.spec.defaults)
+        options = submission.options.over(job_type.spec.defaults if job_type else Options())
         key = self._check(child, self._keys)
         if key in self._keys:
             return self._keys[key][1]
@@ -198,8 +229,10 @@ class MemoryBackend:
         for parent in self._ids(options.after_finished):
             parents.setdefault(parent, False)
         jobs = []
+        name = job_type.name if job_type else submission.type
         for arguments in submission.arguments:
-            job = Submitted(len(self.jobs) + 1, job_type.name, job_type.decode(arguments), options)
+            values = job_type.decode(arguments) if job_type else json.decode(arguments)
+            job = Submitted(len(self.jobs) + 1, name, values, options)
             self.jobs.append(job)
             jobs.append(job)
             self._plans[job.id] = _Plan(job_type, arguments, parents)
@@ -224,8 +257,8 @@ class MemoryBackend:
         job.state = State.QUEUED
         heapq.heappush(self._ready, (-(job.options.priority or DEFAULT_PRIORITY), job.id))
 
-    def _rest_of_chunk(self, first: Submitted) -> list[Submitted]:
-        job_type, rest = self._plans[first.id].job_type, []
+    def _rest_of_chunk(self, first: Submitted, job_type: JobType[..., Any]) -> list[Submitted]:
+        rest = []
         room = ((job_type.sharing and job_type.sharing.chunk) or 1) - 1
         for _, id in sorted(set(self._ready)) if room else ():
             job = self._find(id)
@@ -236,14 +269,18 @@ class MemoryBackend:
                     break
         return rest
 
-    def _attempt(self, jobs: list[Submitted]) -> None:
-        job_type = self._plans[jobs[0].id].job_type
+    def _attempt(self, first: Submitted) -> None:
+        if not (job_type := self._plans[first.id].job_type):
+            return
+        jobs = [first, *self._rest_of_chunk(first, job_type)]
         if not (work := [each for job in jobs if (each := self._start(job))]):
             return
-        if job_type.is_chunked:
-            ends = [end for call in chunks.Chunk(job_type).run(work) for end in call if end]
-        else:
-            ends = [runner.run(job_type, work[0])]
+        with surroundings.copying_output() as output:
+            if job_type.is_chunked:
+                ends = [end for call in chunks.Chunk(job_type).run(work) for end in call if end]
+            else:
+                ends = [runner.run(job_type, work[0])]
+        self._plans[work[0].job].log.append({"attempt": work[0].attempt, "text": output.getvalue()})
         for end in ends:
             self._record(self._find(end.job), end)
 
@@ -266,7 +303,9 @@ class MemoryBackend:
         self._check_children(end)
         if end.outcome is Outcome.SUCCEEDED:
             job.result = json.decode(end.result)
+            known = len(self.jobs)
             self._accept_children(end.children)
+            plan.children += (child.id for child in self.jobs[known:])
             self._finish(job, State.SUCCEEDED)
             return
         decision = retry_policy.decide(end, job.options, plan.counters, Placement())
@@ -291,6 +330,7 @@ class MemoryBackend:
 
     def _finish(self, job: Submitted, state: State, error: str = "") -> None:
         job.state, job.error = state, error
+        self._endings = self._plans[job.id].ended = self._endings + 1
         for dependant in self._dependants[job.id]:
             awaited = self._plans[dependant.id].awaited
             awaited.discard(job.id)
@@ -316,14 +356,16 @@ class MemoryBackend:
 
 
 def _is_same(one: Submission, other: Submission) -> bool:
-    schema = _type_of(one).spec.schema
+    schema = job_type.spec.schema if (job_type := _type_of(one)) else {}
     return (one.type, len(one.arguments)) == (other.type, len(other.arguments)) and all(
         equal_arguments(schema, json.decode(ours), json.decode(theirs))
         for ours, theirs in zip(one.arguments, other.arguments, strict=True)
     )
 
 
-def _type_of(submission: Submission) -> JobType[..., Any]:
+def _type_of(submission: Submission) -> JobType[..., Any] | None:
+    if submission.spec is None:
+        return definition.named(submission.type)
     for job_type in definition.defined.values():
         if job_type.name == submission.type and job_type.spec is submission.spec:
             return job_type

@@ -34,7 +34,7 @@ def check_modules(names: Sequence[str]) -> list[Path]:
 
 
 if __name__ == "__main__":
-    from shunter.sdk.definition import load_modules
+    from shunter.sdk.loading import load_modules
 
     ours = set(sys.modules)
     try:

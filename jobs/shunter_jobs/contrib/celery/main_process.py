@@ -11,7 +11,7 @@ from typing import Any
 from celery import signals
 from celery.utils.timer2 import Timer
 
-from shunter.sdk.definition import load_modules
+from shunter.sdk.loading import load_modules
 
 _HEARTBEAT_SECONDS = 2.0
 

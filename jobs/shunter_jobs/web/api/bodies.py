@@ -6,11 +6,13 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
+from shunter import limits
 from shunter.errors import InvalidInput
 from shunter.parsing.formatted_values import with_zone
 from shunter.protocol import schemas
 from shunter.protocol.options import check_name, parse_options
 from shunter.protocol.spec import Submission, TypeSpec
+from shunter.protocol.wire import Id
 from shunter.sdk import arguments
 from shunter_jobs.queries import access, catalog
 from shunter_jobs.services.submission.preparation import check_input
@@ -71,6 +73,10 @@ class Selection(Body):
     since: float | str | UnsetType = UNSET
     search: str | UnsetType = UNSET
     all: bool = False
+
+
+class JobIds(Body):
+    ids: Annotated[list[Id], Meta(max_length=limits.IDS_AT_ONCE)]
 
 
 class JobChange(Body):

@@ -13,11 +13,11 @@ from shunter.protocol.options import parse_options
 from shunter.protocol.states import FINAL
 from shunter_jobs.models import Job, LogPiece
 from shunter_jobs.queries import access, filters, paging, polling, records
-from shunter_jobs.queries.records import JobRecord, WhyRecord
+from shunter_jobs.queries.records import JobRecord, ResultRecord, WhyRecord
 from shunter_jobs.services import control
 from shunter_jobs.services.backend import DjangoBackend
 from shunter_jobs.web import long_requests
-from shunter_jobs.web.api.bodies import JobChange, NewJob, Selection, SelectionChange
+from shunter_jobs.web.api.bodies import JobChange, JobIds, NewJob, Selection, SelectionChange
 from shunter_jobs.web.api.exchange import (
     Count,
     Created,
@@ -44,6 +44,11 @@ class JobPage(TypedDict):
     items: list[JobRecord]
     next: str | None
     partial: bool
+
+
+class Outcomes(TypedDict):
+    items: list[ResultRecord]
+    unknown: list[int]
 
 
 class LogText(TypedDict):
@@ -89,6 +94,13 @@ def list_jobs(
     items, following = records.job_page(jobs, cursor, limit, request.auth)
     following, partial = window.onward(following)
     return reply(JobPage(items=items, next=following, partial=partial))
+
+
+@router.post("/jobs/results", **documented(Outcomes, JobIds))
+def find_results(request: Request) -> HttpResponse:
+    """Those of these jobs that have ended, the earliest first. Ask again for the others."""
+    ended, unknown = records.outcomes(read(request, JobIds).ids, request.auth)
+    return reply(Outcomes(items=ended, unknown=unknown))
 
 
 @router.post("/jobs/change", **documented(Count, SelectionChange))

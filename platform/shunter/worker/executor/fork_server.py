@@ -20,7 +20,8 @@ import msgspec
 from shunter.errors import InvalidInput
 from shunter.protocol.spec import TypeSpec
 from shunter.sdk import scratch
-from shunter.sdk.definition import JobType, load_modules
+from shunter.sdk.definition import JobType
+from shunter.sdk.loading import load_modules
 from shunter.worker.executor import (
     extensions,
     fork_safety,

@@ -19,8 +19,9 @@ from shunter.parsing.wording import storable
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End
 from shunter.sdk import chunks, failures, runner
-from shunter.sdk.definition import JobType, load_modules
+from shunter.sdk.definition import JobType
 from shunter.sdk.event_loop import event_loop
+from shunter.sdk.loading import load_modules
 from shunter.worker.executor import footprint, libraries, streams, trees
 from shunter.worker.executor.integrity import Integrity
 from shunter.worker.executor.leftovers import Leftovers
