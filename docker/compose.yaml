@@ -68,16 +68,16 @@ configs:
           {
             "user": "shunter-default",
             "vhost": "/",
-            "configure": "^(shunter[.]default[.].+|.+@[0-9a-f]+[.]celery[.]pidbox)$$",
-            "write": "^(shunter[.]updates|celeryev|reply[.]celery[.]pidbox|.+@[0-9a-f]+[.]celery[.]pidbox)$$",
-            "read": "^(shunter[.]default[.].+|(.+@[0-9a-f]+[.])?celery[.]pidbox)$$"
+            "configure": "^(shunter[.]default[.].+|.+@[0-9a-f]+[.]shunter[.]pidbox)$$",
+            "write": "^(shunter[.]updates|shunter[.]events|reply[.]shunter[.]pidbox|.+@[0-9a-f]+[.]shunter[.]pidbox)$$",
+            "read": "^(shunter[.]default[.].+|(.+@[0-9a-f]+[.])?shunter[.]pidbox)$$"
           },
           {
             "user": "shunter-partner",
             "vhost": "/",
-            "configure": "^(shunter[.]partner[.].+|.+@[0-9a-f]+[.]celery[.]pidbox)$$",
-            "write": "^(shunter[.]updates|celeryev|reply[.]celery[.]pidbox|.+@[0-9a-f]+[.]celery[.]pidbox)$$",
-            "read": "^(shunter[.]partner[.].+|(.+@[0-9a-f]+[.])?celery[.]pidbox)$$"
+            "configure": "^(shunter[.]partner[.].+|.+@[0-9a-f]+[.]shunter[.]pidbox)$$",
+            "write": "^(shunter[.]updates|shunter[.]events|reply[.]shunter[.]pidbox|.+@[0-9a-f]+[.]shunter[.]pidbox)$$",
+            "read": "^(shunter[.]partner[.].+|(.+@[0-9a-f]+[.])?shunter[.]pidbox)$$"
           }
         ]
       }

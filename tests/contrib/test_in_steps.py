@@ -2,6 +2,7 @@
 
 from tests.docs.manual import blocks
 
+OLD_WORKER = "python -m celery -A mysite worker -P threads -Q celery,reports --without-mingle"
 PRELUDE = """
 import json
 from celery import chord
@@ -18,8 +19,7 @@ with app.connection() as broker, broker.SimpleQueue("billing") as queue:
 
 def test_named_tasks_move_and_move_back(switched):
     switched.edit_as("celery-in-steps.md")
-    old_worker = "python -m celery -A mysite worker -P threads -Q celery,reports --without-mingle"
-    switched.start(old_worker)
+    old_worker = switched.start(OLD_WORKER)
     shunter = [
         switched.start("python manage.py shunter dispatcher"),
         switched.start("python manage.py shunter worker --group mail --group reports"),
@@ -54,6 +54,17 @@ print(json.dumps(seen))
         "revoked": "REVOKED",
         "workers": 2,
     }
+
+    # Both sides share a virtual host here, and yet a command to the old workers is theirs alone.
+    commands = """
+stats = app.control.inspect(timeout=3).stats()
+app.control.shutdown()
+print(json.dumps([len(stats), t.total.delay([1, 2]).get(timeout=60)]))
+"""
+    assert switched.django(PRELUDE + commands) == [1, 3]
+    old_worker.wait(60)
+    assert all(process.running for process in shunter)
+    switched.start(OLD_WORKER)
 
     for process in shunter:
         process.stop()

@@ -43,11 +43,16 @@ FORBIDDEN = {
         f"{OURS}0", durable=True, arguments={"x-dead-letter-exchange": ""}
     ),
     "read updates": lambda channel: bind(channel, topology.UPDATES.name),
-    "read events": lambda channel: bind(channel, "celeryev"),
-    "command workers": lambda channel: publish(channel, "celery.pidbox"),
+    "read events": lambda channel: bind(channel, "shunter.events"),
+    "command workers": lambda channel: publish(channel, "shunter.pidbox"),
     **{
         f"delete {name}": lambda channel, name=name: channel.exchange_delete(name)
-        for name in (topology.UPDATES.name, "celeryev", "celery.pidbox", "reply.celery.pidbox")
+        for name in (
+            topology.UPDATES.name,
+            "shunter.events",
+            "shunter.pidbox",
+            "reply.shunter.pidbox",
+        )
     },
 }
 

@@ -4,7 +4,6 @@ from typing import Any
 
 from celery import Celery
 from celery.backends.base import DisabledBackend
-from celery.events.event import event_exchange
 from celery.loaders.app import AppLoader
 from kombu import Exchange, Queue
 
@@ -18,6 +17,10 @@ MESSAGE_LIFE_SECONDS = 30  # whatever still matters is sent again
 # Workers publish here. Only the leading dispatcher has a queue bound to it.
 UPDATES = Exchange("shunter.updates", type="fanout", durable=True)
 PROBE = b"probe "  # begins a message there that only tests the way
+# Not Celery's usual names. A project's own workers may share the virtual host, and its `shutdown`
+# would then drain ours.
+_EVENTS = Exchange("shunter.events", type="topic")
+_CONTROL = "shunter"  # Celery adds ".pidbox"
 
 _CLASSIC = {"x-queue-type": "classic"}  # the only kind with priorities in every version
 
@@ -64,7 +67,7 @@ def may_declare_exchanges(url: str, group: str) -> bool:
 def shared_exchanges(app: Any) -> list[Exchange]:
     """What every group's workers use."""
     mailbox = app.control.mailbox
-    return [UPDATES, event_exchange, mailbox.exchange, mailbox.reply_exchange]
+    return [UPDATES, _EVENTS, mailbox.exchange, mailbox.reply_exchange]
 
 
 class _Loader(AppLoader):
@@ -88,5 +91,5 @@ def celery_app(url: str, **options: Any) -> Celery:
         connection_for_write = connection_for_read
 
     app = App("shunter", set_as_current=False, fixups=[], loader=_Loader, **options)
-    app.conf.task_ignore_result = True
+    app.conf.update(task_ignore_result=True, event_exchange=_EVENTS.name, control_exchange=_CONTROL)
     return app

@@ -47,5 +47,4 @@ DATABASES = {
 
 CELERY_BROKER_URL = os.environ["BROKER_URL"]
 CELERY_RESULT_BACKEND = os.environ["RESULT_BACKEND"]
-CELERY_CONTROL_EXCHANGE = "mysite"  # The tests give it the virtual host that Shunter has.
 CELERY_TIMEZONE = TIME_ZONE
