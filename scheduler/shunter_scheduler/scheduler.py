@@ -246,10 +246,10 @@ class Scheduler:
                 self._warmth.observe(sharing.pool, sample)
         self._eventful |= self._upkeep.check_estimate(job.profile.type, now)
 
-    def shrink(self, run_id: int, jobs: list[Job]) -> None:
-        """Of a run in a shared process, all but these jobs have ended."""
+    def shrink(self, run_id: int, running: int) -> None:
+        """Of a run in a shared process, all but so many jobs have ended."""
         if allocation := self._allocations.all.get(run_id):
-            self._allocations.shrink(allocation, jobs)
+            self._allocations.shrink(allocation, running)
             self._eventful = True
 
     def finish(self, run_id: int, now: float) -> None:

@@ -21,7 +21,8 @@ def sharing(name="w", slots=1, **how):
 
 def end_one(driver, first):
     run = driver.runs[first]
-    driver.scheduler.shrink(run.id, run.jobs[:-1])
+    run.jobs.pop()
+    driver.scheduler.shrink(run.id, len(run.jobs))
 
 
 def test_a_process_takes_one_slot_and_an_urgent_job_gets_its_next_place():

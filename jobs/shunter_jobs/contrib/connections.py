@@ -9,17 +9,18 @@ from contextvars import copy_context
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
-from asgiref.sync import SyncToAsync, sync_to_async
+from asgiref.sync import SyncToAsync
 from django import db
 from django.db import connections
 
-from shunter.sdk import runner
+from shunter.sdk import context, runner
 from shunter_jobs.contrib import transactions
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _inherited: list[object] = []  # Closing one, as the collector might, would end the parent's too.
+_clean_up_is_due = threading.Event()  # in asgiref's thread
 
 
 def prepare_for_jobs() -> None:
@@ -33,7 +34,7 @@ def prepare_for_jobs() -> None:
     drop_in_forks()
     if _clean_up_after not in runner.around_call:
         runner.around_call.append(_clean_up_after)
-        runner.after_task.append(_clean_up_after_task)
+        runner.after_task.append(_clean_up_soon)
 
 
 @cache
@@ -73,15 +74,25 @@ def _clean_up_after(call: runner.Call, arguments: dict[str, Any]) -> Any:
         return call(arguments)
     finally:
         _clean_up()
-        while transactions.kept:
-            transactions.kept.pop().close()
-        if threading.active_count() > 1:  # An async job's queries run in asgiref's thread.
-            SyncToAsync.single_thread_executor.submit(_clean_up).result()
+        if context.in_shared_process.get():
+            _clean_up_soon()
+        else:
+            while transactions.kept:
+                transactions.kept.pop().close()
+            if threading.active_count() > 1:  # An async job's queries run in asgiref's thread.
+                SyncToAsync.single_thread_executor.submit(_clean_up).result()
 
 
-async def _clean_up_after_task() -> None:
-    if threading.active_count() > 1:
-        await sync_to_async(db.close_old_connections)()
+def _clean_up_soon() -> None:
+    """In a shared process, where no job's end may wait behind another job's slow query."""
+
+    def clean_up() -> None:
+        _clean_up_is_due.clear()
+        _clean_up()
+
+    if threading.active_count() > 1 and not _clean_up_is_due.is_set():
+        _clean_up_is_due.set()
+        SyncToAsync.single_thread_executor.submit(clean_up)
 
 
 def _clean_up() -> None:

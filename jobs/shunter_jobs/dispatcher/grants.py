@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
 
 import msgspec
 from django.db.models.functions import Now
@@ -15,7 +14,7 @@ from shunter.protocol.states import Outcome
 from shunter_jobs.dispatcher.outbox import Outbox
 from shunter_jobs.models import Change, Grant, Job, RateStart
 from shunter_jobs.services.files import signatures
-from shunter_jobs.store import changes, job_rows, parent_results, sql, transitions
+from shunter_jobs.store import changes, job_rows, parent_results, rate_starts, sql, transitions
 from shunter_jobs.store.transitions import GrantedJob
 from shunter_scheduler.model import Limit, Run
 from shunter_scheduler.scheduler import Scheduler
@@ -39,6 +38,7 @@ class Grants:
         self._outbox = outbox
         self._by_worker: defaultdict[str, dict[int, ActiveGrant]] = defaultdict(dict)
         self._by_id: dict[int, ActiveGrant] = {}
+        self._stopping: dict[int, ActiveGrant] = {}
         self._unsent: dict[int, None] = {}  # grants that are claimed again, or have large arguments
         self._page_requests: dict[wire.PageRequest, ActiveGrant] = {}
 
@@ -52,11 +52,11 @@ class Grants:
     def restore(self, now: float) -> None:
         """Take over the grants that an earlier leader made, and the starts that count for rates."""
         rows = list(Grant.objects.all())
-        # The scheduler counts the starts of grants in force as it takes them over.
-        starts = RateStart.objects.filter(until__gt=Now()).exclude(pk__in=[row.pk for row in rows])
-        for start in starts.order_by("at"):
+        # The scheduler counts the jobs of grants in force as it takes them over.
+        in_force = {row.pk: len(row.job_ids) for row in rows}
+        for start in RateStart.objects.filter(until__gt=Now()).order_by("at"):
             limit = msgspec.convert(start.limit, Limit)
-            for _ in range(start.count):
+            for _ in range(start.count - in_force.get(start.pk, 0)):
                 self._scheduler.restore_start(limit, start.at.timestamp())
         self.adopt(rows, now)
         changes.defer(Change.Kind.JOBS, self.of_job)  # any of them may have been cancelled
@@ -102,6 +102,7 @@ class Grants:
         """Ask for a stop, in every reply until the grant ends."""
         if grant := self._by_id.get(grant_id):
             grant.stops.setdefault(job, outcome)
+            self._stopping[grant_id] = grant
             self._outbox.reply_to(grant.run.worker)
 
     def stops_for(self, worker: str, listed: Iterable[int]) -> list[wire.Stop]:
@@ -110,7 +111,8 @@ class Grants:
         void = [wire.Stop(id, Outcome.LOST) for id in listed if id not in own]
         return void + [
             wire.Stop(id, outcome, job)
-            for id, grant in own.items()
+            for id, grant in self._stopping.items()
+            if id in own
             for job, outcome in grant.stops.items()
         ]
 
@@ -126,7 +128,7 @@ class Grants:
             del grant.attempts[job], self.of_job[job]
             grant.stops.pop(job, None)
         grant.run.jobs = [job for job in grant.run.jobs if job.id in remaining]
-        self._scheduler.shrink(grant.run.id, grant.run.jobs)
+        self._scheduler.shrink(grant.run.id, len(grant.run.jobs))
 
     def close(self, grant: ActiveGrant, now: float) -> None:
         self._forget_jobs(grant)
@@ -135,6 +137,7 @@ class Grants:
         if not self._by_worker[worker]:
             del self._by_worker[worker]
         self._unsent.pop(id, None)
+        self._stopping.pop(id, None)
         self._scheduler.finish(id, now)
 
     def _grant(self, runs: list[Run], now: float) -> None:
@@ -158,7 +161,7 @@ class Grants:
         if counted := [
             start for run in runs if run.id in self._by_id for start in _starts(run, now)
         ]:
-            RateStart.objects.bulk_create(counted)
+            rate_starts.add(counted)
         self._send(small, now)
 
     def _send_large(self, now: float) -> None:
@@ -217,11 +220,8 @@ def _new_grant(run: Run) -> transitions.NewGrant:
     )
 
 
-def _starts(run: Run, now: float) -> list[RateStart]:
-    """Starts that count against a rate are stored, so that it holds across a takeover."""
+def _starts(run: Run, now: float) -> list[rate_starts.Starts]:
     limit = run.jobs[0].profile.limit
     if not (limit and limit.rate):
         return []
-    at = datetime.fromtimestamp(now, UTC)
-    until = at + timedelta(seconds=limit.rate.seconds)
-    return [RateStart(grant_id=run.id, limit=limit, count=len(run.jobs), at=at, until=until)]
+    return [rate_starts.Starts(run.id, limit, len(run.jobs), now, now + limit.rate.seconds)]

@@ -1,5 +1,6 @@
 """What the estimator is told, and where it is kept."""
 
+from collections import defaultdict
 from statistics import fmean
 
 from shunter.protocol.states import Outcome
@@ -29,11 +30,27 @@ def outgrew(completion: Completion, scheduler: Scheduler) -> int | None:
     return None
 
 
-def learn(completion: Completion, scheduler: Scheduler, estimator: Estimator, now: float) -> None:
+def learn(
+    completions: list[Completion], scheduler: Scheduler, estimator: Estimator, now: float
+) -> None:
+    # With a limit key each, the jobs of a shared process have a grant each.
+    of_process: defaultdict[object, list[Completion]] = defaultdict(list)
+    for each in completions:
+        run = each.grant.run
+        if run.process:
+            of_process[run.process.id, run.jobs[0].profile.declared].append(each)
+        elif run.together and len(run.jobs) > 1:
+            _learn_from_chunk(each, scheduler, now)
+        else:
+            _learn_in_turn(each, scheduler, estimator, now)
+    for alike in of_process.values():
+        _learn_from_process(alike, scheduler, now)
+
+
+def _learn_in_turn(
+    completion: Completion, scheduler: Scheduler, estimator: Estimator, now: float
+) -> None:
     run = completion.grant.run
-    if run.process or (run.together and len(run.jobs) > 1):
-        _learn_from_many(completion, scheduler, now)
-        return
     jobs = {job.id: job for job in run.jobs}
 
     def observe(ends: list[End], *, complete: bool) -> None:
@@ -70,23 +87,41 @@ def learn(completion: Completion, scheduler: Scheduler, estimator: Estimator, no
             observe([end], complete=False)
 
 
-def _learn_from_many(completion: Completion, scheduler: Scheduler, now: float) -> None:
-    """Memory and CPU are those of a shared process, or of a chunk's call, as a whole."""
-    run, usage = completion.grant.run, completion.report.usage
+def _learn_from_process(completions: list[Completion], scheduler: Scheduler, now: float) -> None:
+    """Memory and CPU are those of the shared process as a whole."""
+    if not (ends := [end for c in completions for end in c.ends if end.outcome in _OWN_ENDS]):
+        return
+    sizes = {job.id: job.size for each in completions for job in each.grant.run.jobs}
+    job, usage = completions[-1].grant.run.jobs[0], completions[-1].report.usage
+    seconds = fmean([end.seconds for end in ends])
+    sample = Sample(
+        size=fmean([sizes[end.job] for end in ends]),
+        seconds=seconds,
+        memory=usage.memory if usage else None,
+        cpu_seconds=usage.cpus * seconds if usage else None,
+        declared=job.profile.declared,
+        complete=True,
+        count=len(ends),
+    )
+    scheduler.observe(job, sample, now)
+
+
+def _learn_from_chunk(completion: Completion, scheduler: Scheduler, now: float) -> None:
+    """From its last call as a whole. A split makes several."""
     if not (ends := [end for end in completion.ends if end.outcome in _OWN_ENDS]):
         return
-    last, sizes = ends[-1], {job.id: job.size for job in run.jobs}
-    sample = Sample(0.0, last.seconds, None, None, run.jobs[0].profile.declared, complete=True)
-    if run.process:
-        sample.size = fmean([sizes[end.job] for end in ends])
-        sample.seconds = fmean([end.seconds for end in ends])
-        if usage:
-            sample.memory, sample.cpu_seconds = usage.memory, usage.cpus * sample.seconds
-    else:
-        ends = [end for end in ends if end.offset == last.offset]  # A split makes several calls.
-        sample.size = chunk_size(sizes[end.job] for end in ends)
-        sample.memory, sample.cpu_wait = last.peak_memory, last.cpu_wait
-        sample.cpu_seconds = sum(end.cpu_seconds or 0.0 for end in ends)
-        sample.warm_memory, sample.loaded_memory = last.warm_memory, last.loaded_memory
-    sample.count = len(ends)
-    scheduler.observe(run.jobs[0], sample, now)
+    jobs, last = completion.grant.run.jobs, ends[-1]
+    ends, sizes = [end for end in ends if end.offset == last.offset], {j.id: j.size for j in jobs}
+    sample = Sample(
+        size=chunk_size(sizes[end.job] for end in ends),
+        seconds=last.seconds,
+        memory=last.peak_memory,
+        cpu_seconds=sum(end.cpu_seconds or 0.0 for end in ends),
+        declared=jobs[0].profile.declared,
+        complete=True,
+        cpu_wait=last.cpu_wait,
+        count=len(ends),
+        warm_memory=last.warm_memory,
+        loaded_memory=last.loaded_memory,
+    )
+    scheduler.observe(jobs[0], sample, now)

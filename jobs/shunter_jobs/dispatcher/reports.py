@@ -158,7 +158,10 @@ class Reports:
         self._bulk_load += load
         for each in completions:
             self._under_way.add(each.grant.run.id)
-            if len(each.ends) > 1:  # A lone job's slot waits, so that its dependants can compete.
+            run = each.grant.run
+            # A lone job's slot waits, so that its dependants can compete. Nor may more jobs
+            # show as running than their limit allows.
+            if len(each.ends) > 1 and not (run.together and run.jobs[0].profile.limit):
                 self._free_slot(each, now)
         self._background.run(
             Thread.BULK_OUTCOMES,
@@ -169,6 +172,9 @@ class Reports:
 
     def _follow(self, tried: list[Completion], recorded: Recorded | None, now: float) -> None:
         stored = {each.grant.run.id for each in recorded.completions} if recorded else ()
+        learning.learn(
+            recorded.completions if recorded else [], self._scheduler, self._estimator, now
+        )
         for completion in tried:
             grant, id = completion.grant, completion.grant.run.id
             self._under_way.discard(id)
@@ -178,7 +184,6 @@ class Reports:
                 self._deferred[id] = self._due.pop(id, (grant, completion.report))
                 continue
             self._slow.discard(id)
-            learning.learn(completion, self._scheduler, self._estimator, now)
             if completion.remaining:
                 self._grants.shrink(grant, completion.remaining)
             elif completion.running is None:
@@ -202,6 +207,8 @@ class Reports:
         """Other jobs do not wait while an outcome does."""
         if completion.is_last:
             self._scheduler.finish(completion.grant.run.id, now)
+        elif completion.remaining:
+            self._scheduler.shrink(completion.grant.run.id, len(completion.remaining))
 
     def _is_pending(self, grant: int) -> bool:
         return grant in self._due or grant in self._deferred or grant in self._under_way

@@ -193,7 +193,7 @@ class Update(Struct, kw_only=True, omit_defaults=True):
     group: str
     number: int  # rises with each update of this worker
     status: Status
-    held: list[int] = []  # grants that are running
+    held: list[int] = []  # grants that are running; of very many, only with each heartbeat
     hello: Hello | None = None  # until a reply says that the worker is known
     by_group_login: bool = False  # set on arrival, whatever the worker says
     claims: list[int] = []

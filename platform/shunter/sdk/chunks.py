@@ -1,7 +1,7 @@
 """Runs many jobs in one call of a chunked function."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from contextvars import copy_context
 from typing import Any
@@ -99,11 +99,17 @@ class Chunk:
 
 def _one_each(returned: Any, jobs: int) -> list[object]:
     """If they do not match the jobs, no value can be trusted, and each job gets the error."""
-    if isinstance(returned, str | bytes | Mapping | set) or not isinstance(returned, Sized):
+    # A table, like a dict, iterates over its columns.
+    is_table = hasattr(type(returned), "columns")
+    if (
+        is_table
+        or isinstance(returned, str | bytes | Mapping | Set)
+        or not isinstance(returned, Collection)
+    ):
         got = type(returned).__name__
-    elif len(returned) != jobs:
-        got = f"{len(returned):,}"
+    elif len(values := list(returned)) == jobs:
+        return values
     else:
-        return list(returned)  # type: ignore[call-overload, no-any-return]
+        got = f"{len(values):,}"
     advice = "Return a list with one result, or one exception, for each job, in order."
     return [Fail(f"For a chunk of {jobs:,}, the function returned {got}. {advice}")] * jobs

@@ -36,7 +36,9 @@ def json_form(value: Any, *, for_job: bool = False, depth: int = 0) -> Any:
     if depth >= limits.NESTING_DEPTH and isinstance(value, dict | list | tuple | set | frozenset):
         raise too_deep()
     if kind is list:
-        if _SCALARS.issuperset(map(type, value)):
+        kinds = set(map(type, value))
+        # A sum is finite only if all its terms are.
+        if kinds <= _SCALARS or (kinds == {float} and math.isfinite(sum(value))):
             return value
         items = [json_form(each, for_job=for_job, depth=depth + 1) for each in value]
         return value if all(map(is_, items, value)) else items

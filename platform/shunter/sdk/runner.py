@@ -6,7 +6,7 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from functools import partial
 from types import CoroutineType
@@ -30,7 +30,7 @@ Call = Callable[[dict[str, Any]], Any]
 # arguments, and returns the job's value. What it raises counts as raised by the job.
 around_call: list[Callable[[Call, dict[str, Any]], Any]] = []
 # Those would hold up the loop of a shared process. There, these follow each async job instead.
-after_task: list[Callable[[], Awaitable[object]]] = []
+after_task: list[Callable[[], None]] = []
 
 
 class SchemaMismatch(InvalidInput):
@@ -85,7 +85,7 @@ async def run_as_task(job_type: JobType[..., Any], attempt: context.Running, end
             value = await job_type.function(**arguments)
         finally:
             for step in after_task:
-                await step()
+                step()
     except BaseException as error:
         record_raised(attempt, end, error)
     else:

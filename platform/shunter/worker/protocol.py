@@ -27,6 +27,7 @@ LONGEST_RESEND_SECONDS = 8.0
 FIRST_HEARTBEAT_SECONDS = 1.0  # until a reply names the interval
 SLICE_BYTES = 256 * KIB  # of an attempt's children
 MERGED_REPORT_BYTES = 2048 * KIB
+_MANY_GRANTS = 200  # of which a list costs more than the rest of an update
 _OFFERS_REMEMBERED = 20_000
 _SENDINGS_REMEMBERED = 16
 
@@ -143,7 +144,7 @@ class ProtocolState:
         self._epoch = -1
         self._number = 0
         self._heartbeat = FIRST_HEARTBEAT_SECONDS
-        self._last_sent = float("-inf")
+        self._last_sent = self._listed_at = float("-inf")
         self._last_status = Status(listening=False)
         self._seen: OrderedDict[int, None] = OrderedDict()
         self._claims: dict[int, _Backoff] = {}
@@ -239,6 +240,12 @@ class ProtocolState:
         self._last_sent, self._last_status = now, status
         update = self._compose(status, claims, due)
         update.page_requests = requests
+        if len(self.held) < _MANY_GRANTS or now >= self._listed_at + self._heartbeat / 2:
+            self._listed_at = now
+            # A grant whose last report may have gone missing must not look abandoned.
+            sent = set(due)
+            unreported = {grant for grant, each in self._unconfirmed.items() if each not in sent}
+            update.held = sorted(self.held | unreported)
         return update
 
     def farewell(self, status: Status) -> Update:
@@ -264,15 +271,11 @@ class ProtocolState:
 
     def _compose(self, status: Status, claims: list[int], due: list[_Unconfirmed]) -> Update:
         self._number += 1
-        # A grant whose last report may have gone missing must not look abandoned.
-        sent = set(due)
-        unreported = {grant for grant, each in self._unconfirmed.items() if each not in sent}
         update = Update(
             worker=self.worker,
             group=self.group,
             number=self._number,
             status=status,
-            held=sorted(self.held | unreported),
             hello=None if self.known else self._hello,
             claims=claims,
             declines=self._declines,

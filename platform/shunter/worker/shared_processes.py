@@ -25,7 +25,7 @@ class SharedProcesses:
         self._pool = pool
         self._uplink = uplink
         self._offers: dict[int, Offer] = {}  # claimed or granted
-        self._granted: dict[int, tuple[Grant, SharedSlot]] = {}
+        self._granted: dict[int, SharedSlot] = {}
         self._slots: dict[SharedSlot, object] = {}  # each with what its jobs have in common
 
     @property
@@ -50,9 +50,7 @@ class SharedProcesses:
                 others.grants.append(grant)
         for stop in events.stops:
             if stop.grant in self._granted:
-                grant, slot = self._granted[stop.grant]
-                for job in [stop.job] if stop.job else [work.job for work in grant.work]:
-                    slot.stop(stop.outcome, job)
+                self._granted[stop.grant].stop_grant(stop)
             else:
                 others.stops.append(stop)
         for offer_id in events.refusals:
@@ -62,7 +60,7 @@ class SharedProcesses:
                 others.refusals.append(offer_id)
         for grant_id, request, page in events.pages:
             if grant_id in self._granted:
-                self._granted[grant_id][1].deliver(request, page)
+                self._granted[grant_id].deliver(request, page)
             else:
                 others.pages.append((grant_id, request, page))
         return others
@@ -87,7 +85,7 @@ class SharedProcesses:
         slot.grant.id, slot.reserved = offer.process, offer.needs.memory
         slot.lingers = not offer.needs.named  # The next job may need its GPU.
         slot.join(grant)
-        self._granted[grant.id] = grant, slot
+        self._granted[grant.id] = slot
 
     def _release(self, offer_id: int) -> None:
         self._granted.pop(offer_id, None)

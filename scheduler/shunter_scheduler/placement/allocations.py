@@ -108,11 +108,10 @@ class Allocations:
             self._activity.change_speed(allocation.profile.type, speed - allocation.speed, now)
         allocation.speed = speed
 
-    def shrink(self, allocation: Allocation, jobs: list[Job]) -> None:
-        """Only these jobs of a run in a shared process go on."""
-        ended, allocation.run.jobs = allocation.at_once - len(jobs), jobs
+    def shrink(self, allocation: Allocation, running: int) -> None:
+        """Only so many jobs of a run in a shared process go on."""
         if allocation.process:
-            allocation.at_once -= ended
+            ended, allocation.at_once = allocation.at_once - running, running
             allocation.process.free += ended
             if allocation.profile.limit:
                 self._limits.release(allocation.profile.limit, True, ended)

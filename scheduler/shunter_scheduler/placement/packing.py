@@ -9,6 +9,7 @@ from shunter_scheduler.queue.lanes import Entry, Lane
 from shunter_scheduler.queue.limits import Limits
 
 PACK_JOBS = 1000
+JOINING_JOBS = 250  # for a shared process. A grant's next report waits until its last is stored.
 GRANT_BYTES = 8 * MIB  # of arguments
 PACK_SECONDS = 0.05
 TINY_SECONDS = 0.01
@@ -37,7 +38,7 @@ def most_at_once(lane: Lane, places: int, limits: Limits, now: float) -> int:
     profile, sharing = lane.profile, lane.need.sharing
     most = min(places, lane.count, GRANT_BYTES // max(profile.argument_bytes, 1))
     if not (sharing and sharing.chunk):
-        most = min(most, PACK_JOBS)
+        most = min(most, JOINING_JOBS)
     return max(int(min(most, limits.room(profile.limit, now))), 1) if profile.limit else most
 
 

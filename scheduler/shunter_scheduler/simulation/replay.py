@@ -216,7 +216,8 @@ class _Simulation:
         self._scheduler.observe(job, Sample(size, *used, job.profile.declared, True), now)
         whole = self._shared.pop(run_id, run)
         if whole.process and (others := [each for each in whole.jobs if each is not job]):
-            self._scheduler.shrink(whole.id, others)
+            whole.jobs = others
+            self._scheduler.shrink(whole.id, len(others))
         else:
             self._scheduler.finish(whole.id, now)
 

@@ -65,13 +65,13 @@ class _Task:
         self._started = False
         self._undiscarded = offers
 
-    def start(self, offer_id: int) -> None:
-        if self._started:
-            self._owner.run_beside(offer_id)
-        else:
+    def start(self, offer: Offer) -> None:
+        if not self._started:
             self._started = True
-            self._owner.run_as_task.add(offer_id)
+            self._owner.run_as_task.add(offer.id)
             self._to_pool(self._request)
+        elif not offer.process:  # A shared process has a thread of its own.
+            self._owner.run_beside(offer.id)
 
     def discard(self) -> None:
         self._undiscarded -= 1
@@ -116,7 +116,7 @@ class GatedConsumer(Consumer):
             return
         task, now = _Task(self._owner, request, self._to_pool, len(offers)), time.monotonic()
         self._owner.on_tickets(
-            [Ticket(offer, now, partial(task.start, offer.id), task.discard) for offer in offers]
+            [Ticket(offer, now, partial(task.start, offer), task.discard) for offer in offers]
         )
 
     def connect(self) -> Any:

@@ -48,16 +48,22 @@ class Meter:
         """What jobs have left in this process, once all that can be freed has been."""
         # Freed memory that the allocator keeps would hide the next job's need.
         if self._memory > self._tidy_at + _TIDY_BYTES:
-            gc.collect()
-            if hasattr(libc, "malloc_trim"):
-                libc.malloc_trim(0)
-            footprint.reset_peak()
-            self._memory = self._tidy_at = footprint.resident(self._pid).now
+            self._trim()
+        if self._memory > self._tidy_at + _TIDY_BYTES:
+            gc.collect()  # It takes far longer, so it comes second.
+            self._trim()
+            self._tidy_at = self._memory
         self._tidy_at = min(self._tidy_at, self._memory)
         return max(0, self._memory - self.inherited)
 
     def lifetime_cpu_seconds(self) -> float:
         return time.process_time() + self._reaped_cpu_seconds()
+
+    def _trim(self) -> None:
+        if hasattr(libc, "malloc_trim"):
+            libc.malloc_trim(0)
+        footprint.reset_peak()
+        self._memory = footprint.resident(self._pid).now
 
     def _reaped_cpu_seconds(self) -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)

@@ -199,8 +199,10 @@ class PackSlot(Slot):
         report = self._summarise(entries)
         if process and report.ends:
             last = report.ends[-1]
-            last.yielded = min(self.suspender.seconds, last.seconds)
-            last.seconds -= last.yielded
+            for end in report.ends if self.suspender.seconds else ():
+                if end.offset == last.offset:  # The jobs of a chunk's call start together.
+                    end.yielded = min(self.suspender.seconds, end.seconds)
+                    end.seconds -= end.yielded
             last.warm_memory = process.header.retained
             last.loaded_memory = max(0, last.warm_memory - self._warm_before)
         # A job that was stopped by name must not go back to the queue, though it never began.
