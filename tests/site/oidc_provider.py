@@ -50,7 +50,7 @@ def signed_in(get_response):
 
 
 class Validator(OAuth2Validator):
-    oidc_claim_scope = OAuth2Validator.oidc_claim_scope | {"groups": "groups"}
+    oidc_claim_scope = OAuth2Validator.oidc_claim_scope | {"groups": "groups", "nbf": "openid"}
 
     def get_additional_claims(self, request):
         return claims()

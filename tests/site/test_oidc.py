@@ -82,6 +82,12 @@ def test_only_a_verified_address_joins_an_account_and_only_once(site):
     assert site.sql(ACCOUNT)[0][0] == "bob-3"
 
 
+def test_an_id_token_that_is_not_valid_signs_nobody_in(site):
+    page = sign_in(site, sub="6", preferred_username="early", nbf=2**40)
+    assert (page.url, "sign-on failed" in page.text) == (f"{site.url}/login/", True)
+    assert not site.sql("SELECT FROM auth_user WHERE username = 'early'")
+
+
 def test_a_sign_in_never_leads_to_another_site(site):
     elsewhere = site.env["SHUNTER_OIDC_URL"]
     assert sign_in(site, next=elsewhere, sub="5").url == f"{site.url}/"
