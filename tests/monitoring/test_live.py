@@ -44,6 +44,19 @@ def test_a_day_of_work_is_reported_checked_and_pruned(fresh_installation):
     assert (report["measures"]["jobs"], report["exact"]) == (10, False)
 
 
+def test_doctor_counts_each_group_that_a_worker_serves(fresh_installation):
+    site = fresh_installation
+    site.dispatcher()
+    site.web()
+    site.worker("tests.workloads.everyday", group="mail,reports")
+    site.client.post("pause", {"group": "reports"})
+    site.client.post("pause", {"group": "mail"})
+    with using(site.client):
+        everyday.add.options(group="reports").submit(a=1)
+    found = site.cli("doctor", "--only=workers")
+    assert (found.returncode, "resume --group reports" in found.stdout) == (0, True)
+
+
 def test_the_site_reports_a_missing_dispatcher_and_database_unvisited(fresh_installation, hook):
     site = fresh_installation
     with Proxy(site.database_url) as postgres:

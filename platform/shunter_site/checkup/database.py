@@ -53,7 +53,7 @@ def _dispatcher() -> Iterator[Finding]:
 def _workers() -> Iterator[Finding]:
     workers = [each for each in Worker.objects.filter(ended_at=None) if each.state == "alive"]
     if workers:
-        groups = ", ".join(sorted({worker.group for worker in workers}))
+        groups = ", ".join(sorted({name for worker in workers for name in worker.groups}))
         yield ok(f"{len(workers):,} taking work, in: {groups}.")
     else:
         yield warning("No worker is taking work.", "Start one with `shunter worker MODULE`.")
@@ -62,7 +62,8 @@ def _workers() -> Iterator[Finding]:
     findings = []
     queued = Job.objects.filter(state=State.QUEUED).values_list("type", "group")
     for type, group, count in queued.annotate(count=Count("*")).order_by("-count"):
-        able = {each.group for each in workers if type in each.types and group in ("", each.group)}
+        served = {name for each in workers if type in each.types for name in each.groups}
+        able = served & {group} if group else served
         place = f" in group {group}" if group else ""
         waiting = f"Jobs of type {type} wait{place} ({count:,})"
         if type in paused_types:
