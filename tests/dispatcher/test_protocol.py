@@ -14,7 +14,7 @@ from shunter.protocol.states import MOVES, IllegalMove, Outcome, State
 from shunter.protocol.wire import End, Hello, PageRequest, Reply, Report, Resources, Status, Update
 from shunter.worker.protocol import ProtocolState
 from shunter_jobs.dispatcher.loop import Inbox
-from shunter_jobs.models import Alert, Attempt, Config, Grant, Job
+from shunter_jobs.models import Alert, Attempt, Config, Grant, Job, Watch
 from shunter_jobs.services import control, submission
 from shunter_jobs.store import sql
 from shunter_jobs.store.lease import Deposed
@@ -368,6 +368,20 @@ def test_a_late_success_is_kept_with_all_that_follows_from_it(once, meanwhile):
     network.finish_and_check()
     assert list(job.attempts.values_list("number", "outcome")) == [(1, "succeeded")]
     assert Job.objects.get(id=dependant).state == job.children.get().state == "succeeded"
+
+
+@pytest.mark.django_db
+def test_whoever_heard_of_a_loss_also_hears_of_the_late_success(admin_user):
+    network = Network(seed=0)
+    job, name, grant = start_one(network, once=True)
+    frozen = network.give_up(name)
+    # As it is once the notice of its failure has gone out.
+    Job.objects.filter(id=job.pk).update(owner=admin_user, other_options={"notify": True})
+    network.workers[name] = frozen
+    network.end(frozen, grant, Outcome.SUCCEEDED)
+    network.run_without_faults(rounds=8, seconds=1)
+    watch = Watch.objects.get()
+    assert (watch.job, watch.job.state, watch.owner) == (job, "succeeded", admin_user)
 
 
 @pytest.mark.django_db

@@ -17,6 +17,7 @@ from shunter_jobs.dispatcher.outbox import Outbox
 from shunter_jobs.dispatcher.outcomes import Completion, Recorded
 from shunter_jobs.dispatcher.workers import LiveWorker
 from shunter_jobs.models import ChildSlice, Grant
+from shunter_jobs.services import notifications
 from shunter_jobs.store import attempt_data, transitions
 from shunter_scheduler.estimates import Estimator
 from shunter_scheduler.scheduler import Scheduler
@@ -127,6 +128,7 @@ class Reports:
             if not moves.jobs:
                 return not moves.locked
             self._grants.adopt([Grant.objects.get(id=id)], now)
+            self._background.run(Thread.BOOKKEEPING, partial(notifications.watch_again, moves.jobs))
         grant = self._grants.held_by(worker)[id]
         if (part := report.slice) and part.job in grant.attempts and 0 <= part.position < 2**15:
             row = ChildSlice(job_id=part.job, grant_id=id, position=part.position, data=part.data)
