@@ -1,3 +1,5 @@
+import re
+
 import msgspec
 import pytest
 from django.db import connection
@@ -90,7 +92,17 @@ def test_the_workers_needed_are_on_the_dashboard_in_metrics_and_in_the_api(
 def test_a_types_first_run_is_not_held_against_its_estimates(admin_client):
     past.job_type()
     estimator = Estimator()
-    for expected in ("Nothing has been learned yet", "off by 0%"):
-        estimator.observe("report", Sample(0, 0.003, None, None, Declared(), True))
-        JobType.objects.update(learned=estimator.changed()["report"])
-        assert expected in admin_client.get("/dashboard/").text
+    shown = []
+    for seconds in (1, *[0.003] * 7):
+        estimator.observe("report", Sample(0, seconds, None, None, Declared(), True))
+        JobType.objects.update(learned=estimator.changed().get("report"))
+        shown += re.findall(r"off by (\d+)%", admin_client.get("/dashboard/").text)
+    assert 0 < len(shown) < 7
+    assert max(map(int, shown)) < 100
+
+
+def test_each_job_of_a_shared_process_counts_as_running(admin_client):
+    past.worker()
+    past.running(ago(minutes=1), 10)
+    past.waiting("running", count=2)
+    assert "3 running" in admin_client.get("/dashboard/").text

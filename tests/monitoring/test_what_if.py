@@ -1,6 +1,8 @@
 import pytest
 
+from shunter.protocol.spec import Sharing, TypeSpec
 from shunter_jobs.models import Attempt
+from shunter_jobs.services import job_types
 from tests.monitoring import past
 
 pytestmark = pytest.mark.django_db
@@ -28,3 +30,11 @@ def test_a_job_that_failed_misses_its_deadline_in_every_column(admin_client):
     past.ended(state="failed", deadline=past.ago(hours=-1))
     page = admin_client.post("/dashboard/what-if/", {"hours": 1, "policies": ["fifo"]})
     assert page.context["rows"]["Deadlines missed"] == ["1 of 1"] * 2
+
+
+def test_jobs_that_shared_a_process_shared_its_cpu(admin_client):
+    past.worker(cpus=1)
+    job_types.register([TypeSpec(name="report", schema={}, sharing=Sharing(per_process=20))])
+    past.ended(wait=0, seconds=60, count=10)
+    page = admin_client.post("/dashboard/what-if/", {"hours": 1, "policies": ["fifo"]})
+    assert page.context["rows"]["CPU utilisation"][0] == "50%"

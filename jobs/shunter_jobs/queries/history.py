@@ -1,6 +1,7 @@
 """What really happened in a period: its measures, and its jobs as a trace to replay."""
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import accumulate
@@ -65,8 +66,7 @@ def load(
             f"{whole.jobs:,} jobs ended in that period, and a replay takes at most {MOST_JOBS:,}. "
             "Choose a shorter period."
         )
-    jobs = list(map(_traced, ended.latest(whole, since, until, latest or MOST_JOBS)))
-    _add_sharing(jobs)
+    jobs = _trace(ended.latest(whole, since, until, latest or MOST_JOBS))
     jobs.sort(key=lambda job: (job.submit, int(job.id)))
     return jobs, _fleet(jobs, since, until) if jobs else []
 
@@ -77,11 +77,11 @@ def as_it_happened(
     """What `load` gives for these arguments, measured as a replay of it is."""
     whole = total(_periods(since, until)[1].values())
     records = []
-    for job in ended.latest(whole, since, until, latest):
-        traced = _traced(job)
+    jobs = list(ended.latest(whole, since, until, latest))
+    for job, traced in zip(jobs, _trace(jobs), strict=True):
         # Between its first start and its end, a job may have waited for a retry.
         share = min(job.seconds / ((job.finished - job.started - job.yielded) or 1), 1)
-        cpus = cpus_used(traced, job.cpus) * share
+        cpus = cpus_used(traced, job.cpus / (traced.chunk or traced.per_process)) * share
         records.append(structs.replace(_record(job), cpus=cpus, gpus=traced.gpus))
     return measure_on(fleet, records)
 
@@ -183,13 +183,15 @@ def _traced(job: ended.EndedJob) -> TraceJob:
     )
 
 
-def _add_sharing(jobs: list[TraceJob]) -> None:
-    """As each type's code has it now."""
+def _trace(history: Iterable[ended.EndedJob]) -> list[TraceJob]:
+    """They share processes as each type's code has it now."""
+    jobs = list(map(_traced, history))
     types = models.JobType.objects.defer("learned").filter(name__in={job.type for job in jobs})
     sharing = {row.name: row.spec.sharing for row in types}
     for job in jobs:
         if own := sharing.get(job.type):
             job.per_process, job.chunk = own.per_process, own.chunk
+    return jobs
 
 
 def _fleet(jobs: list[TraceJob], since: datetime, until: datetime) -> list[WorkerSpec]:

@@ -9,7 +9,8 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Coalesce, Now
 
 from shunter.protocol.spec import DEFAULT_GROUP
-from shunter_jobs.models import Grant, Worker, WorkerGroup
+from shunter.protocol.states import State
+from shunter_jobs.models import Grant, Job, Worker, WorkerGroup
 from shunter_scheduler.forecast.scaling import NO_KNOWN_GROUP
 from shunter_scheduler.forecast.snapshot import Forecast
 
@@ -28,6 +29,12 @@ class WorkerLoad:
 
 def live_workers() -> QuerySet[Worker]:
     return Worker.objects.filter(ended_at=None).order_by("group", "name")
+
+
+def running(workers: list[WorkerLoad]) -> int:
+    """Many jobs may share a slot. Those of a pack stay `queued`, and count as one."""
+    jobs = Job.objects.filter(state=State.RUNNING).count()
+    return max(jobs, sum(each.slots_used for each in workers))
 
 
 def workers_needed(forecast: Forecast) -> dict[str, int]:

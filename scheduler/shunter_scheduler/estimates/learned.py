@@ -11,6 +11,7 @@ from shunter_scheduler.estimates.usage import Cpu, Memory, WarmMemory
 from shunter_scheduler.estimates.values import KNOWN_AFTER, Declared, Estimate, Sample, Summary
 
 PREDICTIONS = 50
+LEAST_JUDGED = 5  # predictions; among fewer, one slow first run decides the median
 LEAST_PEAK = 8 * 2**20  # A pack may load more than any one member added.
 OWNERS = 16
 
@@ -110,7 +111,7 @@ class Learned(msgspec.Struct):
             memory_growth=describe(self.memory.growth.curve) if peaks else "unknown",
             typical_size=self.typical_size(),
             estimate=estimate,
-            median_error=median(errors) if errors else None,
+            median_error=median(errors) if len(errors) >= LEAST_JUDGED else None,
             within_upper=sum(within) / len(within) if within else None,
             memory_declared=self.declared.memory,
             memory_used=int(max(peaks)) + self.warm.most if peaks else None,

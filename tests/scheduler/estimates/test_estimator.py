@@ -87,8 +87,11 @@ def test_the_summary_shows_accuracy_and_wasted_memory(learner):
         learner.ran(seconds, size=7, memory=GIB, declared=100)
     summary = learner.summary("t")
     assert summary.recent == [(100, 50), (50, 50), (50, 50), (50, 200)]
-    assert (summary.median_error, summary.within_upper) == (0.375, 0.75)
+    assert (summary.median_error, summary.within_upper) == (None, 0.75)
     assert (summary.samples, summary.typical_size, summary.memory_used) == (4, 7, GIB)
+    learner.ran(100, size=7, memory=GIB, declared=100)
+    predicted, _ = learner.summary("t").recent[-1]
+    assert learner.summary("t").median_error == pytest.approx(abs(predicted - 100) / 100)
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -56,7 +56,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         "more_alerts": len(open_alerts) > MOST_ALERTS,
         "whole": whole,
         "waiting": sum(queue.depth for queue in queues),
-        "running": sum(each.slots_used for each in workers),
+        "running": load.running(workers),
         "at_risk": len(jobs_at_risk(forecast)),
         "queues": [(queue, max(forecast.at - queue.oldest, 0)) for queue in queues],
         "forecast_age": now.timestamp() - forecast.at if forecast.at else 0,
