@@ -98,3 +98,8 @@ def test_a_time_argument_is_in_the_users_zone(args, user):
 def test_totals_and_their_footer_are_no_jobs(read, rest, flagged):
     problems = read(f"sku,name\na,1\nb,2\n{rest}\n").problems
     assert [each.row for each in problems] == flagged
+
+
+def test_an_option_takes_full_width_digits_as_an_argument_does(read):
+    [sample] = read("sku,count,priority\na,\uff19,\uff19\n").samples
+    assert (sample.args["count"], sample.options) == (9, {"priority": 9})

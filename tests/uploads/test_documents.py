@@ -229,3 +229,11 @@ def test_a_form_that_is_cut_short_keeps_nothing(client, user):
     page = client.generic("POST", "/upload/", body, "multipart/form-data; boundary=b")
     assert "Send it again" in client.get(page.url).text
     assert not Upload.objects.exists()
+
+
+def test_a_table_that_names_no_file_is_not_run_unannounced(read):
+    report = read(zipped(TEXTS | {"list.csv": "language\nfr\n"}), **TYPE)
+    assert (report.jobs, report.notes) == (
+        4,
+        ["'list.csv' names no other file, so it is a job too."],
+    )

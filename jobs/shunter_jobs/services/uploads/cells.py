@@ -75,7 +75,7 @@ class Cells:
         def parse(value: object) -> Any:
             if name in TIME_OPTIONS:
                 value = self._moment(value, column)
-            elif name in _NUMBER_OPTIONS and isinstance(value, str) and not value.isdecimal():
+            elif name in _NUMBER_OPTIONS and isinstance(value, str):
                 value = self._notation.number(value, column, whole=name in _WHOLE_OPTIONS)
             try:
                 parsed = getattr(parse_options({name: value}), name)

@@ -74,11 +74,15 @@ class Contents:
                 "Choose a type that takes a file, or upload one table of jobs."
             )
         self.report.format = DOCUMENTS
+        tables = self.report.tables
+        is_stray = len(tables) == 1 < len(documents) and not self.choices.table
+        notes = [f"{quote(tables[0])} names no other file, so it is a job too."] if is_stray else []
         return Table(
             DOCUMENTS,
             names[:1],
             lambda: ((number, [each.path]) for number, each in enumerate(documents, 1)),
             len(documents),
+            notes=notes,
         )
 
     def _open_table(self, listing: Document, documents: Documents) -> Table:
