@@ -49,7 +49,9 @@ def test_a_result_that_its_owner_has_seen_is_not_told(cast):
 
 def test_a_batch_is_one_notice_and_another_after_a_retry(owner):
     earlier = timezone.now() - notices.GRACE
-    batch = rows.batch(owner.user, "succeeded", "failed", finished_at=earlier, notify=True)
+    batch = rows.batch(
+        owner.user, "succeeded", "failed", finished_at=earlier, notify=True, skipped=5
+    )
     watch(owner.user, batches=[batch.pk])
     notify()
     owner.post(f"/jobs/retry/?batch={batch.pk}", {"newest": 10**9})
@@ -57,8 +59,8 @@ def test_a_batch_is_one_notice_and_another_after_a_retry(owner):
     batch.jobs.update(state="succeeded", finished_at=earlier)
     notify()
     assert list(Notice.objects.order_by("id").values_list("label", "detail")) == [
-        ("failed", "1 succeeded, 1 failed"),
-        ("succeeded", "2 succeeded"),
+        ("failed", "1 succeeded, 1 failed, 5 skipped"),
+        ("succeeded", "2 succeeded, 5 skipped"),
     ]
 
 

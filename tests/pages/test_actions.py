@@ -27,6 +27,14 @@ def test_a_list_of_given_jobs_acts_on_no_others(owner):
     assert "Cancel 1 job?" in owner.get(f"/jobs/cancel/?among={first},{second}&ids={first}").text
 
 
+def test_a_doubtful_deadline_is_questioned_once(owner):
+    address = f"/jobs/change/?ids={rows.job(owner.user).pk}"
+    asked = confirm(owner, address, {"job-deadline": "1700"}).text
+    assert ('value="deadline=1700"' in asked, "Questioned" in asked) == (True, False)
+    again = {"job-deadline": "1700", "job-questioned": "deadline=1700"}
+    assert confirm(owner, address, again).url == "/"
+
+
 def test_a_waiting_job_is_changed_within_the_users_rights(owner):
     job = rows.job(owner.user)
     address = f"/jobs/change/?ids={job.pk}&next=//elsewhere.example"

@@ -106,6 +106,12 @@ def test_urgency_and_groups_need_permission(cast, visitor, stored):
     assert Job.objects.values_list("urgent", "group").get() == stored
 
 
+def test_a_user_with_a_cap_is_offered_no_higher_priority(owner):
+    Account.objects.create(user=owner.user, priority_cap=3)
+    field = owner.get("/submit/everyday.add/").context["options"]["priority"]
+    assert (field.initial, [value for value, _ in field.field.choices]) == (3, ["3", "2", "1"])
+
+
 def test_a_full_quota_keeps_what_was_typed(owner):
     Account.objects.create(user=owner.user, waiting_quota=0)
     text = owner.post(ADDRESS, SENT).text

@@ -140,9 +140,8 @@ def _listed(counts: dict[str, int]) -> str:
 def _batch_ended(watch: Watch, batch: records.BatchRecord) -> Notice:
     counts = batch["counts"]
     name = f" ({shorten(batch['name'])})" if batch["name"] else ""
-    return _notice(
-        watch, _worst(counts), f"Batch {batch['id']}{name} has finished", _listed(counts)
-    )
+    detail = _listed(counts | {"skipped": batch["skipped"]})
+    return _notice(watch, _worst(counts), f"Batch {batch['id']}{name} has finished", detail)
 
 
 def _warning(watch: Watch, job: Job) -> Notice:

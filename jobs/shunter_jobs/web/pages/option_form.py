@@ -14,10 +14,6 @@ from shunter_jobs.queries import access
 from shunter_jobs.services.doubtful_times import TimeDoubts
 from shunter_jobs.services.uploads.table import as_text
 
-_PRIORITIES = [
-    (str(level), f"{level}{ {10: ' (first)', 1: ' (last)'}.get(level, '') }")
-    for level in range(10, 0, -1)
-]
 _TIME_HELP = "A duration like 2h, or a time like 2027-01-31 09:00."
 _AS_IT_IS = ("", "Leave as it is")
 _COPIED_UNSEEN = (
@@ -65,8 +61,9 @@ class OptionForm(_OptionForm):
         for_batch: bool = False,
     ) -> None:
         super().__init__(user, data)
+        usual = min(defaults.priority or DEFAULT_PRIORITY, access.priority_cap(user))
         self.fields["priority"] = forms.ChoiceField(
-            choices=_PRIORITIES, required=False, initial=defaults.priority or DEFAULT_PRIORITY
+            choices=_priorities(user), required=False, initial=usual
         )
         self.fields["deadline"] = _time("Deadline", defaults.deadline, "None", _TIME_HELP)
         self.fields["start_at"] = _time("Start", defaults.start_at, "As soon as possible", "")
@@ -125,7 +122,7 @@ class ChangeForm(_OptionForm):
     def __init__(self, user: access.User, data: QueryDict | None) -> None:
         super().__init__(user, data)
         self.fields["priority"] = forms.ChoiceField(
-            choices=[_AS_IT_IS, *_PRIORITIES], required=False
+            choices=[_AS_IT_IS, *_priorities(user)], required=False
         )
         self.fields["deadline"] = _time("Deadline", None, _AS_IT_IS[1], _TIME_HELP)
         if access.may_submit_urgent(user):
@@ -137,6 +134,11 @@ class ChangeForm(_OptionForm):
         super().clean()
         if not self.errors and self.options == Options():
             self.add_error(None, "Choose something to change.")
+
+
+def _priorities(user: access.User) -> list[tuple[str, str]]:
+    ends = {access.HIGHEST_PRIORITY: " (first)", 1: " (last)"}
+    return [(str(n), f"{n}{ends.get(n, '')}") for n in range(access.priority_cap(user), 0, -1)]
 
 
 def duration_text(seconds: float) -> str:
