@@ -1,5 +1,6 @@
 """The options of a type that shares processes or calls, and such types in a sandbox."""
 
+import pandas
 import pytest
 
 from shunter import JobFailed, job, testing
@@ -56,6 +57,15 @@ def test_a_wrong_count_of_results_fails_the_whole_chunk():
         for handle in [measure.submit("short"), measure.submit("fine")]:
             with pytest.raises(JobFailed, match="chunk of 2, the function returned 0"):
                 handle.result()
+
+
+def test_a_table_is_not_taken_for_its_column_names():
+    @job(chunk=2)
+    def tabulates(text: list[str]):
+        return pandas.DataFrame({"text": text})
+
+    with testing.sandbox(), pytest.raises(JobFailed, match="returned DataFrame"):
+        tabulates.submit("text").result()
 
 
 def test_a_chunked_function_cannot_submit():

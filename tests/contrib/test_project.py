@@ -114,7 +114,8 @@ def host(environment, wheel, tmp_path_factory):
         host.edit_as("django.md")
         host.edit_as("celery.md")
         timed = 'TASKS["timed"] = TASKS["default"] | {"OPTIONS": {"timeout": 0.5}}'
-        host.append("mysite/settings.py", timed)
+        shared = 'TASKS["shared"] = TASKS["default"] | {"OPTIONS": {"per_process": 20}}'
+        host.append("mysite/settings.py", f"{timed}\n{shared}")
         migrate, dispatcher, worker = "".join(blocks("django.md", "sh")).splitlines()
         migrated = host.run(migrate)
         assert (migrated.returncode, migrated.stderr) == (0, "")
@@ -173,6 +174,25 @@ results = [meet.delay("meeting", 12) for _ in range(12)]
 print(json.dumps([[each.id for each in results], [each.get(timeout=60) for each in results]]))
 """)
     assert seen == [[seen[0][0], id] for id in ids]
+
+
+def test_a_task_in_a_thread_is_stopped_or_retried_while_its_neighbour_goes_on(host):
+    seen = host.django("""
+import json
+from shop.tasks import meet, record, recorded, retry_in_thread, wait_for
+
+neighbour, revoked = meet.delay("neighbours", 4), meet.delay("neighbours", 99)
+wait_for(lambda: len(recorded("neighbours")) == 2)
+revoked.revoke(terminate=True)
+late = meet.apply_async(["alone", 99], time_limit=0.5)
+retried = retry_in_thread.delay().get(timeout=60)
+wait_for(lambda: revoked.ready() and late.ready())
+record("neighbours"), record("neighbours")
+neighbour.get(timeout=60)
+errors = [type(each.result).__name__ for each in (revoked, late)]
+print(json.dumps([errors, retried, len(recorded("neighbours"))]))
+""")
+    assert seen == [["TaskRevokedError", "TimeLimitExceeded"], 2, 4]
 
 
 def test_a_task_may_add_to_its_chord(host):
@@ -280,6 +300,41 @@ print(json.dumps(send(probes.sessions)().result(60)))
     with psycopg.connect(postgres.url()) as database:
         topics = database.execute("SELECT topic FROM shop_event WHERE topic LIKE '%committed'")
         assert topics.fetchall() == [("committed",)]
+
+
+def test_a_slow_query_holds_up_no_other_job_of_a_shared_process(host, probes):
+    seen = host.django(f"""{PROBING}
+from django.db import connection
+from shop.tasks import wait_for
+
+def ask(query):
+    with connection.cursor() as cursor:
+        cursor.execute(query)
+        return cursor.fetchone()[0]
+
+ask("SELECT pg_advisory_lock(16)")
+slow = send(probes.wait_for_lock)(16)
+wait_for(lambda: ask("SELECT count(*) FROM pg_locks WHERE objid = 16 AND NOT granted"))
+quick = send(probes.wait_for_lock)(None).wait(60)
+ask("SELECT pg_advisory_unlock(16)")
+print(json.dumps([quick, slow.wait(60)]))
+""")
+    assert seen == ["succeeded"] * 2
+
+
+def test_django_tasks_with_per_process_meet_in_one_process(host, probes):
+    pytest.importorskip("django.tasks")
+    ids, seen = host.django("""
+import json, shunter
+from django_tasks_probes import gather
+
+results = [gather.using(queue_name="probes").enqueue(8) for _ in range(8)]
+for result in results:
+    shunter.get(result.id).wait(60)
+    result.refresh()
+print(json.dumps([[each.id for each in results], [each.return_value for each in results]]))
+""")
+    assert seen == [[seen[0][0], id] for id in ids]
 
 
 def test_django_tasks_run_on_workers(host, probes):

@@ -1,7 +1,8 @@
+import os
 import time
 
 from django.tasks import signals, task
-from shop.tasks import Declined, record
+from shop.tasks import Declined, record, recorded, wait_for
 
 
 @task(takes_context=True, priority=40)
@@ -28,6 +29,13 @@ def enqueue_another():
 @task
 def hang():
     time.sleep(60)
+
+
+@task(takes_context=True, backend="shared")
+def gather(context, count):
+    record("gathering")
+    wait_for(lambda: len(recorded("gathering")) >= count)
+    return [os.getpid(), context.task_result.id]
 
 
 def on_finished(task_result, **_):

@@ -4,6 +4,7 @@ import multiprocessing
 import time
 from pathlib import Path
 
+from asgiref.sync import sync_to_async
 from django.db import connection, transaction
 from shop.models import Event
 
@@ -27,6 +28,16 @@ def count_events():
 @job
 async def count_events_async():
     return await Event.objects.acount()
+
+
+@job(per_process=5)
+async def wait_for_lock(lock: int | None):
+    def take():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_xact_lock(%s)", [lock])
+
+    if lock:
+        await sync_to_async(take)()
 
 
 @job

@@ -265,3 +265,10 @@ def meet(self, topic, count):
     record(topic)
     wait_for(lambda: len(recorded(topic)) >= count)
     return [os.getpid(), self.request.id]
+
+
+@shared_task(bind=True, acks_late=True, shunter={"per_process": 20})
+def retry_in_thread(self):
+    if self.request.retries < 2:
+        raise self.retry(countdown=0)
+    return self.request.retries
