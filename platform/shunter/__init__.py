@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from shunter.sdk.current import current
     from shunter.sdk.definition import JobType, job
     from shunter.sdk.file import File
-    from shunter.sdk.handles import Batch, Handle, aget, aget_batch, get, get_batch
+    from shunter.sdk.handles import Batch, Handle, Tree, aget, aget_batch, get, get_batch
     from shunter.sdk.submitting import asubmit, asubmit_many, submit, submit_many
 
 __all__ = [
@@ -36,6 +36,7 @@ __all__ = [
     "Retry",
     "ShunterError",
     "State",
+    "Tree",
     "Unavailable",
     "aget",
     "aget_batch",
@@ -54,7 +55,7 @@ _HOMES = {
     "sdk.current": ("current",),
     "sdk.definition": ("JobType", "job"),
     "sdk.file": ("File",),
-    "sdk.handles": ("Batch", "Handle", "aget", "aget_batch", "get", "get_batch"),
+    "sdk.handles": ("Batch", "Handle", "Tree", "aget", "aget_batch", "get", "get_batch"),
     "sdk.submitting": ("asubmit", "asubmit_many", "submit", "submit_many"),
     "protocol.states": ("State",),
 }

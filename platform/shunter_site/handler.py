@@ -12,7 +12,7 @@ from shunter import limits
 from shunter_jobs.web.long_requests import free_connection, taking_turns
 
 _SMALL_BODY = 64 * limits.KIB
-_LONG_POLL = re.compile(r"GET /api/v1/\w+/\d+/(wait|logs)")
+_LONG_POLL = re.compile(r"GET /api/v1/\w+/\d+/(wait|logs|tree/wait)")
 
 
 class Handler(WSGIHandler):

@@ -14,6 +14,7 @@ from shunter_jobs.queries import history
 from shunter_jobs.queries.retention import goes_at
 from shunter_jobs.services import control
 from shunter_jobs.services.submission import submit
+from shunter_jobs.store import pruning
 from tests.monitoring import past
 from tests.monitoring.past import ago
 
@@ -102,3 +103,37 @@ def test_an_old_parent_stays_while_its_dependant_is_being_submitted(kind):
         elsewhere.submit(retention.Pruner().prune).result()
         elsewhere.submit(lambda: connection.close()).result()
     assert parent in prune()
+
+
+def old_tree(**root):
+    """A root, its child, and a batch of two grandchildren."""
+    top = past.ended(OLD, **root)
+    child = past.ended(OLD, parent=top)
+    batch = old_batch()
+    return [top, child, *(past.ended(OLD, parent=child, batch=batch) for _ in range(2))]
+
+
+def test_a_tree_goes_only_as_a_whole():
+    old_tree()
+    growing, lately_finished, awaited = old_tree(), old_tree(), old_tree()
+    growing.append(past.waiting(parent=growing[-1]))
+    lately_finished.append(past.ended(ago(days=1), parent=lately_finished[0]))
+    dependant = past.waiting("new")
+    Dependency.objects.create(job=dependant, parent=awaited[0], tree=True, must_succeed=True)
+    in_a_young_batch = old_tree(batch=old_batch(ago(days=1)))
+
+    assert prune() == {*growing, *lately_finished, *awaited, dependant, *in_a_young_batch}
+    assert Batch.objects.count() == 5
+
+    Job.objects.filter(finished_at=None).update(state="cancelled", finished_at=timezone.now())
+    prune(0)  # A batch's descendants follow it in the next sweep at the latest.
+    assert prune(0) == set()
+
+
+def test_an_endless_chain_keeps_only_its_last_generations(monkeypatch):
+    monkeypatch.setattr(pruning, "GENERATIONS_KEPT", 4)
+    chain = [past.ended(OLD)]
+    for _ in range(10):
+        chain.append(past.ended(OLD, parent=chain[-1]))
+    chain.append(past.waiting(parent=chain[-1]))
+    assert prune() == set(chain[-5:])

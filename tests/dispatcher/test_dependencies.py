@@ -6,66 +6,16 @@ import psycopg
 import pytest
 from django.db import connection
 from django.db.models.functions import Now
-from msgspec import Raw
 
-from shunter.protocol.spec import Child, Options, Ref, Submission, TypeSpec
+from shunter.protocol.spec import Child, Options, Ref
 from shunter.protocol.states import FINAL
-from shunter_jobs.dispatcher import loop
 from shunter_jobs.models import Change, Dependency, Job
 from shunter_jobs.services import control, submission
 from shunter_jobs.services.submission import children
 from shunter_jobs.store import changes, sql
-from tests.dispatcher.inline import lead
+from tests.dispatcher.stepping import Dispatcher, jobs, rows, submit, submit_batch
 
 pytestmark = pytest.mark.django_db
-
-SPEC = TypeSpec(name="step", schema={})
-
-
-class Dispatcher:
-    """It has no workers, and its clock stands still."""
-
-    def __init__(self):
-        now = sql.now().timestamp()
-        self._loop = lead(lambda: now, self)
-
-    def probe(self, sent_at):
-        pass
-
-    def step(self):
-        self._loop.step(loop.Inbox(hinted=True))
-
-    def come_to_rest(self):
-        for _ in range(300):
-            changes.release_deferred()
-            self.step()
-            if not Change.objects.exists():
-                return
-        pytest.fail("The dispatcher keeps making work for itself.")
-
-
-@pytest.fixture(params=[sql.SLICE, 2], ids=["whole", "sliced"])
-def dispatcher(request, monkeypatch):
-    monkeypatch.setattr(sql, "SLICE", request.param)
-    monkeypatch.setattr(loop, "SLICES_SECONDS", 0)  # so that a step does one slice
-    return Dispatcher()
-
-
-def jobs(count=1, **options):
-    arguments = [Raw(b"{}")] * count
-    return Submission(type=SPEC.name, arguments=arguments, options=Options(**options), spec=SPEC)
-
-
-def submit(**options):
-    return Ref("job", submission.submit(jobs(**options), None))
-
-
-def submit_batch(count):
-    return Ref("batch", submission.submit_many(jobs(count), None).pk)
-
-
-def rows(ref):
-    return Job.objects.filter(**{"id" if ref.kind == "job" else "batch": ref.id})
 
 
 @pytest.mark.parametrize("kind", ["job", "batch"])

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from shunter import JobFailed
-from shunter_examples.prices import collect, guard
+from shunter_examples.prices import collect, guard, survey
 from tests.examples.shop import Shop, product_page
 
 RATE_SECONDS, RATE_STARTS = 1, 2
@@ -73,3 +73,21 @@ def test_a_shop_that_drips_bytes_is_cut_off_by_the_time_limit(installation):
         with pytest.raises(JobFailed):
             handle.result("1m")
     assert [attempt["outcome"] for attempt in handle.info()["attempts"]] == ["timed_out"]
+
+
+def test_a_survey_follows_links_within_the_shop_and_fetches_each_page_once(installation):
+    def links(*targets):
+        return "".join(f'<a href="{target}">more</a>' for target in targets)
+
+    with Shop("127.0.0.1") as shop, Shop("127.0.0.2") as other:
+        shop.answer("/", links("/tea", "/gone", "mailto:a@shop.test", f"{other.url}/ad"))
+        shop.answer("/tea", status=302, headers={"Location": "/goods/tea"})
+        shop.answer("/goods/tea", product_page("Tea", "3") + links("mug", "mug#reviews", "/"))
+        shop.answer("/goods/mug", product_page("=Mug", "8") + links("/tea", "/too-deep"))
+        root = survey.submit(shop.url, depth=2)
+        counts = root.tree.wait("1m")
+    assert (counts["succeeded"], counts["failed"]) == (5, 1)
+    rows = csv.DictReader(root.children()[1].result().path.read_text().splitlines())
+    assert [(row["name"], row["price"]) for row in rows] == [("'=Mug", "8.0"), ("Tea", "3.0")]
+    visited = sorted(path for path, *_ in shop.visits if path != "/robots.txt")
+    assert (visited, other.visits) == (["/", "/gone", "/goods/mug", "/goods/tea", "/tea"], [])

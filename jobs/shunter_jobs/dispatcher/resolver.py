@@ -11,7 +11,7 @@ from shunter.protocol.states import FINAL, State
 from shunter_jobs.dispatcher.background import Background, Thread
 from shunter_jobs.models import Change
 from shunter_jobs.services import notifications
-from shunter_jobs.store import batches, changes, dependencies, job_rows, transitions
+from shunter_jobs.store import batches, changes, dependencies, job_rows, transitions, tree_members
 from shunter_jobs.store.changes import Taken
 from shunter_jobs.store.dependencies import InheritedPriority, Link, Review, Scan
 from shunter_jobs.store.job_rows import JobRow
@@ -22,6 +22,8 @@ _SCANS = {
     Kind.JOB_DEPENDANTS: Scan.ON_JOB,
     Kind.BATCH_DEPENDANTS: Scan.ON_BATCH,
     Kind.BATCH_MEMBERS: Scan.BATCH_MEMBERS,
+    Kind.TREE_MEMBERS: Scan.TREE_MEMBERS,
+    Kind.MEMBERSHIPS: Scan.MEMBERSHIPS,
 }
 
 
@@ -29,7 +31,7 @@ class DependencyResolver:
     def __init__(self, estimator: Estimator, background: Background) -> None:
         self._estimator = estimator
         self._background = background
-        self._passed_to_batch: dict[int, InheritedPriority] = {}
+        self._passed_to: dict[tuple[Kind, int], InheritedPriority] = {}  # batches and trees
 
     def jobs_changed(self, rows: list[JobRow], turn: int) -> list[int]:
         """For jobs that are not ready to run: submitted, retried, changed or ended."""
@@ -44,7 +46,8 @@ class DependencyResolver:
         return queued + self.batches_changed({row.batch_id for row in rows if row.batch_id})
 
     def parents_changed(self, ids: Collection[int]) -> list[int]:
-        return self._scan(Kind.JOB_DEPENDANTS, dict.fromkeys(ids, 0))
+        cursors = dict.fromkeys(ids, 0)
+        return self._scan(Kind.MEMBERSHIPS, cursors) + self._scan(Kind.JOB_DEPENDANTS, cursors)
 
     def batches_changed(self, ids: Collection[int]) -> list[int]:
         """For batches that may have finished, or opened again."""
@@ -52,7 +55,7 @@ class DependencyResolver:
         changes.defer(Kind.BATCHES, [batch.id for batch in states if batch.locked])
         for batch in states:
             if batch.finished:
-                self._passed_to_batch.pop(batch.id, None)
+                self._passed_to.pop((Kind.BATCH_MEMBERS, batch.id), None)
         # One that was retried and cancelled before either was read is finished, yet unchanged.
         moved = [batch.id for batch in states if batch.finished or batch.changed]
         return self._scan(Kind.BATCH_DEPENDANTS, dict.fromkeys(moved, 0))
@@ -62,6 +65,8 @@ class DependencyResolver:
             return self.batches_changed(change.ids)
         if change.kind == Kind.DEPENDENCIES:
             return self._review(list(map(Review, change.ids)))
+        if change.kind == Kind.MEMBERS:
+            return self._settle(change.ids, change.turn)
         cursors = dict(zip(change.ids, change.cursors, strict=True))
         return self._scan(Kind(change.kind), cursors, change.turn)
 
@@ -74,7 +79,25 @@ class DependencyResolver:
         if kind == Kind.BATCH_MEMBERS:
             changes.note_jobs(dependencies.inherit(ids))
             return []
+        if kind in (Kind.TREE_MEMBERS, Kind.MEMBERSHIPS):
+            return self._settle(ids, turn)
         return self._review(list(map(Review, ids)))
+
+    def _settle(self, members: list[int], turn: int) -> list[int]:
+        """Follow these members of trees one generation down."""
+        if not members:
+            return []
+        found = tree_members.settle(members)
+        changes.defer(Kind.MEMBERS, found.locked)
+        # Apart, so that a member with many children gets a whole slice for them.
+        changes.note_slices(Kind.MEMBERS, found.partial, turn + 1)
+        changes.note_slices(Kind.MEMBERS, found.ended, turn + 1)
+        if found.unfinished:
+            changes.note_jobs(dependencies.inherit(found.unfinished))
+        ended = tree_members.have_ended(found.closed_in) if found.closed_in else []
+        for root in ended:
+            self._passed_to.pop((Kind.TREE_MEMBERS, root), None)
+        return self._scan(Kind.JOB_DEPENDANTS, dict.fromkeys(ended + found.retried_in, 0))
 
     def _review_jobs(self, rows: list[JobRow], turn: int) -> list[int]:
         """Review these jobs' own dependencies, and tell their parents what they ask of them."""
@@ -120,18 +143,25 @@ class DependencyResolver:
         if revived := [link.job for link in links if link.orphaned and not link.fault]:
             changes.note_jobs(transitions.retry(revived).jobs)
             self._background.run(Thread.BOOKKEEPING, partial(notifications.watch_again, revived))
+        if roots := {link.parent for link in links if link.tree and link.pending and link.parent}:
+            changes.note_slices(Kind.MEMBERS, tree_members.begin(roots), 0)
         self._pass_upstream([link for link in links if link.changed and link.pending])
         return queued
 
     def _pass_upstream(self, links: list[Link]) -> None:
         if parents := {link.parent for link in links if link.parent}:
             changes.note_jobs(dependencies.inherit(parents))
-        # Each job of a batch is read only if that batch is now needed more, or less, than before.
         if named := {link.parent_batch for link in links if link.parent_batch}:
-            asked = dependencies.asked_of(named)
-            changed = [each for each in asked if each != self._passed_to_batch.get(each.batch)]
-            self._passed_to_batch |= {each.batch: each for each in changed}
-            self._scan(Kind.BATCH_MEMBERS, {each.batch: 0 for each in changed})
+            self._scan(Kind.BATCH_MEMBERS, self._asked_anew(Kind.BATCH_MEMBERS, named))
+        if roots := {link.parent for link in links if link.tree and link.parent}:
+            changes.note_rest(Kind.TREE_MEMBERS, self._asked_anew(Kind.TREE_MEMBERS, roots), 1)
+
+    def _asked_anew(self, members: Kind, ids: set[int]) -> dict[int, int]:
+        """Cursors on the batches or trees that are now needed more, or less, than before."""
+        asked = dependencies.asked_of(_SCANS[members], ids)
+        changed = [each for each in asked if each != self._passed_to.get((members, each.id))]
+        self._passed_to |= {(members, each.id): each for each in changed}
+        return {each.id: 0 for each in changed}
 
     def _needed_by(self, row: JobRow) -> float | None:
         if row.deadline is None or row.state != State.NEW:

@@ -64,14 +64,15 @@ def _sweep(
     Nothing finishes before it is created, so the order of ids serves. An index on the finishing
     time would cost the dispatcher a write for each job.
     """
-    after, wasted = 0, 0.0
+    after, wasted, trees = 0, 0.0, pruning.Trees(cutoff)
     # An operator who sees a mistake can stop a long sweep by raising the period.
     while (allowed := _cutoff()) is not None and allowed >= cutoff:
         began = time.monotonic()
         with fence():
             if (last := pruning.next_stretch(table, after, ROWS_AT_ONCE, cutoff)) is None:
                 break
-            if ids := pruning.lock_expired(table, after, last, cutoff):
+            expired = pruning.lock_expired(table, after, last, cutoff)
+            if ids := expired and trees.spare(table, expired):
                 delete(ids)
             else:
                 wasted += time.monotonic() - began

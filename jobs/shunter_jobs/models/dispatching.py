@@ -19,10 +19,13 @@ class Change(models.Model):
         BATCHES = "batches"  # see whether these have finished
         DEPENDENCIES = "dependencies"  # review these
         EVENTS = "events"  # these jobs have been sent some
+        MEMBERS = "members"  # settle these members of trees
         # Scans that go on from `cursors`.
         JOB_DEPENDANTS = "job_dependants"
         BATCH_DEPENDANTS = "batch_dependants"
         BATCH_MEMBERS = "batch_members"  # which inherit from their batch's dependants
+        TREE_MEMBERS = "tree_members"  # likewise
+        MEMBERSHIPS = "memberships"  # of jobs that have ended or been retried
         CONFIG = "config"  # read the policy, pauses and drains again
         RESET = "reset"  # forget what was learned of `type`
 

@@ -7,7 +7,7 @@ from shunter_jobs.models.jobs import Batch, Job
 
 
 class Dependency(models.Model):
-    """A job waits for one parent, which is a job or a batch. Ids keep the order of `after`."""
+    """A job waits for one parent, which is a job, a tree or a batch. Ids keep `after`'s order."""
 
     job = models.ForeignKey(Job, models.DO_NOTHING, related_name="dependencies", **UNCHECKED)
     parent = models.ForeignKey(
@@ -16,6 +16,7 @@ class Dependency(models.Model):
     parent_batch = models.ForeignKey(
         Batch, models.DO_NOTHING, null=True, blank=True, related_name="dependants", **UNCHECKED
     )
+    tree = models.BooleanField(db_default=False, help_text="With all `parent`'s descendants.")
     must_succeed = models.BooleanField()
     step = models.BigIntegerField(
         null=True, blank=True, help_text="The wait of a durable job that it lasts for."
@@ -57,10 +58,53 @@ class Dependency(models.Model):
                 for parent in ("parent", "parent_batch")
                 for asked in ("priority", "needed_by")
             ),
+            *(
+                models.Index(
+                    fields=["parent", asked],
+                    condition=Q(open=True, tree=True),
+                    name=f"shunter_tree_{asked}",
+                )
+                for asked in ("priority", "needed_by")
+            ),
         ]
 
     def __str__(self) -> str:
         return f"Dependency of job {self.job_id}"
+
+
+class TreeMember(models.Model):
+    """A job in a tree that some job waits for. `store.tree_members` keeps these."""
+
+    root = models.ForeignKey(Job, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    job = models.ForeignKey(Job, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    open = models.BooleanField(db_default=True, help_text="It, or a child of it, is yet to come.")
+    failed = models.BooleanField(db_default=False, help_text="Or was cancelled.")
+    last_child = models.BigIntegerField(db_default=0, help_text="The last that is a member too.")
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["root", "id"], name="shunter_member_root"),
+            models.Index(fields=["job", "id"], name="shunter_member_job"),
+            models.Index(fields=["root"], condition=Q(open=True), name="shunter_member_open"),
+            models.Index(fields=["root"], condition=Q(failed=True), name="shunter_member_failed"),
+        ]
+        constraints = [models.UniqueConstraint(fields=["root", "job"], name="shunter_member_once")]
+
+    def __str__(self) -> str:
+        return f"Job {self.job_id} in the tree of job {self.root_id}"
+
+
+class UniqueKey(models.Model):
+    """The last job that took a `unique` key. `store.unique_keys` says whether it still holds it."""
+
+    digest = models.TextField(primary_key=True, db_collation="C")
+    job = models.ForeignKey(Job, models.DO_NOTHING, null=True, related_name="+", **UNCHECKED)
+
+    class Meta:
+        indexes = [models.Index(fields=["job"], name="shunter_uniquekey_job")]
+
+    def __str__(self) -> str:
+        return f"Key of job {self.job_id}"
 
 
 class Schedule(models.Model):

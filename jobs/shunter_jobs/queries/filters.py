@@ -23,7 +23,8 @@ from shunter.protocol.spec import When
 from shunter.protocol.states import State
 from shunter_jobs.models import Job
 from shunter_jobs.queries import access
-from shunter_jobs.queries.paging import along, beyond
+from shunter_jobs.queries.paging import along, among, beyond
+from shunter_jobs.store import trees
 
 # Where no one index serves a filter, a page looks along the best, as far as either of these goes.
 WINDOW_IDS = 50_000
@@ -57,6 +58,7 @@ class JobFilter(Struct, frozen=True, kw_only=True):
     type: str | None = None
     batch: int | None = None
     parent: int | None = None  # the job that submitted them
+    tree: int | None = None  # that job and its descendants
     group: str | None = None
     since: When | None = None  # submitted since then, or in that many seconds past
     search: str | None = None  # an id, or words in the type, arguments or error
@@ -70,7 +72,14 @@ class JobFilter(Struct, frozen=True, kw_only=True):
         }
         given = {name: value for name, value in rest.items() if value}
         jobs = reduce(and_, self._indexes(user)).filter(self._recent(user), **given)
+        if self.tree is not None:
+            jobs = jobs.filter(among(trees.members([self.tree])))
         return _search(jobs, self.search) if self.search else jobs
+
+    @property
+    def whole_tree(self) -> int | None:
+        """Its first job, if a tree is all that is asked for."""
+        return self.tree if self == JobFilter(tree=self.tree) else None
 
     @property
     def is_search(self) -> bool:
@@ -79,7 +88,7 @@ class JobFilter(Struct, frozen=True, kw_only=True):
 
     def window(self, user: access.User, cursor: str | None) -> Window:
         """All of history if one index serves the filter."""
-        if self.ids:
+        if self.ids or self.tree is not None:
             return Window()
         indexes = self._indexes(user)
         if self.batch is not None or self.parent is not None:
@@ -200,6 +209,7 @@ _PARSERS: dict[str, Any] = {
     "type": check_name,
     "batch": lambda value: parse_id("batch", value),
     "parent": lambda value: parse_id("job", value),
+    "tree": lambda value: parse_id("job", value),
     "group": check_name,
     "since": parse_when,
     "search": lambda value: check_name(" ".join(str(value).split())),

@@ -43,13 +43,17 @@ def beyond(rows: QuerySet[M], cursor: str | None, *, newest_first: bool = True) 
     rows = rows.order_by(*(f"-{name}" if newest_first else name for name in columns))
     if not cursor:
         return rows
+    last = parse_cursor(cursor)
+    return rows.filter(pk__lt=last) if newest_first else rows.filter(pk__gt=last)
+
+
+def parse_cursor(cursor: str) -> int:
     try:
-        last = parse_id("cursor", cursor)
+        return parse_id("cursor", cursor)
     except NotFound:
         raise InvalidInput(
             f"{quote(cursor)} is not a cursor. Use the last page's `next`."
         ) from None
-    return rows.filter(pk__lt=last) if newest_first else rows.filter(pk__gt=last)
 
 
 def page(

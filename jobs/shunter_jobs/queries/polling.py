@@ -9,10 +9,11 @@ from django.db.models import Exists, Max, OuterRef, QuerySet
 from shunter.errors import InvalidInput
 from shunter.protocol.states import UNFINISHED
 from shunter_jobs.models import Batch, Job, LogPiece
-from shunter_jobs.store import lookups
+from shunter_jobs.store import lookups, trees
 
 _SHORTEST_PAUSE = 0.004
 _LONGEST_PAUSE = 0.25
+_WALKS_APART = 10  # times as long as one takes
 
 
 def until(
@@ -39,6 +40,26 @@ def unfinished_jobs(ids: set[int]) -> set[int]:
 def unfinished_batches(ids: set[int]) -> set[int]:
     unfinished = Job.objects.filter(batch=OuterRef("id"), state__in=UNFINISHED)
     return set(Batch.objects.filter(Exists(unfinished), id__in=ids).values_list("id", flat=True))
+
+
+class TreeWatcher:
+    """A walk of a tree is dear. The next comes once a job that the last found unfinished ends."""
+
+    def __init__(self) -> None:
+        self._awaited: dict[int, int | None] = {}  # by root
+        self._next_walk: dict[int, float] = {}
+
+    def unfinished(self, roots: set[int]) -> set[int]:
+        self._awaited = {root: job for root in roots if (job := self._awaited.get(root))}
+        self._next_walk = {root: self._next_walk[root] for root in self._awaited}
+        busy = unfinished_jobs({job for job in self._awaited.values() if job})
+        for root in roots:
+            began = time.monotonic()
+            if self._awaited.get(root) not in busy and began >= self._next_walk.get(root, 0):
+                found = trees.whole(root)
+                self._awaited[root] = found.newest_unfinished if found else None
+                self._next_walk[root] = began + _WALKS_APART * (time.monotonic() - began)
+        return {root for root, job in self._awaited.items() if job}
 
 
 def quiet_logs(cursors: set[tuple[int, int]]) -> set[tuple[int, int]]:

@@ -17,7 +17,7 @@ from shunter.protocol.states import UNFINISHED, Outcome, State
 from shunter_jobs.models import Attempt, Batch, Grant, Job
 from shunter_jobs.queries import access, paging, retention
 from shunter_jobs.queries.why import Answer, answers
-from shunter_jobs.store import lookups
+from shunter_jobs.store import lookups, trees
 
 PAGE_BYTES = 16 * limits.MIB
 
@@ -106,6 +106,15 @@ class BatchRecord(TypedDict):
     kept_until: str | None
 
 
+class TreeRecord(TypedDict):
+    """`id` is its first job's, which is counted too."""
+
+    id: int
+    total: int
+    counts: dict[str, int]
+    finished: bool
+
+
 def one_job(job_id: object, user: access.User) -> QuerySet[Job]:
     """A selection of just this job. Raises `NotFound`."""
     jobs = access.jobs_of(user).filter(id=parse_id("job", job_id))
@@ -136,6 +145,14 @@ def job(job_id: object, user: access.User) -> JobRecord:
     return _job_records([load_job(job_id, user)], user)[0]
 
 
+def tree(job_id: object, user: access.User) -> TreeRecord:
+    if (found := trees.whole(load_job(job_id, user).pk)) is None:
+        raise NotFound(f"There is no job {job_id}.")
+    return TreeRecord(
+        id=found.root, total=found.total, counts=found.counts, finished=found.finished
+    )
+
+
 def job_page(
     jobs: QuerySet[Job], cursor: str | None, limit: int, user: access.User
 ) -> tuple[list[JobRecord], str | None]:
@@ -150,6 +167,15 @@ def result_page(
     """In the order of submission."""
     ids, following = _page(paging.beyond(members(batch), cursor, newest_first=False), limit)
     return _results(Job.objects.filter(id__in=ids).order_by("id")), following
+
+
+def tree_result_page(
+    job_id: object, user: access.User, cursor: str | None, limit: int
+) -> tuple[list[ResultRecord], str | None]:
+    rest = trees.members([load_job(job_id, user).pk], paging.parse_cursor(cursor or "0"), limit + 1)
+    in_order = Job.objects.order_by("id")
+    ids, following = _page(in_order.filter(paging.among(rest)), limit)
+    return _results(in_order.filter(paging.among(ids))), following
 
 
 def outcomes(job_ids: Sequence[int], user: access.User) -> tuple[list[ResultRecord], list[int]]:

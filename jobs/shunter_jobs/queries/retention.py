@@ -15,7 +15,7 @@ def period() -> timedelta | None:
 
 
 def goes_at(subject: Job | Batch) -> datetime | None:
-    """When it will be deleted, unless another job still depends on it then.
+    """When it will be deleted, unless a job that depends on it, or is in its tree, stays.
 
     `None` if it is kept for ever, or it or its batch is unfinished.
     """

@@ -2,26 +2,27 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.db import InterfaceError, OperationalError, connection
+from django.db.models import QuerySet
 
+from shunter.client.http import RESULTS_AT_ONCE, TREE_RESULTS_AT_ONCE
 from shunter.client.records import Record
 from shunter.errors import Unavailable
 from shunter.protocol.references import Reference
 from shunter.protocol.spec import Submission
 from shunter.protocol.states import FINAL, State
 from shunter_jobs.models import Job, LogPiece
-from shunter_jobs.queries import access, polling, records
-from shunter_jobs.services import control
+from shunter_jobs.queries import access, filters, polling, records
+from shunter_jobs.services import control, events
 from shunter_jobs.services.files import storage
 from shunter_jobs.services.submission import submit, submit_many
 
 T = TypeVar("T")
-
-_RESULTS_AT_ONCE = 5_000
 
 
 class DjangoBackend:
@@ -76,6 +77,9 @@ class DjangoBackend:
     def cancel(self, job_id: int) -> bool:
         return bool(control.cancel(records.one_job(job_id, self._user), self._user))
 
+    def send_event(self, job_id: int, name: str, value: object) -> None:
+        events.send(job_id, name, value, self._user)
+
     def batch(self, batch_id: int) -> Record:
         return records.batch_records([records.one_batch(batch_id, self._user)])[0]
 
@@ -87,10 +91,7 @@ class DjangoBackend:
 
     def results(self, batch_id: int) -> Iterator[Record]:
         batch = records.one_batch(batch_id, self._user)
-        cursor: str | None = ""
-        while cursor is not None:
-            found, cursor = records.result_page(batch, cursor, _RESULTS_AT_ONCE)
-            yield from found
+        return _pages(partial(records.result_page, batch, limit=RESULTS_AT_ONCE))
 
     def cancel_batch(self, batch_id: int) -> int:
         return control.cancel(records.one_batch(batch_id, self._user).jobs.all(), self._user)
@@ -98,6 +99,37 @@ class DjangoBackend:
     def retry_batch(self, batch_id: int) -> int:
         failed = records.one_batch(batch_id, self._user).jobs.filter(state=State.FAILED)
         return control.retry(failed, self._user)
+
+    def tree(self, job_id: int) -> Record:
+        return records.tree(job_id, self._user)
+
+    def wait_tree(self, job_id: int, timeout: float | None) -> Record:
+        polling.refuse_endless_wait(self._tree(job_id))
+        watcher = polling.TreeWatcher()
+        polling.until(lambda: not watcher.unfinished({job_id}), timeout)
+        return self.tree(job_id)
+
+    def tree_results(self, job_id: int) -> Iterator[Record]:
+        page = partial(records.tree_result_page, job_id, self._user, limit=TREE_RESULTS_AT_ONCE)
+        return _pages(page)
+
+    def cancel_tree(self, job_id: int) -> int:
+        records.one_job(job_id, self._user)
+        return control.cancel_tree(job_id, self._user)
+
+    def retry_tree(self, job_id: int) -> int:
+        return control.retry(self._tree(job_id).filter(state=State.FAILED), self._user)
+
+    def _tree(self, job_id: int) -> QuerySet[Job]:
+        records.one_job(job_id, self._user)
+        return filters.JobFilter(tree=job_id).jobs(self._user)
+
+
+def _pages(read: Callable[[str], tuple[Sequence[Record], str | None]]) -> Iterator[Record]:
+    cursor: str | None = ""
+    while cursor is not None:
+        found, cursor = read(cursor)
+        yield from found
 
 
 def _reconnecting(function: Callable[[], T]) -> T:

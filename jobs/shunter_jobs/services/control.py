@@ -14,16 +14,25 @@ from django.db.models import Case, QuerySet, When
 from django.db.models.functions import Now
 from msgspec import structs
 
-from shunter.errors import Forbidden, InvalidInput, NotFound
+from shunter.errors import Conflict, Forbidden, InvalidInput, NotFound
 from shunter.protocol.spec import Options
 from shunter.protocol.states import UNFINISHED, WAITING, State
 from shunter_jobs import conf
 from shunter_jobs.models import AuditRecord, Change, Config, Job, JobType, Worker, WorkerGroup
 from shunter_jobs.models.fields import IdRanges
-from shunter_jobs.queries import access, catalog
+from shunter_jobs.queries import access, catalog, paging
 from shunter_jobs.queries.access import User
 from shunter_jobs.services import notifications
-from shunter_jobs.store import changes, dependencies, job_rows, sql, transitions
+from shunter_jobs.store import (
+    changes,
+    dependencies,
+    job_rows,
+    sql,
+    transitions,
+    tree_members,
+    trees,
+    unique_keys,
+)
 
 APPLIES_TO: dict[str, Sequence[State]] = {
     "cancel": UNFINISHED,
@@ -51,11 +60,30 @@ def cancel(jobs: QuerySet[Job], user: User) -> int:
     return _act("cancel", jobs, user, "cancelled", write)
 
 
+def cancel_tree(root: int, user: User) -> int:
+    """A job and its descendants, also those that are stored while this goes on."""
+    count, seen = 0, set[int]()
+    roots = list(access.jobs_of(user).filter(id=root).values_list("id", flat=True))
+    while roots:
+        seen.update(ids := trees.members(roots))
+        count += cancel(Job.objects.filter(paging.among(ids)), user)
+        roots = [id for id in trees.children(ids) if id not in seen]
+    return count
+
+
 def retry(jobs: QuerySet[Job], user: User) -> int:
-    """Run failed or cancelled jobs again, with all their retries and their notification."""
+    """Run failed or cancelled jobs again, with all their retries and their notification.
+
+    One is left alone while an unfinished job has its `unique` key.
+    """
+    holders: dict[int, int] = {}
 
     def write(ids: list[int]) -> None:
+        if held := unique_keys.take_back(ids):
+            holders.update(held)
+            ids[:] = [id for id in ids if id not in held]
         transitions.retry(ids)
+        tree_members.reopen(ids)
         dependencies.protect_parents(ids)
         notifications.watch_again(ids)
         access.check_quota(user)  # again, since other requests may have taken the room
@@ -68,7 +96,13 @@ def retry(jobs: QuerySet[Job], user: User) -> int:
                 f"You may no longer submit {barred.type}, so you may not retry its jobs. "
                 "Ask an operator to grant it to you."
             )
-    return _act("retry", jobs, user, "retried", write)
+    if not (count := _act("retry", jobs, user, "retried", write)) and holders:
+        job, holder = min(holders.items())
+        raise Conflict(
+            f"Job {job} cannot run beside job {holder}, which has the same unique key. "
+            "Wait for that one, or cancel it."
+        )
+    return count
 
 
 def try_anyway(jobs: QuerySet[Job], user: User) -> int:
@@ -219,6 +253,7 @@ def _act(
     verb: str,
     write: Callable[[list[int]], object],
 ) -> int:
+    """`write` takes any that it leaves alone out of its list."""
     chosen, states = eligible(action, jobs, user), APPLIES_TO[action]
     done: list[int] = []
     for chunk in sql.chunks(list(chosen.order_by("id").values_list("id", flat=True))):

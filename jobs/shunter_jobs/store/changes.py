@@ -44,8 +44,12 @@ def note(
 
 
 def note_jobs(ids: Sequence[int], first_turn: int = 0) -> None:
+    note_slices(Change.Kind.JOBS, ids, first_turn)
+
+
+def note_slices(kind: Change.Kind, ids: Sequence[int], first_turn: int) -> None:
     for turn, part in enumerate(sql.chunks(ids, sql.SLICE), first_turn):
-        note(Change.Kind.JOBS, part, turn=turn)
+        note(kind, part, turn=turn)
 
 
 def note_rest(kind: Change.Kind, cursors: Mapping[int, int], turn: int) -> None:

@@ -6,7 +6,7 @@ from enum import Enum
 
 from msgspec import Struct
 
-from shunter_jobs.store import sql
+from shunter_jobs.store import sql, tree_members
 from shunter_jobs.store.batches import UNFINISHED_JOBS
 
 
@@ -15,6 +15,7 @@ class NewDependency(Struct, gc=False):
     parent: int
     is_batch: bool
     must_succeed: bool
+    tree: bool = False
 
 
 class Scan(Enum):
@@ -24,6 +25,8 @@ class Scan(Enum):
     ON_JOB = "shunter_dependency", "parent_id"
     ON_BATCH = "shunter_dependency", "parent_batch_id"
     BATCH_MEMBERS = "shunter_job", "batch_id"
+    TREE_MEMBERS = "shunter_treemember", "root_id"
+    MEMBERSHIPS = "shunter_treemember", "job_id"
 
 
 class _Found(Struct):
@@ -46,6 +49,7 @@ class Link(Struct, gc=False):
     job: int
     parent: int | None
     parent_batch: int | None
+    tree: bool
     locked: bool  # its job is, so it was left as it was
     waits: bool  # its job is blocked
     orphaned: bool  # it is why its job was cancelled
@@ -60,15 +64,17 @@ class Link(Struct, gc=False):
             return "what it waited for has since been deleted; submit it anew"
         if not self.broken:
             return None
+        if self.tree:
+            return f"not every job succeeded in the tree of job {self.parent}, which it waited for"
         if self.parent:
             return f"job {self.parent}, which it waited for, did not succeed"
         return f"not every job succeeded in batch {self.parent_batch}, which it waited for"
 
 
 class InheritedPriority(Struct):
-    """The most that its dependants ask of a batch."""
+    """The most that its dependants ask of a batch or a tree."""
 
-    batch: int
+    id: int
     priority: int | None
     needed_by: datetime | None
 
@@ -81,11 +87,11 @@ class _Awaited(Struct):
 def insert(dependencies: list[NewDependency]) -> None:
     sql.run(
         """
-        INSERT INTO shunter_dependency (job_id, parent_id, parent_batch_id, must_succeed)
+        INSERT INTO shunter_dependency (job_id, parent_id, parent_batch_id, must_succeed, tree)
         SELECT job, CASE WHEN NOT is_batch THEN parent END, CASE WHEN is_batch THEN parent END,
-            must_succeed
+            must_succeed, tree
         FROM json_to_recordset(%(rows)s)
-            AS given(job bigint, parent bigint, is_batch bool, must_succeed bool)
+            AS given(job bigint, parent bigint, is_batch bool, must_succeed bool, tree bool)
         """,
         rows=sql.as_json(dependencies),
     )
@@ -163,12 +169,16 @@ def review(reviews: list[Review]) -> list[Link]:
                     WHERE batch_id = batch.id AND state IN ('failed', 'cancelled') OFFSET 0
                 ) THEN 'failed' ELSE 'succeeded' END AS state
             FROM shunter_batch batch WHERE id = ANY(ARRAY(SELECT parent_batch_id FROM link))
+        ), whole AS MATERIALIZED (
+            SELECT root, {tree_members.STATE} AS state
+            FROM (SELECT DISTINCT parent_id FROM link WHERE tree) roots(root)
         ), judged AS MATERIALIZED (
             SELECT link.*, facts.*, waits AND pending AS now_open,
                 (open, priority, needed_by) IS DISTINCT FROM (waits AND pending, most, soonest)
                     AND waits IS NOT NULL AS changed
-            FROM link LEFT JOIN batch ON batch.id = parent_batch_id,
-                coalesce(parent_state, batch.state, 'gone') found, LATERAL (
+            FROM link LEFT JOIN batch ON batch.id = parent_batch_id
+                LEFT JOIN whole ON tree AND root = parent_id AND parent_state IS NOT NULL,
+                coalesce(whole.state, parent_state, batch.state, 'gone') found, LATERAL (
                     SELECT found IN ('new', 'queued', 'rejected', 'running') AS pending,
                         must_succeed AND found IN ('failed', 'cancelled') AS broken,
                         found = 'gone' AS gone, coalesce(asked_priority, priority) AS most,
@@ -180,7 +190,7 @@ def review(reviews: list[Review]) -> list[Link]:
             SET open = now_open, priority = most, needed_by = soonest
             FROM judged WHERE dependency.id = judged.id AND changed
         )
-        SELECT id, job_id AS job, parent_id AS parent, parent_batch_id AS parent_batch,
+        SELECT id, job_id AS job, parent_id AS parent, parent_batch_id AS parent_batch, tree,
             waits IS NULL AS locked, waits IS TRUE AS waits, orphaned IS TRUE AS orphaned,
             pending, broken, gone, changed
         FROM judged ORDER BY id
@@ -189,14 +199,14 @@ def review(reviews: list[Review]) -> list[Link]:
     )
 
 
-def asked_of(batches: Iterable[int]) -> list[InheritedPriority]:
+def asked_of(members: Scan, ids: Iterable[int]) -> list[InheritedPriority]:
+    """Of batches or of trees, by whose members `members` are."""
+    is_tree = members is Scan.TREE_MEMBERS
+    on = "parent_id = given.id AND tree" if is_tree else "parent_batch_id = given.id"
     return sql.fetch(
         InheritedPriority,
-        f"""
-        SELECT batch, asked.* FROM unnest(%(batches)s::bigint[]) batch,
-            {_asked("parent_batch_id = batch")} asked
-        """,
-        batches=sql.as_array(batches),
+        f"SELECT id, asked.* FROM unnest(%(ids)s::bigint[]) given(id), {_asked(on)} asked",
+        ids=sql.as_array(ids),
     )
 
 
@@ -208,11 +218,17 @@ def inherit(ids: Collection[int]) -> list[int]:
             SELECT job.id, asked.* FROM shunter_job job,
                 {_asked("parent_id = job.id")} of_job,
                 {_asked("parent_batch_id = job.batch_id")} of_batch,
+                LATERAL (
+                    SELECT max(priority) AS priority, min(needed_by) AS needed_by
+                    FROM shunter_treemember member,
+                        {_asked("parent_id = member.root_id AND tree")} of_tree
+                    WHERE member.job_id = job.id
+                ) of_trees,
                 LATERAL (SELECT
-                    nullif(
-                        greatest(of_job.priority, of_batch.priority, job.priority), job.priority
-                    ),
-                    least(of_job.needed_by, of_batch.needed_by)
+                    nullif(greatest(
+                        of_job.priority, of_batch.priority, of_trees.priority, job.priority
+                    ), job.priority),
+                    least(of_job.needed_by, of_batch.needed_by, of_trees.needed_by)
                 ) asked(most, soonest)
             WHERE job.id = ANY(%(ids)s) AND finished_at IS NULL
                 AND (inherited_priority, inherited_deadline) IS DISTINCT FROM (most, soonest)
@@ -260,8 +276,10 @@ def endangered(finishes: dict[int, float], most: int) -> list[int]:
                 )
             ) expected(ends), LATERAL (
                 SELECT job_id, date_part('epoch', needed_by) FROM shunter_dependency
-                WHERE (parent_id = job.id OR parent_batch_id = job.batch_id) AND open
-                    AND date_part('epoch', needed_by) < ends
+                WHERE (
+                    parent_id = job.id OR parent_batch_id = job.batch_id OR tree AND parent_id
+                        = ANY(ARRAY(SELECT root_id FROM shunter_treemember WHERE job_id = job.id))
+                ) AND open AND date_part('epoch', needed_by) < ends
                 LIMIT %(most)s
             ) dependant(job_id, needed)
         )
@@ -278,7 +296,8 @@ def awaited(ids: list[int]) -> dict[int, str]:
         _Awaited,
         """
         SELECT job, ARRAY(
-            SELECT coalesce('job ' || parent_id, 'batch ' || parent_batch_id)
+            SELECT CASE WHEN tree THEN 'the tree of ' ELSE '' END
+                || coalesce('job ' || parent_id, 'batch ' || parent_batch_id)
             FROM shunter_dependency WHERE job_id = job AND open LIMIT 4
         ) AS names FROM unnest(%(ids)s::bigint[]) job
         """,

@@ -30,6 +30,7 @@ class NewJob(Struct, omit_defaults=True, gc=False):
     parents: int | None = None  # which of its submission's lists of parents it waits for
     own_size: bool = False
     own_estimate: bool = False
+    unique: str | None = None  # its key, which `unique_keys` stores
 
 
 class _Stored(Struct):

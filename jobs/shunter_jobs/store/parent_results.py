@@ -28,6 +28,7 @@ def read(
     columns = """
         id, state, result, CASE WHEN state = 'cancelled' THEN reason ELSE error END AS error
     """
+    last = "CASE WHEN link.id = after.link THEN after.member ELSE 0 END"
     rows = sql.fetch_often(
         _Row,
         f"""
@@ -51,13 +52,19 @@ def read(
                         OFFSET 0
                     ) link, LATERAL (
                         SELECT {columns} FROM shunter_job
-                        WHERE id = link.parent_id AND link.id > after.link
+                        WHERE id = link.parent_id AND link.id > after.link AND NOT link.tree
+                        UNION ALL SELECT {columns} FROM (
+                            SELECT job_id FROM shunter_treemember
+                            WHERE link.tree AND root_id = link.parent_id
+                                AND (root_id, job_id) > (link.parent_id, {last})
+                            ORDER BY root_id, job_id LIMIT %(rows)s
+                        ) member, LATERAL (
+                            SELECT * FROM shunter_job WHERE id = member.job_id OFFSET 0
+                        ) descendant
                         UNION ALL (
                             SELECT {columns} FROM shunter_job
-                            WHERE batch_id = link.parent_batch_id AND (batch_id, id) > (
-                                link.parent_batch_id,
-                                CASE WHEN link.id = after.link THEN after.member ELSE 0 END
-                            )
+                            WHERE batch_id = link.parent_batch_id
+                                AND (batch_id, id) > (link.parent_batch_id, {last})
                             ORDER BY batch_id, id LIMIT %(rows)s
                         )
                     ) parent

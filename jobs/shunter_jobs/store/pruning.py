@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Literal
 
+from msgspec import Struct
+
 from shunter_jobs.models import (
     Attempt,
     CeleryNote,
@@ -13,11 +15,16 @@ from shunter_jobs.models import (
     LogPiece,
     Notice,
     Step,
+    TreeMember,
+    UniqueKey,
     Watch,
 )
-from shunter_jobs.store import sql
+from shunter_jobs.store import sql, trees
 
 Table = Literal["shunter_job", "shunter_batch"]
+
+# Above a job that stays. A job that submits itself for ever must not keep all its history.
+GENERATIONS_KEPT = 1_000
 
 # What goes with a job, besides its files. Each has a column `job_id`.
 _WITH_A_JOB = (
@@ -31,6 +38,8 @@ _WITH_A_JOB = (
     Checkpoint,
     Step,
     Event,
+    TreeMember,
+    UniqueKey,
 )
 
 
@@ -58,6 +67,84 @@ _MAY_GO = {
         AND (batch_id IS NULL OR NOT EXISTS (SELECT FROM shunter_batch WHERE id = old.batch_id))
     """,
 }
+
+
+class _Tree(Struct):
+    jobs: list[int]
+    kept: list[int]
+
+
+class _Relative(Struct, gc=False):
+    id: int
+    parent: int | None  # if that still exists
+    goes_with: int  # the job itself, or its batch
+
+
+class Trees:
+    """A tree stays whole while any of its jobs stays. One sweep walks each tree once."""
+
+    def __init__(self, cutoff: datetime) -> None:
+        self._cutoff = cutoff
+        self._is_kept: dict[int, bool] = {}
+
+    def spare(self, table: Table, ids: list[int]) -> list[int]:
+        """Of these jobs or batches, those that may still go."""
+        column = "id" if table == "shunter_job" else "batch_id"
+        with trees.by_index():
+            relatives = sql.fetch(
+                _Relative,
+                f"""
+                SELECT id, (SELECT id FROM shunter_job WHERE id = job.parent_id) AS parent,
+                    {column} AS goes_with
+                FROM shunter_job job WHERE {column} = ANY(%(ids)s) AND (
+                    parent_id IS NOT NULL
+                    OR EXISTS (SELECT FROM shunter_job WHERE parent_id = job.id OFFSET 0)
+                ) ORDER BY job.id
+                """,
+                ids=sql.as_array(ids),
+            )
+            if unknown := [job.id for job in relatives if job.id not in self._is_kept]:
+                self._judge([*unknown, *trees.ancestors(unknown)])
+        going = set(ids)
+        for job in relatives:
+            # A parent may stay after all, as when a job that waits for it is being submitted.
+            follows = table == "shunter_job" and job.parent and job.parent not in going
+            if self._is_kept.pop(job.id, True) or follows:
+                going.discard(job.goes_with)
+        return sorted(going)
+
+    def _judge(self, ids: list[int]) -> None:
+        """The trees of those of these jobs that have no parent."""
+        stays = f"""
+            coalesce(finished_at >= %(cutoff)s, true)
+            OR {_needed("shunter_dependency.parent_id = member.id")}
+            OR {_needed("parent_batch_id = member.batch_id")}
+        """
+        for tree in sql.fetch(
+            _Tree,
+            f"""
+            SELECT tree.* FROM shunter_job root, LATERAL (
+                WITH RECURSIVE member AS (
+                    SELECT root.id, root.batch_id, root.finished_at, 0 AS depth
+                    UNION ALL SELECT child.*, depth + 1 FROM member, LATERAL (
+                        SELECT id, batch_id, finished_at FROM shunter_job
+                        WHERE parent_id = member.id OFFSET 0
+                    ) child
+                )
+                SELECT ARRAY(SELECT id FROM member) AS jobs, ARRAY(
+                    SELECT id FROM member
+                    WHERE depth + {GENERATIONS_KEPT}
+                        >= (SELECT min(depth) FROM member WHERE {stays})
+                        OR depth > 0 AND EXISTS (SELECT FROM shunter_batch WHERE id = root.batch_id)
+                ) AS kept
+            ) tree
+            WHERE root.id = ANY(%(ids)s)
+                AND NOT EXISTS (SELECT FROM shunter_job WHERE id = root.parent_id OFFSET 0)
+            """,
+            ids=sql.as_array(ids),
+            cutoff=self._cutoff,
+        ):
+            self._is_kept |= dict.fromkeys(tree.jobs, False) | dict.fromkeys(tree.kept, True)
 
 
 def next_stretch(table: Table, after: int, count: int, cutoff: datetime) -> int | None:

@@ -78,12 +78,15 @@ _GRANTED = "IN (SELECT unnest(job_ids) FROM shunter_grant)"
 _REVIEW = "review_from = CASE WHEN blocked THEN 0 END"
 _CANCEL = f"state = 'cancelled', finished_at = {_NOW}, {_REVIEW}"
 # Of the relation `final`. Jobs that end together have close ids, so one probe often rules all out.
-_WITH_DEPENDANTS = """
+_WITH_DEPENDANTS = " UNION ".join(
+    f"""
     SELECT id FROM final WHERE EXISTS (
-        SELECT FROM shunter_dependency
-        WHERE parent_id BETWEEN (SELECT min(id) FROM final) AND (SELECT max(id) FROM final)
-    ) AND EXISTS (SELECT FROM shunter_dependency WHERE parent_id = final.id OFFSET 0)
-"""
+        SELECT FROM {table}
+        WHERE {column} BETWEEN (SELECT min(id) FROM final) AND (SELECT max(id) FROM final)
+    ) AND EXISTS (SELECT FROM {table} WHERE {column} = final.id OFFSET 0)
+    """
+    for table, column in (("shunter_dependency", "parent_id"), ("shunter_treemember", "job_id"))
+)
 
 
 def queue_due() -> Moves:

@@ -3,7 +3,8 @@
 A walk costs one index probe for each descendant, whatever the size of the history.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ T = TypeVar("T")
 
 _COLUMNS = "id, state, cancel_requested, finished_at"
 
+_JOB = f"SELECT {_COLUMNS} FROM shunter_job WHERE id = root"
 # Each of these gives the first generation under one `root`.
 _CHILDREN_OF_JOBS = f"SELECT {_COLUMNS} FROM shunter_job WHERE parent_id = root"
 _MEMBER = "SELECT id FROM shunter_job WHERE batch_id = ANY(ARRAY[root])"
@@ -58,6 +60,10 @@ class Descendants(Struct):
         return Job.objects.only("type", "error").filter(id=self.first_failed).first()
 
 
+class _Ids(Struct):
+    ids: list[int]
+
+
 def of_jobs(ids: Collection[int], most: int | None = None) -> dict[int, Descendants]:
     """For each of these jobs that has descendants. They share `most`, a limit on the walk."""
     return _summarize(_CHILDREN_OF_JOBS, ids, most)
@@ -65,6 +71,24 @@ def of_jobs(ids: Collection[int], most: int | None = None) -> dict[int, Descenda
 
 def of_batches(ids: Collection[int], most: int | None = None) -> dict[int, Descendants]:
     return _summarize(_CHILDREN_OF_BATCHES, ids, most)
+
+
+def whole(root: int) -> Descendants | None:
+    """With the job itself."""
+    return _summarize(_JOB, [root], None).get(root)
+
+
+def members(roots: Collection[int], after: int = 0, most: int | None = None) -> list[int]:
+    """Each job and its descendants, in the order of their submission."""
+    rows = "SELECT id FROM descendant WHERE id > %(after)s ORDER BY id LIMIT %(most)s"
+    found = _walk(_Ids, f"SELECT ARRAY({rows}) AS ids", _JOB, roots, after=after, most=most)
+    return [id for each in found for id in each.ids]
+
+
+def children(ids: Collection[int]) -> list[int]:
+    with by_index():
+        statement = "SELECT id FROM shunter_job WHERE parent_id = ANY(%(ids)s)"
+        return sql.column(statement, ids=sql.as_array(ids))
 
 
 def ancestors(ids: Collection[int]) -> list[int]:
@@ -101,10 +125,9 @@ def _summarize(children: str, roots: Collection[int], most: int | None) -> dict[
     return {each.root: each for each in found}
 
 
-def _walk(
-    row_type: type[T], select: str, children: str, roots: Collection[int], **parameters: Any
-) -> list[T]:
-    """Run `select` for each `root`, over the table `descendant`, which starts from `children`."""
+@contextmanager
+def by_index() -> Iterator[None]:
+    """For queries that walk down a tree, and write nothing."""
     with transaction.atomic():
         # After one job with 100,000 children, Postgres expects as many of each. It would then
         # scan the table for every descendant, and compile the query first.
@@ -114,7 +137,16 @@ def _walk(
             FROM unnest(ARRAY['enable_seqscan', 'enable_bitmapscan', 'jit']) name
             """
         )
-        rows = sql.fetch(
+        yield
+        transaction.set_rollback(True)  # so that the caller's transaction keeps its settings
+
+
+def _walk(
+    row_type: type[T], select: str, children: str, roots: Collection[int], **parameters: Any
+) -> list[T]:
+    """Run `select` for each `root`, over the table `descendant`, which starts from `children`."""
+    with by_index():
+        return sql.fetch(
             row_type,
             f"""
             SELECT found.* FROM unnest(%(roots)s::bigint[]) root, LATERAL (
@@ -130,5 +162,3 @@ def _walk(
             roots=sql.as_array(roots),
             **parameters,
         )
-        transaction.set_rollback(True)  # so that the caller's transaction keeps its settings
-    return rows

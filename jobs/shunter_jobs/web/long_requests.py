@@ -76,6 +76,7 @@ class LongPoll(Generic[K]):
 
 job_end = LongPoll(polling.unfinished_jobs)
 batch_end = LongPoll(polling.unfinished_batches)
+tree_end = LongPoll(polling.TreeWatcher().unfinished)
 log_output = LongPoll(polling.quiet_logs)
 
 

@@ -38,6 +38,7 @@ _SECTIONS = {
     },
     "Change": {
         "set": "steering:change",
+        "send": "steering:send",
         "cancel": "steering:cancel",
         "retry": "steering:retry",
     },

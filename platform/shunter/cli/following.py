@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from shunter.cli.site import connect, filter_options, given, job_argument
+from shunter.cli.site import as_filter, connect, filter_options, job_argument
 from shunter.cli.terminal import (
+    counts_in_words,
     json_option,
     local_time,
     one_line,
@@ -23,9 +24,14 @@ from shunter.protocol.states import State
 
 @click.command()
 @job_argument
+@click.option("--tree", is_flag=True, help="Count it and its descendants by state instead.")
 @json_option
-def show(job_id: int, as_json: bool) -> None:
+def show(job_id: int, tree: bool, as_json: bool) -> None:
     """Print all about one job."""
+    if tree:
+        record = connect().tree(job_id)
+        print_json(record) if as_json else click.echo(counts_in_words(record["counts"]))
+        return
     job = connect().job(job_id)
     if as_json:
         print_json(job)
@@ -88,7 +94,8 @@ def logs(job_id: int, follow: bool, as_json: bool) -> None:
 @json_option
 def list_jobs(limit: int, as_json: bool, **filters: Any) -> None:
     """List jobs, newest first."""
-    query = {**given(filters), "ids": ",".join(filters["ids"])}
+    query = as_filter(filters)
+    query["ids"] = ",".join(query.get("ids", ()))
     site = connect()
     jobs: list[Record] = []
     page: Record = {"next": "", "partial": False}

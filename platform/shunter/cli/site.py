@@ -8,6 +8,7 @@ import click
 from shunter import instance
 from shunter.client.backend import parse_id
 from shunter.client.http import HttpBackend
+from shunter.errors import InvalidInput
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -30,6 +31,16 @@ def given(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value not in (None, ())}
 
 
+def as_filter(flags: dict[str, Any]) -> dict[str, Any]:
+    """The values of `filter_options`, as the API takes them."""
+    chosen = given(flags)
+    if chosen.get("tree"):
+        if len(ids := chosen.pop("ids", ())) != 1:
+            raise InvalidInput("--tree takes the id of one job.")
+        chosen["tree"] = ids[0]
+    return chosen
+
+
 job_argument = click.argument(
     "job_id", metavar="ID", callback=lambda _context, _parameter, value: parse_id("job", value)
 )
@@ -40,6 +51,7 @@ filter_options = together(
     click.option("--type", metavar="TYPE"),
     click.option("--batch", metavar="ID"),
     click.option("--parent", metavar="ID", help="Submitted by this job."),
+    click.option("--tree", is_flag=True, default=None, help="The one job, with its descendants."),
     click.option("--group", metavar="GROUP", help="Dedicated to this worker group."),
     click.option("--since", metavar="WHEN", help="Submitted since a time, or within, as 2h."),
     click.option("--search", metavar="TEXT", help="In the type, the arguments or the error."),

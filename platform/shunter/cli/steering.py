@@ -4,10 +4,20 @@ from typing import Any
 
 import click
 
-from shunter.cli.site import changeable_options, connect, filter_options, given, job_argument
+from shunter.cli.site import (
+    as_filter,
+    changeable_options,
+    connect,
+    filter_options,
+    given,
+    job_argument,
+)
+from shunter.cli.submit import by_name, single
 from shunter.cli.terminal import json_option, print_json
 from shunter.client.backend import parse_id
-from shunter.errors import NotFound
+from shunter.errors import InvalidInput, NotFound
+from shunter.parsing.values import parse_json_or_text
+from shunter.parsing.wording import quote
 
 all_option = click.option("--all", is_flag=True, default=None, help="Every job that you can see.")
 
@@ -47,20 +57,43 @@ def change(job_id: int, as_json: bool, **changes: Any) -> None:
         click.echo(f"Changed job {job_id}.")
 
 
+@click.command()
+@job_argument
+@click.argument("name")
+@click.argument("pairs", metavar="[KEY=VALUE]...", nargs=-1)
+@click.option("--value", metavar="VALUE", help="The whole value, in place of keys.")
+@json_option
+def send(job_id: int, name: str, pairs: tuple[str, ...], value: str | None, as_json: bool) -> None:
+    """Send an event, to answer a durable job's wait_for.
+
+    A value is read as JSON if it is JSON, and as text otherwise.
+    """
+    if pairs and value is not None:
+        raise InvalidInput("Give either KEY=VALUE pairs or --value.")
+    fields = {key: parse_json_or_text(text) for key, text in single(by_name(pairs)).items()}
+    connect().send_event(
+        job_id, name, fields or (None if value is None else parse_json_or_text(value))
+    )
+    if as_json:
+        print_json({"job": job_id, "name": name})
+    else:
+        click.echo(f"Sent {quote(name)} to job {job_id}.")
+
+
 def _act(action: str, verb: str, applies_to: str, selection: dict[str, Any], as_json: bool) -> None:
-    site = connect()
+    site, chosen = connect(), as_filter(selection)
     # A mistyped id stops the command before it changes anything.
     ids = {parse_id("job", text) for text in selection["ids"]}
     for some in _groups(sorted(ids)):
         found = {job["id"] for job in site.pages("jobs", ids=",".join(map(str, some)), limit=1_000)}
         if missing := set(some) - found:
             raise NotFound(f"There is no job {min(missing)}.")
-    count = site.post(f"jobs/{action}", given(selection))["count"]
+    count = site.post(f"jobs/{action}", chosen)["count"]
     if as_json:
         print_json({"count": count})
     else:
         click.echo(f"{verb} {count:,} {'job' if count == 1 else 'jobs'}.")
-    if count < len(ids):
+    if count < len(ids) and "tree" not in chosen:
         click.echo(f"Left {len(ids) - count:,} alone: this is for {applies_to} jobs.", err=True)
 
 

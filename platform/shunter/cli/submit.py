@@ -42,11 +42,13 @@ class _Submit(click.Command):
 @click.option("--timeout", metavar="DURATION", help="The limit for one attempt.")
 @click.option("--expires", metavar="WHEN", help="Cancel it if it has not started by then.")
 @click.option("--start-at", metavar="WHEN", help="Not before then.")
-@click.option("--after", metavar="ID", multiple=True, help="Once this job or batch:ID succeeds.")
+@click.option("--after", metavar="ID", multiple=True, help="Once it, batch:ID or tree:ID succeeds.")
 @click.option("--after-finished", metavar="ID", multiple=True, help="Once it ends in any way.")
 @click.option("--rerun-if-lost/--no-rerun-if-lost", default=None, help="If its worker dies.")
 @click.option("--preemptible/--no-preemptible", default=None, help="May be stopped for others.")
 @click.option("--idempotency-key", metavar="KEY", help="The same key gives the same job.")
+@click.option("--unique", metavar="KEY", help="One unfinished job for each key, as {url}.")
+@click.option("--unique-for", metavar="DURATION", help="The key holds so long after a success.")
 @click.option("--limit-key", metavar="KEY", help="What --concurrency and --rate count by.")
 @click.option("--concurrency", metavar="N")
 @click.option("--rate", metavar="N/PERIOD", help="As 30/min.")
@@ -64,7 +66,7 @@ def submit(
     site = connect()
     texts = by_name(pairs)
     files = split_off_files(site, job_type, texts) if texts else {}
-    body = {"type": job_type, "args": files, "text": _single(texts), "options": given(options)}
+    body = {"type": job_type, "args": files, "text": single(texts), "options": given(options)}
     job_id = site.create("jobs", body)
     if not wait:
         print_json(site.job(job_id) if as_json else job_id)
@@ -114,7 +116,7 @@ def by_name(pairs: Iterable[str]) -> dict[str, list[str]]:
     return texts
 
 
-def _single(texts: dict[str, list[str]]) -> dict[str, str]:
+def single(texts: dict[str, list[str]]) -> dict[str, str]:
     for name, values in texts.items():
         if len(values) > 1:
             raise InvalidInput(f"Argument {quote(name)} is given twice.")

@@ -1,4 +1,4 @@
-"""Waiting for a job or a batch."""
+"""Waiting for a job, a tree or a batch."""
 
 import math
 import time
@@ -7,7 +7,7 @@ import click
 
 from shunter.cli import FAILED
 from shunter.cli.site import connect
-from shunter.cli.terminal import json_option, one_line, print_json
+from shunter.cli.terminal import counts_in_words, json_option, one_line, print_json
 from shunter.client.api import LONGEST_POLL
 from shunter.client.backend import parse_id
 from shunter.client.http import HttpBackend
@@ -19,24 +19,30 @@ from shunter.protocol.states import FINAL, State
 @click.command()
 @click.argument("job_id", metavar="[ID]", required=False)
 @click.option("--batch", metavar="ID", help="Wait for a whole batch.")
+@click.option("--tree", is_flag=True, help="Wait for the job's descendants too.")
 @click.option("--timeout", metavar="DURATION", help="Give up after this long, as 10m.")
 @json_option
-def wait(job_id: str | None, batch: str | None, timeout: str | None, as_json: bool) -> None:
+def wait(
+    job_id: str | None, batch: str | None, tree: bool, timeout: str | None, as_json: bool
+) -> None:
     """Wait until a job ends. The exit status is 0 only if it succeeded."""
     from shunter.parsing.values import parse_duration
 
-    if (job_id is None) == (batch is None):
+    if (job_id is None) == (batch is None) or (tree and batch):
         raise InvalidInput("Name one job, or a batch with --batch.")
     seconds = math.inf if timeout is None else parse_duration(timeout)
-    if batch is None:
+    if batch is None and not tree:
         record = wait_aloud(connect(), parse_id("job", job_id), seconds)
         ended, succeeded = record["state"] in FINAL, record["state"] == State.SUCCEEDED
         summary = record["state"]
     else:
-        record = connect().wait_batch(parse_id("batch", batch), seconds)
+        if tree:
+            record = connect().wait_tree(parse_id("job", job_id), seconds)
+        else:
+            record = connect().wait_batch(parse_id("batch", batch), seconds)
         counts = {state: count for state, count in record["counts"].items() if count}
         ended, succeeded = record["finished"], counts.keys() <= {State.SUCCEEDED}
-        summary = ", ".join(f"{count:,} {state}" for state, count in counts.items()) or "no jobs"
+        summary = counts_in_words(counts)
     if as_json:
         print_json(record)
     else:
@@ -44,7 +50,7 @@ def wait(job_id: str | None, batch: str | None, timeout: str | None, as_json: bo
     if not ended:
         raise TimeoutError(f"Not finished after {timeout}.")
     if not succeeded:
-        raise SystemExit(FAILED) if batch else failure(record)
+        raise SystemExit(FAILED) if batch or tree else failure(record)
 
 
 def wait_aloud(site: HttpBackend, job_id: int, seconds: float = math.inf) -> Record:

@@ -41,6 +41,11 @@ _RESEND = urllib3.Retry(
 _RESEND_IF_UNSENT = _RESEND.new(read=0, status=0)
 
 
+def new_key() -> str:
+    """An idempotency key, under which a request may be sent again."""
+    return f"auto:{secrets.token_hex(12)}"
+
+
 class ApiClient:
     def __init__(self, url: str, token: str) -> None:
         try:
@@ -70,7 +75,7 @@ class ApiClient:
         """Submit under an idempotency key, so that sending again cannot double anything."""
         options = dict(body["options"])
         if not str(options.get("idempotency_key") or "").strip():
-            options["idempotency_key"] = f"auto:{secrets.token_hex(12)}"
+            options["idempotency_key"] = new_key()
         return int(read_json(self.send("POST", path, _json({**body, "options": options})))["id"])
 
     def pages(self, path: str, **query: object) -> Iterator[Record]:

@@ -64,6 +64,9 @@ class Backend(FileStore, Protocol):
     def cancel(self, job_id: int) -> bool:
         """Whether the job was still there to be cancelled."""
 
+    def send_event(self, job_id: int, name: str, value: object) -> None:
+        """Store an event for a durable job. `value` is JSON values."""
+
     def batch(self, batch_id: int) -> Record: ...
 
     def wait_batch(self, batch_id: int, timeout: float | None) -> Record: ...
@@ -76,6 +79,18 @@ class Backend(FileStore, Protocol):
 
     def retry_batch(self, batch_id: int) -> int:
         """How many failed jobs were queued again."""
+
+    # The same for a job with all its descendants.
+
+    def tree(self, job_id: int) -> Record: ...
+
+    def wait_tree(self, job_id: int, timeout: float | None) -> Record: ...
+
+    def tree_results(self, job_id: int) -> Iterator[Record]: ...
+
+    def cancel_tree(self, job_id: int) -> int: ...
+
+    def retry_tree(self, job_id: int) -> int: ...
 
 
 _registered: Backend | None = None

@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from shunter.client.api import CONNECTIONS, ApiClient
+from shunter.client.api import CONNECTIONS, ApiClient, new_key
 from shunter.client.records import Record
 from shunter.client.transfers import Transfers
 from shunter.protocol.references import Reference
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 RESULTS_AT_ONCE = 5_000
+TREE_RESULTS_AT_ONCE = 50_000  # since each page walks the whole tree
 _TRANSFER_TRIES = 4
 
 
@@ -65,6 +66,10 @@ class HttpBackend(ApiClient):
     def cancel(self, job_id: int) -> bool:
         return bool(self.post(f"jobs/{job_id}/cancel")["count"])
 
+    def send_event(self, job_id: int, name: str, value: object) -> None:
+        event = {"name": name, "value": value, "idempotency_key": new_key()}
+        self.post(f"jobs/{job_id}/events", event, resend=True)
+
     def batch(self, batch_id: int) -> Record:
         return dict(self.get(f"batches/{batch_id}"))
 
@@ -79,6 +84,21 @@ class HttpBackend(ApiClient):
 
     def retry_batch(self, batch_id: int) -> int:
         return int(self.post(f"batches/{batch_id}/retry")["count"])
+
+    def tree(self, job_id: int) -> Record:
+        return dict(self.get(f"jobs/{job_id}/tree"))
+
+    def wait_tree(self, job_id: int, timeout: float | None) -> Record:
+        return self._wait(f"jobs/{job_id}/tree/wait", timeout, lambda tree: tree["finished"])
+
+    def tree_results(self, job_id: int) -> Iterator[Record]:
+        return self.pages(f"jobs/{job_id}/tree/results", limit=TREE_RESULTS_AT_ONCE)
+
+    def cancel_tree(self, job_id: int) -> int:
+        return int(self.post(f"jobs/{job_id}/tree/cancel")["count"])
+
+    def retry_tree(self, job_id: int) -> int:
+        return int(self.post(f"jobs/{job_id}/tree/retry")["count"])
 
     def store_file(self, path: Path, name: str) -> Reference:
         return self._transfers().store_file(path, name)
@@ -108,5 +128,5 @@ def _threads(pid: int, ahead: bool) -> "Executor":
 def _body(submission: Submission) -> dict[str, Any]:
     options = msgspec.to_builtins(submission.options)
     for name in options.keys() & {"after", "after_finished"}:
-        options[name] = [f"{ref['kind']}:{ref['id']}" for ref in options[name]]
+        options[name] = list(map(str, getattr(submission.options, name)))
     return {"type": submission.type, "options": options, "spec": submission.spec}

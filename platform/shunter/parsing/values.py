@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 
+import msgspec
 import pytimeparse2
 
 from shunter.errors import InvalidInput
@@ -173,3 +174,13 @@ def _zone(name: str | None, offset: int | None) -> tzinfo | None:
     if name:
         raise ValueError("Names such as CST stand for several zones.")
     return None
+
+
+def parse_json_or_text(text: str) -> object:
+    """For a value that no schema describes."""
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        if text.lstrip().startswith(("{", "[")):
+            raise InvalidInput(f"{quote(text)} is not JSON: {error}. Mend or quote it.") from None
+        return text

@@ -26,7 +26,7 @@ LARGEST_CHUNK = 10_000
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]+")
 _CLASS = re.compile(r"([\w-]+\.)*[^\W\d]\w*")
-_REFERENCE = re.compile(r"(?:(job|batch):)?#?([1-9]\d{0,17})", re.ASCII)
+_REFERENCE = re.compile(r"(?:(job|batch|tree):)?#?([1-9]\d{0,17})", re.ASCII)
 
 
 class InvalidOptions(InvalidInput):
@@ -160,6 +160,12 @@ def _period(value: object) -> float:
     return seconds
 
 
+def _unique(value: object) -> str:
+    if isinstance(value, bool):
+        raise InvalidInput(f'{value} is no key. Name the arguments that count, as in "{{url}}".')
+    return check_name(value)
+
+
 def _rate(value: object) -> Rate:
     starts: object
     period: object
@@ -204,8 +210,10 @@ def _reference(value: object) -> Ref:
     if isinstance(value, int | float) and 0 < value < 2**63 and value == int(value):
         text = f"{value:.0f}" if isinstance(value, float) else str(value)
     if isinstance(text, str) and (match := _REFERENCE.fullmatch(text.lower())):
-        return Ref("batch" if match[1] == "batch" else "job", int(match[2]))
-    raise InvalidInput(f"{quote(value)} is not a job or a batch. Write it like 12 or batch:3.")
+        return Ref("batch" if match[1] == "batch" else "job", int(match[2]), match[1] == "tree")
+    raise InvalidInput(
+        f"{quote(value)} is not a job or a batch. Write it like 12, batch:3 or tree:12."
+    )
 
 
 def _items(value: object, separator: str) -> Iterable[object]:
@@ -236,6 +244,8 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "after": _references,
     "after_finished": _references,
     "idempotency_key": check_name,
+    "unique": _unique,
+    "unique_for": _period,
     "limit_key": check_name,
     "concurrency": _whole(1, 1_000_000),
     "rate": _rate,

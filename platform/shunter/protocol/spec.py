@@ -8,15 +8,31 @@ from msgspec import Raw, Struct, structs
 DEFAULT_GROUP = "default"
 DEFAULT_PRIORITY = 5
 
+# Why a child may not wait for something.
+OUT_OF_REACH = "A job may name only itself, what it waited for and what it submitted."
+OWN_TREE = (
+    "It would be in the tree of job {}, and so would wait for itself. "
+    "Wait for the trees of its siblings."
+)
+
 # A time, or seconds from a starting point. A time without a zone is in the owner's zone.
 When = datetime | float
 
 
-class Ref(Struct, frozen=True):
+class Ref(Struct, frozen=True, omit_defaults=True):
     """Something to wait for. A sibling is the nth submission of the same running job."""
 
     kind: Literal["job", "batch", "sibling"]
     id: int
+    tree: bool = False  # with all that job's descendants
+
+    def __str__(self) -> str:
+        return f"{'tree' if self.tree else self.kind}:{self.id}"
+
+    def among(self, siblings: list["Ref"]) -> "Ref":
+        """For a sibling: what it names, now that those are stored."""
+        found = siblings[self.id]
+        return Ref(found.kind, found.id, self.tree and found.kind == "job")
 
 
 class Rate(Struct, frozen=True):
@@ -46,6 +62,8 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     after: tuple[Ref, ...] | None = None
     after_finished: tuple[Ref, ...] | None = None
     idempotency_key: str | None = None
+    unique: str | None = None  # may name arguments, as "{url}"
+    unique_for: float | None = None
     limit_key: str | None = None  # may name arguments, as "shop:{shop}"
     concurrency: int | None = None
     rate: Rate | None = None

@@ -18,17 +18,25 @@ _LISTED_AT_ONCE = 1_000
 
 
 class Completion(Generic[H]):
-    """Those that had already ended come first, in the order of `members`."""
+    """Those that had already ended come first, in the order of `members`.
+
+    What `grows` is listed again whenever all its known members have ended.
+    """
 
     def __init__(
         self,
         home: Backend,
-        members: Iterator[Record],
+        members: Callable[[], Iterator[Record]],
         handle: Callable[[Record], H],
         timeout: float | None,
+        *,
+        grows: bool = False,
     ) -> None:
         self._home = home
-        self._unlisted: Iterator[Record] | None = members
+        self._members, self._grows = members, grows
+        self._known: set[int] = set()  # only of what grows
+        self._has_grown = True
+        self._unlisted: Iterator[Record] | None = None
         self._handle = handle
         self._deadline = waiting.deadline_in(timeout)
         self._pace = waiting.Pace()
@@ -53,7 +61,9 @@ class Completion(Generic[H]):
 
     async def _fill(self, waiter: Waiter) -> bool:
         """False when none is left."""
-        while self._unlisted and not self._ready:
+        while not self._ready and (self._unlisted or (self._has_grown and not self._unfinished)):
+            if not self._unlisted:
+                self._unlisted, self._has_grown = self._new_members(), False
             await waiter.call(self._home, self._list_more)
         while self._unfinished and not self._ready:
             await waiter.pause(self._pace.pause(self._deadline))
@@ -62,6 +72,14 @@ class Completion(Generic[H]):
             if is_late and not self._ready:
                 raise TimeoutError(f"{len(self._unfinished):,} of the jobs have not ended.")
         return bool(self._ready)
+
+    def _new_members(self) -> Iterator[Record]:
+        for record in self._members():
+            if record["id"] not in self._known:
+                if self._grows:
+                    self._known.add(record["id"])
+                    self._has_grown = True
+                yield record
 
     def _list_more(self) -> None:
         records = list(islice(self._unlisted or (), _LISTED_AT_ONCE))

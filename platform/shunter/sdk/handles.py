@@ -8,21 +8,26 @@ from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Protocol, overload
 
+from msgspec import json
+from msgspec.structs import replace
 from typing_extensions import TypeVar
 
+from shunter import limits
 from shunter.client import backend
 from shunter.client.backend import Backend, parse_id
 from shunter.client.records import Record, failure
 from shunter.client.waiting import Waiter, blocking, finish, on_loop
 from shunter.errors import InvalidInput, JobFailed
 from shunter.parsing.values import parse_duration
+from shunter.protocol.options import check_name
 from shunter.protocol.spec import Child, Ref, Submission
 from shunter.protocol.states import FINAL, State
-from shunter.sdk import context
+from shunter.sdk import arguments, context
 from shunter.sdk.completion import Completion
 from shunter.sdk.current import current
 from shunter.sdk.file import revive
 from shunter.sdk.option_types import Duration
+from shunter.sdk.sending import Sender
 
 if TYPE_CHECKING:
     from shunter.sdk.results import ResultType
@@ -117,6 +122,11 @@ class Handle(_Submitted, Generic[R]):
     _success: Record | None = None  # if `as_completed` saw it, for a success is final
 
     @property
+    def tree(self) -> "Tree":
+        """This job and all its descendants."""
+        return Tree(self._number, self._home)
+
+    @property
     def state(self) -> State:
         return State(self.info()["state"])
 
@@ -135,6 +145,16 @@ class Handle(_Submitted, Generic[R]):
     def cancel(self) -> bool:
         """False if the job had already ended."""
         return self._backend().cancel(self.id)
+
+    def send(self, name: str, value: object = None) -> None:
+        """Answer the job's `wait_for(name)`, now or when it comes to it. Stored on return."""
+        home = self._backend()
+        try:
+            name = check_name(name)
+            arguments.check_size(data := arguments.encode(value), limits.RESULT_BYTES)
+        except InvalidInput as error:
+            raise InvalidInput(f"The event cannot be sent: {error}") from None
+        home.send_event(self.id, name, json.decode(Sender(home).send(data)))
 
     def logs(self, attempt: int | None = None) -> str:
         """What the job has printed and logged so far, in one attempt or in all."""
@@ -161,6 +181,9 @@ class Handle(_Submitted, Generic[R]):
     async def acancel(self) -> bool:
         return await self._off_loop(self.cancel)
 
+    async def asend(self, name: str, value: object = None) -> None:
+        await self._off_loop(partial(self.send, name, value))
+
     async def alogs(self, attempt: int | None = None) -> str:
         return await self._off_loop(partial(self.logs, attempt))
 
@@ -176,12 +199,13 @@ class Handle(_Submitted, Generic[R]):
 class Batch(_Submitted, Generic[R]):
     """The jobs of one `submit_many` or one upload. Awaiting it gives their results."""
 
-    _kind = "batch"
+    _kind: ClassVar[Literal["job", "batch"]] = "batch"
+    _grows = False
 
     @property
     def counts(self) -> dict[str, int]:
         """How many of its jobs are in each state."""
-        return dict(self._backend().batch(self.id)["counts"])
+        return dict(self._record()["counts"])
 
     def wait(self, timeout: Timeout = None) -> dict[str, int]:
         """The counts, once every job has ended. Raises `TimeoutError`."""
@@ -205,7 +229,8 @@ class Batch(_Submitted, Generic[R]):
 
     def as_completed(self, timeout: Timeout = None) -> Completion[Handle[R]]:
         """A handle for each job as it ends, for `for` and `async for`. Raises `TimeoutError`."""
-        return Completion(self._backend(), self._members(), self._handle_of, _seconds(timeout))
+        home, seconds = self._backend(), _seconds(timeout)
+        return Completion(home, self._members, self._handle_of, seconds, grows=self._grows)
 
     def cancel(self) -> int:
         """Cancel the unfinished jobs, and say how many there were."""
@@ -246,11 +271,12 @@ class Batch(_Submitted, Generic[R]):
         return await self._off_loop(self.retry_failed)
 
     async def _wait(self, waiter: Waiter, timeout: Timeout) -> dict[str, int]:
-        home = self._backend()
-        record = await waiter.until(home, partial(home.wait_batch, self.id), _seconds(timeout))
+        record = await waiter.until(self._backend(), self._record_once_ended, _seconds(timeout))
         if not record["finished"]:
             left = record["total"] - sum(record["counts"][state] for state in FINAL)
-            raise TimeoutError(f"Batch {self.id} still has {left:,} unfinished jobs.")
+            raise TimeoutError(
+                f"{type(self).__name__} {self.id} still has {left:,} unfinished jobs."
+            )
         return dict(record["counts"])
 
     async def _results(
@@ -263,6 +289,12 @@ class Batch(_Submitted, Generic[R]):
         await self._wait(waiter, timeout)
         return await waiter.call(self._backend(), lambda: list(map(value, self._members())))
 
+    def _record(self) -> Record:
+        return self._backend().batch(self.id)
+
+    def _record_once_ended(self, timeout: float | None) -> Record:
+        return self._backend().wait_batch(self.id, timeout)
+
     def _members(self) -> Iterator[Record]:
         yield from self._backend().results(self.id)
 
@@ -271,6 +303,38 @@ class Batch(_Submitted, Generic[R]):
         if record["state"] == State.SUCCEEDED:
             handle._success = record
         return handle
+
+
+class Tree(Batch[Any]):
+    """A job, the jobs that it submitted, and so on. Their results are JSON values and files."""
+
+    _kind = "job"
+    _grows = True
+
+    @property
+    def ref(self) -> Ref:
+        return replace(super().ref, tree=True)
+
+    def __repr__(self) -> str:
+        return f"<tree of {super().__repr__()[1:]}"
+
+    def cancel(self) -> int:
+        """Cancel the unfinished jobs, and any that they submit before they stop."""
+        return self._backend().cancel_tree(self.id)
+
+    def retry_failed(self) -> int:
+        return self._backend().retry_tree(self.id)
+
+    def _record(self) -> Record:
+        return self._backend().tree(self.id)
+
+    def _record_once_ended(self, timeout: float | None) -> Record:
+        if self.id == current.id:
+            raise InvalidInput("A job cannot wait for its own tree.")
+        return self._backend().wait_tree(self.id, timeout)
+
+    def _members(self) -> Iterator[Record]:
+        yield from self._backend().tree_results(self.id)
 
 
 def get(job_id: int | str) -> Handle[Any]:

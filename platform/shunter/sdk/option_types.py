@@ -36,6 +36,8 @@ class CommonOptions(TypedDict, total=False):
     rerun_if_lost: bool | None
     preemptible: bool | None
     start_at: When | None
+    unique: str | None
+    unique_for: Duration | None
     limit_key: str | None
     concurrency: int | None
     rate: str | None

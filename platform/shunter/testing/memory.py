@@ -3,7 +3,7 @@
 import heapq
 import secrets
 import threading
-from collections import ChainMap, Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -15,11 +15,19 @@ from msgspec import Raw, json, structs
 
 from shunter.client.records import Record
 from shunter.errors import Conflict, InvalidInput, NotFound
-from shunter.protocol import retry_policy
+from shunter.protocol import keys, retry_policy
 from shunter.protocol.equality import equal_arguments
 from shunter.protocol.references import Reference
 from shunter.protocol.retry_policy import Placement, RetryCounters
-from shunter.protocol.spec import DEFAULT_PRIORITY, Child, Options, Ref, Submission
+from shunter.protocol.spec import (
+    DEFAULT_PRIORITY,
+    OUT_OF_REACH,
+    OWN_TREE,
+    Child,
+    Options,
+    Ref,
+    Submission,
+)
 from shunter.protocol.states import FINAL, Outcome, State
 from shunter.protocol.wire import End, Parent, Work
 from shunter.sdk import chunks, definition, runner
@@ -57,7 +65,7 @@ class Submitted:
 class _Plan:
     job_type: JobType[..., Any] | None  # None if it was submitted by name, and is not imported
     arguments: Raw
-    parents: dict[int, bool]  # and whether each must succeed
+    parents: dict[int, bool] = field(default_factory=dict)  # and whether each must succeed
     awaited: set[int] = field(default_factory=set)
     counters: RetryCounters = field(default_factory=RetryCounters)
     orphaned: bool = False
@@ -72,6 +80,7 @@ class MemoryBackend:
         self._plans: dict[int, _Plan] = {}
         self._batches: list[list[Submitted]] = []
         self._keys: dict[_Key, tuple[Submission, int]] = {}
+        self._unique: dict[tuple[str, str], Submitted] = {}  # the last to take each type's key
         self._dependants: defaultdict[int, list[Submitted]] = defaultdict(list)
         self._ready: list[tuple[int, int]] = []  # a heap, by priority and then arrival
         self._files: dict[str, bytes] = {}
@@ -150,14 +159,12 @@ class MemoryBackend:
         self._finish(job, State.CANCELLED, "cancelled by code")
         return True
 
+    def send_event(self, job_id: int, name: str, value: object) -> None:
+        job = self._find(job_id)
+        raise Conflict(f"Job {job.id} cannot wait for an event, as {job.type} is not durable.")
+
     def batch(self, batch_id: int) -> Record:
-        states = Counter(job.state for job in self._members(batch_id))
-        return {
-            "id": batch_id,
-            "total": states.total(),
-            "counts": {state.value: states[state] for state in State},
-            "finished": states.keys() <= set(FINAL),
-        }
+        return _summary(batch_id, self._members(batch_id))
 
     def wait_batch(self, batch_id: int, timeout: float | None) -> Record:
         for job in self._members(batch_id):
@@ -171,7 +178,35 @@ class MemoryBackend:
         return sum(self.cancel(job.id) for job in self._members(batch_id))
 
     def retry_batch(self, batch_id: int) -> int:
-        failed = [job for job in self._members(batch_id) if job.state is State.FAILED]
+        return self._retry(self._members(batch_id))
+
+    def tree(self, job_id: int) -> Record:
+        return _summary(job_id, self._tree(job_id))
+
+    def wait_tree(self, job_id: int, timeout: float | None) -> Record:
+        unseen = deque([self._find(job_id).id])
+
+        def has_ended() -> bool:
+            while unseen and self._find(unseen[0]).state in FINAL:
+                unseen.extend(self._plans[unseen.popleft()].children)
+            return not unseen
+
+        self.run_until(has_ended)
+        if unseen:
+            self.wait(unseen[0], timeout)  # which says so if it would never end
+        return self.tree(job_id)
+
+    def tree_results(self, job_id: int) -> Iterator[Record]:
+        return (self.job(job.id) for job in self._tree(job_id))
+
+    def cancel_tree(self, job_id: int) -> int:
+        return sum(self.cancel(job.id) for job in self._tree(job_id))
+
+    def retry_tree(self, job_id: int) -> int:
+        return self._retry(self._tree(job_id))
+
+    def _retry(self, jobs: list[Submitted]) -> int:
+        failed = [job for job in jobs if job.state is State.FAILED and self._takes_key_back(job)]
         revived = list(failed)
         for job in revived:
             plan = self._plans[job.id]
@@ -193,30 +228,64 @@ class MemoryBackend:
                 surroundings.without_a_loop(partial(self._attempt, job))
         raise AssertionError(f"Jobs are still being submitted after {MOST_ATTEMPTS:,} attempts.")
 
-    def _check(self, child: Child, keys: Mapping[_Key, tuple[Submission, int]]) -> _Key:
+    def _check(self, child: Child, taken: Mapping[_Key, tuple[Submission, int]]) -> _Key:
         """Refuse it as the site would, or return its key."""
         submission, options = child.submission, child.submission.options
-        if submission.spec is None and (job_type := _type_of(submission)):
+        if job_type := _type_of(submission):
             for arguments in submission.arguments:
-                job_type.decode(arguments)
+                if submission.spec is None:
+                    job_type.decode(arguments)
+                _options_of(job_type, options, arguments)
         counts = {"job": len(self.jobs), "batch": len(self._batches)}
-        for ref in (*(options.after or ()), *(options.after_finished or ())):
+        for ref in _named(options):
             if ref.kind != "sibling" and ref.id > counts[ref.kind]:
                 raise InvalidInput(f"There is no {ref.kind} {ref.id} to wait for. Check the id.")
         key = (child.batch, options.idempotency_key or "")
-        if options.idempotency_key and key in keys and not _is_same(submission, keys[key][0]):
+        if options.idempotency_key and key in taken and not _is_same(submission, taken[key][0]):
             raise Conflict(f"The idempotency key {key[1]!r} has other arguments. Use a new key.")
         return key
 
     def _check_children(self, end: End) -> None:
         """One that is refused fails the attempt, and then none is stored."""
-        keys = ChainMap({}, self._keys)
+        taken = ChainMap({}, self._keys)
         try:
             for child in end.children:
-                keys[self._check(child, keys)] = child.submission, 0
+                taken[self._check(child, taken)] = child.submission, 0
+                for ref in _named(child.submission.options):
+                    self._check_reach(self._find(end.job), ref)
         except (Conflict, InvalidInput) as error:
             end.outcome = Outcome.ABORTED
             end.error = f"Could not store the jobs that it submitted: {error}"
+
+    def _check_reach(self, submitter: Submitted, ref: Ref) -> None:
+        """A child's worker must not learn the results of just any job."""
+        if ref.kind == "sibling":
+            return
+        given = _named(submitter.options)
+        if ref.tree:
+            if submitter in self._tree(ref.id):
+                raise InvalidInput(OWN_TREE.format(ref.id))
+            may = ref.id in self._ids([each for each in given if each.tree])
+        elif ref.kind == "batch":
+            may = ref in given
+        else:
+            may = ref.id == submitter.id or ref.id in self._plans[submitter.id].parents
+        if not may:
+            raise InvalidInput(f"There is no {ref.kind} {ref.id} to wait for. {OUT_OF_REACH}")
+
+    def _holder(self, type: str, key: str | None) -> Submitted | None:
+        """No time passes, so `unique_for` never runs out."""
+        job = None if key is None else self._unique.get((type, key))
+        is_kept = job and job.state is State.SUCCEEDED and job.options.unique_for
+        return job if job and (job.state not in FINAL or is_kept) else None
+
+    def _takes_key_back(self, job: Submitted) -> bool:
+        if (key := job.options.unique) is not None:
+            if (holder := self._holder(job.type, key)) and holder.state not in FINAL:
+                return False
+            self._unique[job.type, key] = job
+            job.state = State.NEW
+        return True
 
     def _accept(self, child: Child) -> int:
         submission = child.submission
@@ -225,29 +294,36 @@ class MemoryBackend:
         key = self._check(child, self._keys)
         if key in self._keys:
             return self._keys[key][1]
-        parents = dict.fromkeys(self._ids(options.after), True)
-        for parent in self._ids(options.after_finished):
-            parents.setdefault(parent, False)
-        jobs = []
+        jobs, holder = [], None
         name = job_type.name if job_type else submission.type
         for arguments in submission.arguments:
             values = job_type.decode(arguments) if job_type else json.decode(arguments)
-            job = Submitted(len(self.jobs) + 1, name, values, options)
+            own = _options_of(job_type, options, arguments) if job_type else options
+            if holder := self._holder(name, own.unique):
+                continue
+            job = Submitted(len(self.jobs) + 1, name, values, own)
+            if own.unique is not None:
+                self._unique[name, own.unique] = job
             self.jobs.append(job)
             jobs.append(job)
-            self._plans[job.id] = _Plan(job_type, arguments, parents)
-            for parent in parents:
-                self._dependants[parent].append(job)
+            self._plans[job.id] = _Plan(job_type, arguments)
             self._enter(job)
         if child.batch:
             self._batches.append(jobs)
-        number = len(self._batches) if child.batch else jobs[0].id
+        number = len(self._batches) if child.batch else (holder or jobs[0]).id
         if options.idempotency_key:
             self._keys[key] = submission, number
         return number
 
     def _enter(self, job: Submitted) -> None:
+        """Again whenever all its known parents have ended, since a tree may have grown."""
         plan = self._plans[job.id]
+        parents = dict.fromkeys(self._ids(job.options.after), True)
+        for parent in self._ids(job.options.after_finished):
+            parents.setdefault(parent, False)
+        for parent in parents.keys() - plan.parents.keys():
+            self._dependants[parent].append(job)
+        plan.parents = parents
         plan.awaited = {id for id in plan.parents if self._find(id).state not in FINAL}
         job.state = State.NEW
         if not plan.awaited:
@@ -262,7 +338,7 @@ class MemoryBackend:
         room = ((job_type.sharing and job_type.sharing.chunk) or 1) - 1
         for _, id in sorted(set(self._ready)) if room else ():
             job = self._find(id)
-            alike = self._plans[id].job_type is job_type and job.options == first.options
+            alike = self._plans[id].job_type is job_type and _alike(job.options, first.options)
             if alike and job.state is State.QUEUED and job is not first:
                 rest.append(job)
                 if len(rest) == room:
@@ -319,7 +395,9 @@ class MemoryBackend:
         stored: list[Ref] = []
 
         def resolve(refs: tuple[Ref, ...] | None) -> tuple[Ref, ...] | None:
-            return refs and tuple(stored[ref.id] if ref.kind == "sibling" else ref for ref in refs)
+            return refs and tuple(
+                ref.among(stored) if ref.kind == "sibling" else ref for ref in refs
+            )
 
         for child in children:
             said = child.submission.options
@@ -335,14 +413,21 @@ class MemoryBackend:
             awaited = self._plans[dependant.id].awaited
             awaited.discard(job.id)
             if not awaited and dependant.state is State.NEW:
-                self._free(dependant)
+                self._enter(dependant)
 
-    def _ids(self, refs: tuple[Ref, ...] | None) -> list[int]:
-        return [
-            job.id
-            for ref in refs or ()
-            for job in (self._members(ref.id) if ref.kind == "batch" else [self._find(ref.id)])
-        ]
+    def _ids(self, refs: Sequence[Ref] | None) -> list[int]:
+        return [job.id for ref in refs or () for job in self._jobs_of(ref)]
+
+    def _jobs_of(self, ref: Ref) -> list[Submitted]:
+        if ref.kind == "batch":
+            return self._members(ref.id)
+        return self._tree(ref.id) if ref.tree else [self._find(ref.id)]
+
+    def _tree(self, root: int) -> list[Submitted]:
+        ids = [self._find(root).id]
+        for id in ids:
+            ids += self._plans[id].children
+        return list(map(self._find, sorted(ids)))
 
     def _find(self, job_id: int) -> Submitted:
         if not 0 < job_id <= len(self.jobs):
@@ -353,6 +438,33 @@ class MemoryBackend:
         if not 0 < batch_id <= len(self._batches):
             raise NotFound(f"There is no batch {batch_id} in this sandbox.")
         return self._batches[batch_id - 1]
+
+
+def _summary(id: int, jobs: list[Submitted]) -> Record:
+    states = Counter(job.state for job in jobs)
+    return {
+        "id": id,
+        "total": states.total(),
+        "counts": {state.value: states[state] for state in State},
+        "finished": states.keys() <= set(FINAL),
+    }
+
+
+def _named(options: Options) -> tuple[Ref, ...]:
+    return (*(options.after or ()), *(options.after_finished or ()))
+
+
+def _options_of(job_type: JobType[..., Any], said: Options, arguments: Raw) -> Options:
+    """With its `unique` key filled in."""
+    keys.check(options := said.over(job_type.spec.defaults))
+    if options.unique is None:
+        return options
+    filled = keys.filled(options, job_type.spec, json.decode(arguments))
+    return structs.replace(options, unique=filled.unique)
+
+
+def _alike(one: Options, other: Options) -> bool:
+    return structs.replace(one, unique=other.unique) == other
 
 
 def _is_same(one: Submission, other: Submission) -> bool:

@@ -25,6 +25,7 @@ SILENCE_SECONDS = 10
 
 @dataclass
 class Response:
+    address: str
     status: int
     headers: urllib3.HTTPHeaderDict
     body: bytes
@@ -32,15 +33,22 @@ class Response:
 
 def page(url: str) -> str | bytes:
     """Text if the server named its encoding. Otherwise the page itself has to."""
+    return located_page(url)[1]
+
+
+def located_page(url: str) -> tuple[str, str | bytes]:
+    """With the address at which any redirects ended."""
     response = _follow(url, _obey_robots)
     if response.status != 200:
         raise Fail(f"The shop answered {response.status}. Check the address.")
     content_type = Message()
     content_type["Content-Type"] = response.headers.get("Content-Type", "")
     try:
-        return response.body.decode(content_type.get_content_charset(""), "replace")
+        return response.address, response.body.decode(
+            content_type.get_content_charset(""), "replace"
+        )
     except LookupError:
-        return response.body
+        return response.address, response.body
 
 
 def _follow(address: str, check: Callable[[HttpUrl], None]) -> Response:
@@ -116,4 +124,4 @@ def _get_from(address: str, port: int | None, url: HttpUrl) -> Response:
         body = response.read(LARGEST_BYTES + 1) if response.status == 200 else b""
         if len(body) > LARGEST_BYTES:
             raise Fail(f"{url.path} is larger than {LARGEST_BYTES >> 20} MiB.")
-        return Response(response.status, response.headers, body)
+        return Response(str(url), response.status, response.headers, body)

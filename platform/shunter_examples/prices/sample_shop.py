@@ -12,6 +12,7 @@ from socketserver import TCPServer
 
 HOSTS = ("north.example", "south.example")
 GOODS = ("Kettle", "Théière", "Mug", "緑茶", "Strainer")
+LINKED = 6  # products that can be reached from the home page
 
 _MICRODATA = """<div itemscope itemtype="https://schema.org/Product"><h1 itemprop="name">{name}</h1>
 <p itemprop="offers" itemscope itemtype="https://schema.org/Offer">
@@ -28,15 +29,20 @@ def address() -> tuple[str, int]:
 def _page(host: str, path: str) -> str | None:
     if path == "/robots.txt":
         return "User-agent: *\nDisallow: /members/\n"
+    if path == "/":
+        return "".join(f'<a href="/products/{number}">No. {number}</a>' for number in (1, 4))
     if not (found := re.fullmatch(r"/products/([0-9]{1,9})", path)):
         return None
     number = int(found[1])
     name, price = f"{GOODS[number % len(GOODS)]} no. {number}", f"{number * 7 % 50}.90"
+    links = f'<a href="/">Home</a> <a href="{number % LINKED + 1}#top">Next</a>'
     if host == "south.example":
-        return _MICRODATA.format(name=name, price=price)
+        return _MICRODATA.format(name=name, price=price) + links
     offer = {"@type": "Offer", "price": price, "priceCurrency": "EUR"}
     product = {"@context": "https://schema.org", "@type": "Product", "name": name, "offers": offer}
-    return f'<script type="application/ld+json">{json.dumps(product)}</script><h1>{name}</h1>'
+    return (
+        f'<script type="application/ld+json">{json.dumps(product)}</script><h1>{name}</h1>' + links
+    )
 
 
 class _Shop(BaseHTTPRequestHandler):

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable
 
 import msgspec
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 
 from shunter.errors import InvalidInput
 from shunter.parsing.wording import quote
 from shunter.protocol import references
 from shunter.protocol.references import Reference
-from shunter_jobs.models import Batch, Dependency, FileUse, StoredFile
+from shunter_jobs.models import Batch, Dependency, FileUse, StoredFile, TreeMember
 from shunter_jobs.queries import access
 from shunter_jobs.store import sql
 
@@ -52,8 +52,11 @@ def within_reach(job: int, ids: Collection[str]) -> set[str]:
     found = set(uses.filter(job=job, file__in=ids))
     if others := set(ids) - found:
         links = Dependency.objects.filter(job=job)
-        of_parent = Q(job__in=links.values("parent")) | Q(
-            job__batch__in=links.values("parent_batch")
+        members = TreeMember.objects.filter(root__in=links.filter(tree=True).values("parent"))
+        of_parent = (
+            Q(job__in=links.values("parent"))
+            | Q(job__batch__in=links.values("parent_batch"))
+            | Q(Exists(members.filter(job=OuterRef("job"))))
         )
         found.update(uses.filter(of_parent, file__in=others, role=FileUse.Role.RESULT))
     return found

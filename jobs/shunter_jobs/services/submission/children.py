@@ -12,7 +12,7 @@ from shunter.protocol.spec import Child, Ref, Submission
 from shunter_jobs.models import Job
 from shunter_jobs.services.submission import intake
 from shunter_jobs.services.submission.parents import Submitter
-from shunter_jobs.store import sql
+from shunter_jobs.store import lookups, sql, transitions
 
 _LIMITS = {
     "jobs": limits.CHILDREN,
@@ -23,8 +23,8 @@ _LIMITS = {
 
 def submit(parent_id: int, children: Iterable[Child]) -> None:
     """Call it in a transaction. It reads `children` as a stream."""
-    owner = Job.objects.select_related("owner").only("owner").get(id=parent_id).owner
-    parent = Submitter(parent_id)
+    job = Job.objects.select_related("owner").defer("args", "result").get(id=parent_id)
+    owner, parent = job.owner, Submitter(parent_id)
     stored: list[Ref] = []
     for are_batches, neighbours in groupby(_within_limits(children), lambda child: child.batch):
         for chunk in sql.chunks(neighbours, 1 if are_batches else sql.SLICE):
@@ -37,6 +37,11 @@ def submit(parent_id: int, children: Iterable[Child]) -> None:
             stored += made
             parent.made.update(made)
             parent.jobs += sum(len(each.arguments) for each in submissions)
+    if job.cancel_requested:  # It finished before its stop arrived.
+        for some in sql.chunks(
+            list(lookups.written_here(job.children.all()).values_list("id", flat=True))
+        ):
+            transitions.cancel(some, job.reason)
 
 
 def _within_limits(children: Iterable[Child]) -> Iterator[Child]:
@@ -60,8 +65,7 @@ def _resolved(child: Child, stored: list[Ref]) -> Submission:
 
     def resolve(parents: tuple[Ref, ...] | None) -> tuple[Ref, ...] | None:
         return parents and tuple(
-            _sibling(parent.id, stored) if parent.kind == "sibling" else parent
-            for parent in parents
+            _sibling(parent, stored) if parent.kind == "sibling" else parent for parent in parents
         )
 
     options = child.submission.options
@@ -70,5 +74,6 @@ def _resolved(child: Child, stored: list[Ref]) -> Submission:
     return replace(child.submission, options=options)
 
 
-def _sibling(place: int, stored: list[Ref]) -> Ref:
-    return stored[place] if 0 <= place < len(stored) else Ref("sibling", place - len(stored))
+def _sibling(named: Ref, stored: list[Ref]) -> Ref:
+    is_stored = 0 <= named.id < len(stored)
+    return named.among(stored) if is_stored else replace(named, id=named.id - len(stored))

@@ -1,7 +1,7 @@
 """Each function stores all its jobs or none. With `parent`, they are that job's children."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, MutableSequence
 from contextlib import nullcontext
 
 import msgspec
@@ -20,7 +20,7 @@ from shunter_jobs.services import notifications
 from shunter_jobs.services.files import uses
 from shunter_jobs.services.submission.parents import Submitter
 from shunter_jobs.services.submission.preparation import Preparation
-from shunter_jobs.store import new_jobs, sql
+from shunter_jobs.store import new_jobs, sql, unique_keys
 from shunter_jobs.store.new_jobs import NewJob
 
 
@@ -48,6 +48,7 @@ def submit_each(
     plain = (
         len(jobs) == 1
         and jobs[0].parents is None
+        and jobs[0].unique is None
         and not (intake.has_quota or watched or intake.preparation.has_files)
     )
     with nullcontext() if plain else transaction.atomic():
@@ -79,12 +80,16 @@ def submit_many(
 
 
 def submit_batch(
-    submissions: Iterable[Submission], batch: Batch, *, parent: Submitter | None = None
+    submissions: Iterable[Submission],
+    batch: Batch,
+    *,
+    parent: Submitter | None = None,
+    ids: MutableSequence[int] | None = None,
 ) -> Batch:
     """Store a batch, reading `submissions` as a stream.
 
     `batch` is unsaved, and gives the owner. If its idempotency key was used before, for the same
-    jobs, that earlier batch is returned.
+    jobs, that earlier batch is returned. Otherwise `ids` gets what `_Intake.store` returns.
     """
     intake = _Intake(batch.owner, parent)
     jobs = (job for submission in submissions for job in intake.preparation.rows(submission))
@@ -96,7 +101,9 @@ def submit_batch(
             _check_batch_size(total)
             fingerprint.update("".join([job.type + job.args for job in chunk]).encode())
             if earlier is None:
-                intake.store(chunk, batch.pk)
+                stored = intake.store(chunk, batch.pk)
+                if ids is not None:
+                    ids.extend(stored)
             else:
                 is_repeat = is_repeat and intake.repeats(chunk, earlier)
         batch.total, batch.fingerprint = intake.stored, fingerprint.hexdigest()
@@ -129,9 +136,46 @@ class _Intake:
         self._parent = parent.id if parent else None
         self._earlier = parent.jobs if parent else 0
         self._compared_to = 0
+        self._inserted: Iterable[tuple[int, NewJob]] = ()  # whose dependencies are yet to be
 
     def store(self, jobs: list[NewJob], batch: int | None) -> list[int]:
         """Returns an id for each job: its own, or that of the job that holds its key."""
+        if any(job.unique is not None for job in jobs):
+            ids = self._insert_unique(jobs, batch)
+        else:
+            ids = self._insert(jobs, batch)
+        if batch is None:
+            self.preparation.parents.sibling_ids += ids
+        self.preparation.parents.store(self._inserted)
+        self._inserted = ()
+        return ids
+
+    def _insert_unique(self, jobs: list[NewJob], batch: int | None) -> list[int]:
+        """Leave out those whose `unique` key another job holds, or an earlier one of these."""
+        owner = self._owner and self._owner.pk
+        if self._parent is None:  # Storing children waits only briefly for a lock, and tries again.
+            unique_keys.take_turn(owner, alone=len(jobs) == sql.CHUNK)
+        # One whose idempotency key is in use is a repeat of that job, whoever holds its other key.
+        repeats = self._holders_of([job.key for job in jobs if job.key and job.unique is not None])
+        digests = {
+            place: unique_keys.digest(owner, job.type, job.unique)
+            for place, job in enumerate(jobs)
+            if job.unique is not None and job.key not in repeats
+        }
+        names = [digests.get(place, place) for place in range(len(jobs))]
+        held = unique_keys.claim(set(digests.values()))
+        self.repeated.update(held.values())
+        id_of: dict[str | int, int] = dict(held.items())
+        first: dict[str | int, NewJob] = {}
+        for name, job in zip(names, jobs, strict=True):
+            if name not in held:
+                first.setdefault(name, job)
+        if first:
+            id_of.update(zip(first, self._insert(list(first.values()), batch), strict=True))
+            unique_keys.give({name: id_of[name] for name in first if isinstance(name, str)})
+        return [id_of[name] for name in names]
+
+    def _insert(self, jobs: list[NewJob], batch: int | None) -> list[int]:
         files = self._checked_files(jobs) if self.preparation.has_files else None
         ids = new_ids = new_jobs.insert(
             jobs, self._owner and self._owner.pk, batch, self._parent, self._earlier + self.stored
@@ -141,9 +185,7 @@ class _Intake:
             self.repeated |= set(ids) - set(new_ids)
             job_of = dict(zip(ids[::-1], jobs[::-1], strict=True))
             jobs = [job_of[id] for id in new_ids]
-        if batch is None:
-            self.preparation.parents.sibling_ids += ids
-        self.preparation.parents.store(new_ids, jobs)
+        self._inserted = zip(new_ids, jobs, strict=True)
         if files:
             named = [files[job.args] for job in jobs]
             uses.add(FileUse.Role.INPUT, zip(new_ids, named, strict=True))
@@ -174,14 +216,16 @@ class _Intake:
         uses.check(named, self._owner if self._parent is None else None, job=self._parent)
         return files
 
-    def _with_key_holders(self, jobs: list[NewJob], new_ids: list[int]) -> list[int]:
-        keys = [job.key for job in jobs if job.key]
+    def _holders_of(self, keys: list[str]) -> dict[str, Job]:
         # Naming the index's own condition lets Postgres use it for a long list too.
         keyed = Job.objects.exclude(idempotency_key="").only("type", "args", "idempotency_key")
-        holders = {
+        return {
             holder.idempotency_key: holder
             for holder in keyed.filter(owner=self._owner, idempotency_key__in=keys)
         }
+
+    def _with_key_holders(self, jobs: list[NewJob], new_ids: list[int]) -> list[int]:
+        holders = self._holders_of([job.key for job in jobs if job.key])
         for job in jobs:
             holder = holders.get(job.key)
             if holder and not self._is_same(job, holder):

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 
 from shunter import limits
 from shunter.errors import InvalidInput
-from shunter.protocol.spec import Options, Ref
-from shunter_jobs.models import Dependency
+from shunter.protocol.spec import OUT_OF_REACH, OWN_TREE, Options, Ref
+from shunter_jobs.models import Dependency, TreeMember
 from shunter_jobs.queries import access
-from shunter_jobs.store import dependencies, sql
+from shunter_jobs.store import dependencies, sql, trees
 from shunter_jobs.store.dependencies import NewDependency
 from shunter_jobs.store.new_jobs import NewJob
 
@@ -56,14 +56,10 @@ class Parents:
         lists = (parents for each in options for parents in (each.after, each.after_finished))
         self._check({ref for parents in lists for ref in parents or () if ref.kind != "sibling"})
 
-    def store(self, ids: list[int], jobs: list[NewJob]) -> None:
+    def store(self, jobs: Iterable[tuple[int, NewJob]]) -> None:
         if not self._lists:
             return
-        waiting = [
-            (id, self._lists[job.parents])
-            for id, job in zip(ids, jobs, strict=True)
-            if job.parents is not None
-        ]
+        waiting = [(id, self._lists[job.parents]) for id, job in jobs if job.parents is not None]
         self._stored += sum(len(parents) for _, parents in waiting)
         if self._stored > limits.DEPENDENCIES:
             raise InvalidInput(
@@ -71,7 +67,9 @@ class Parents:
                 "Wait for a batch instead of each of its jobs."
             )
         rows = (
-            NewDependency(id, self._id_of(parent), parent.kind == "batch", must_succeed)
+            NewDependency(
+                id, self._id_of(parent), parent.kind == "batch", must_succeed, parent.tree
+            )
             for id, parents in waiting
             for parent, must_succeed in parents.items()
         )
@@ -85,27 +83,39 @@ class Parents:
 
     def _check(self, parents: set[Ref]) -> None:
         """A job may read its parents' results, so its owner must be allowed to see them."""
-        unknown = parents - self._submitter.made if self._submitter else parents
-        for kind in {parent.kind for parent in unknown}:
-            ids = {parent.id for parent in unknown if parent.kind == kind}
+        made = self._submitter.made if self._submitter else ()
+        unknown = [parent for parent in parents if Ref(parent.kind, parent.id) not in made]
+        for kind, tree in {(parent.kind, parent.tree) for parent in unknown}:
+            ids = {parent.id for parent in unknown if (parent.kind, parent.tree) == (kind, tree)}
             fix = "Check the id."
             if kind == "sibling":
                 ids = {id for id in ids if not 0 <= id < self.siblings}
             else:
+                if tree and self._submitter:
+                    _refuse_own_tree(self._submitter.id, ids)
                 visible = (access.jobs_of if kind == "job" else access.batches_of)(self._owner)
                 # Staff see every job, but the worker that reports this child must not.
                 if self._submitter and access.is_operator(self._owner):
-                    visible = visible.filter(_given_to(self._submitter.id, kind))
-                    fix = "A job may name only itself, what it waited for and what it submitted."
+                    visible = visible.filter(_given_to(self._submitter.id, kind, tree))
+                    fix = OUT_OF_REACH
                 ids -= set(visible.filter(id__in=ids).values_list("id", flat=True))
             if ids:
                 raise InvalidInput(f"There is no {kind} {min(ids)} to wait for. {fix}")
         self._checked |= parents
 
 
-def _given_to(job: int, kind: str) -> Q:
+def _refuse_own_tree(submitter: int, roots: set[int]) -> None:
+    if own := roots & {submitter, *trees.ancestors([submitter])}:
+        raise InvalidInput(OWN_TREE.format(min(own)))
+
+
+def _given_to(job: int, kind: str, tree: bool) -> Q:
     links = Dependency.objects.filter(job=job)
     batches = links.values("parent_batch")
     if kind == "batch":
         return Q(id__in=batches)
-    return Q(id=job) | Q(id__in=links.values("parent")) | Q(batch__in=batches)
+    members = TreeMember.objects.filter(root__in=links.filter(tree=True).values("parent"))
+    in_trees = Q(Exists(members.filter(job=OuterRef("id"))))
+    if tree:
+        return in_trees
+    return Q(id=job) | Q(id__in=links.values("parent")) | Q(batch__in=batches) | in_trees

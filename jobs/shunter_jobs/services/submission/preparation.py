@@ -7,11 +7,10 @@ from typing import Any
 
 import msgspec
 from msgspec import structs
-from pydantic import AnyUrl
 
 from shunter import limits
 from shunter.errors import InvalidInput
-from shunter.protocol import references
+from shunter.protocol import keys, references
 from shunter.protocol.references import TEXT_MARK
 from shunter.protocol.schemas import InvalidArguments, check_arguments
 from shunter.protocol.spec import DEFAULT_PRIORITY, Options, Submission, TypeSpec, When
@@ -21,7 +20,6 @@ from shunter_jobs.services.submission.parents import Parents, Submitter
 from shunter_jobs.store import sql
 from shunter_jobs.store.new_jobs import NewJob
 
-_ARGUMENT_IN_KEY = re.compile(r"\{(\w+)(?:\.(\w+))?\}")
 _ESCAPES = re.compile(r"(?:\\(?:u.{4}|.))+")
 
 
@@ -44,14 +42,16 @@ class Preparation:
         if not self._from_code:
             access.check_options(self.owner, submission.options, spec.defaults)
         options = submission.options.over(spec.defaults)
+        keys.check(options)
         if options.limit_key is None and (options.concurrency or options.rate):
             options = structs.replace(options, limit_key=spec.name)
         template = self._template(submission.type, options)
+        template.unique = options.unique
         template.own_size = options.size != spec.defaults.size
         template.own_estimate = options.estimate != spec.defaults.estimate
         checked = self._from_code and submission.spec is not None
         sized_by = spec.size_argument if options.size is None else None
-        keyed_by_argument = bool(_ARGUMENT_IN_KEY.search(options.limit_key or ""))
+        keyed_by_argument = keys.name_arguments(options)
         must_read = not checked or sized_by or keyed_by_argument
 
         for raw in submission.arguments:
@@ -76,9 +76,10 @@ class Preparation:
                     if options.size is None:
                         row.size = _size_of(arguments)
                 if sized_by:
-                    row.size = _size_of(_argument(spec, arguments, sized_by))
+                    row.size = _size_of(keys.argument(spec, arguments, sized_by))
                 if keyed_by_argument:
-                    row.options = _other_options(_with_limit_key(options, spec, arguments))
+                    own = keys.filled(options, spec, arguments)
+                    row.options, row.unique = _other_options(own), own.unique
             yield row
 
     def notifies(self, submission: Submission) -> bool:
@@ -162,14 +163,6 @@ def _decode(raw: msgspec.Raw) -> dict[str, Any]:
         raise InvalidInput(f"The arguments must be a JSON object: {error}.") from None
 
 
-def _argument(spec: TypeSpec, arguments: dict[str, Any], name: str) -> Any:
-    if name in arguments:
-        return arguments[name]
-    if name not in spec.schema.get("properties", {}):
-        raise InvalidInput(f"{spec.name} has no argument {name!r} to take a size or a key from.")
-    return spec.schema["properties"][name].get("default")
-
-
 def _size_of(value: Any) -> float:
     # A reference that misstates its file's size is refused before the job is stored.
     if isinstance(value, dict | list) and (files := list(references.find(value))):
@@ -177,23 +170,3 @@ def _size_of(value: Any) -> float:
     if isinstance(value, int | float):
         return float(min(max(value, 0), 1e300))
     return len(value or "")
-
-
-def _with_limit_key(options: Options, spec: TypeSpec, arguments: dict[str, Any]) -> Options:
-    def fill(field: re.Match[str]) -> str:
-        name, part = field.groups()
-        if part not in (None, "host"):
-            raise InvalidInput(f"limit_key takes {{{name}}} or {{{name}.host}}, not {field[0]}.")
-        value = str(_argument(spec, arguments, name))
-        return _host_of(value) if part else value
-
-    key = _ARGUMENT_IN_KEY.sub(fill, options.limit_key or "")
-    return structs.replace(options, limit_key=key[: limits.NAME_LENGTH].replace("\0", ""))
-
-
-def _host_of(url: str) -> str:
-    """One spelling for each host. What is no URL has none, and is left for its job to refuse."""
-    try:
-        return (AnyUrl(url).host or "").rstrip(".")
-    except ValueError:
-        return ""

@@ -10,14 +10,13 @@ from django.db import transaction
 from shunter.errors import Conflict, InvalidInput
 from shunter.protocol import references
 from shunter.protocol.spec import Submission
-from shunter_jobs.models import Batch, Job
+from shunter_jobs.models import Batch
 from shunter_jobs.queries import access
 from shunter_jobs.services import submission
 from shunter_jobs.services.uploads import kept_rows, repeats
 from shunter_jobs.services.uploads.checking import Checked, count_job
 from shunter_jobs.services.uploads.repeats import EarlierJob
 from shunter_jobs.services.uploads.rows import RowJob
-from shunter_jobs.store import sql
 
 LeftOut = dict[int, EarlierJob]  # by row number
 
@@ -56,15 +55,16 @@ def accept(
         checked.documents.store(_file_ids(checked, left_out))
     new = Batch(owner=user, name=checked.name, idempotency_key=key, notify=notify)
     new.skipped, new.left_out = report.bad_rows, report.left_out
+    ids = array("q")
     with transaction.atomic():
         try:
-            batch = submission.submit_batch(_submissions(checked, left_out), new)
+            batch = submission.submit_batch(_submissions(checked, left_out), new, ids=ids)
         except Conflict:  # A twin request may have won, having left out other rows.
             if not (twin := _batch_with(user, key)):
                 raise
             batch = twin
         if batch is new:
-            _keep_rows(checked, batch, left_out)
+            _keep_rows(checked, batch, left_out, iter(ids))
     report.batch, report.repeated = batch.pk, batch is not new
     return batch
 
@@ -121,22 +121,15 @@ def _submissions(checked: Checked, left_out: LeftOut) -> Iterator[Submission]:
             yield Submission(type=name, arguments=[job.arguments for job in alike], options=options)
 
 
-def _keep_rows(checked: Checked, batch: Batch, left_out: LeftOut) -> None:
-    """Ids rise in the order of the rows. A row with an idempotency key may have an older job."""
-    unkeyed = batch.jobs.filter(idempotency_key="").order_by("id").values_list("id", flat=True)
-    # One query: with no statistics on a new batch, each page of it might sort all the rest.
-    ids = iter(array("q", unkeyed.iterator(sql.CHUNK)))
+def _keep_rows(checked: Checked, batch: Batch, left_out: LeftOut, ids: Iterator[int]) -> None:
+    """`ids` are the submitted rows' jobs. A row with a key may have an older job."""
     for chunk in checked.rows.chunks():
-        keys = [key for row in chunk if row.job and (key := row.job.options.idempotency_key)]
-        keyed = Job.objects.filter(owner=batch.owner, idempotency_key__in=keys)
-        by_key = dict(keyed.exclude(idempotency_key="").values_list("idempotency_key", "id"))
         submitted = []
         for row in chunk:
             if row.number in left_out:
                 row.kept.outcome = left_out[row.number].id
             elif row.job:
-                key = row.job.options.idempotency_key
-                row.kept.outcome = id = by_key[key] if key else next(ids)
+                row.kept.outcome = id = next(ids)
                 submitted.append((id, row.job))
         kept_rows.write(batch, checked.columns, [row.kept for row in chunk])
         if batch.skipped or batch.left_out:

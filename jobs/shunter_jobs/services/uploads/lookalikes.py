@@ -12,7 +12,7 @@ from shunter_jobs.services.uploads.table import BadLine, Doubtful, RowNotes, Tab
 
 ALWAYS_OPTIONS = {"priority", "deadline", "urgent", "start_at", "idempotency_key", "limit_key"}
 # Taking such a column for the option would cancel, reject or hold up its jobs.
-EVERYDAY_WORDS = {"after", "expires", "group", "memory", "rate", "size"}
+EVERYDAY_WORDS = {"after", "expires", "group", "memory", "rate", "size", "unique"}
 
 _MOST_TRIED = 1_000  # different values of one column
 

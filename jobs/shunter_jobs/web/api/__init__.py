@@ -3,6 +3,7 @@
 from shunter_jobs.web.api import (
     batches,
     dependencies,
+    events,
     failures,
     files,
     fleet,
@@ -10,6 +11,7 @@ from shunter_jobs.web.api import (
     notifications,
     policy,
     report,
+    trees,
     uploads,
 )
 from shunter_jobs.web.api.exchange import TokenAuth
@@ -22,5 +24,17 @@ api = failures.Api(
     auth=TokenAuth(),
 )
 failures.handle_in(api)
-for module in (jobs, dependencies, batches, files, fleet, policy, notifications, report, uploads):
+for module in (
+    jobs,
+    dependencies,
+    events,
+    batches,
+    trees,
+    files,
+    fleet,
+    policy,
+    notifications,
+    report,
+    uploads,
+):
     api.add_router("", module.router)

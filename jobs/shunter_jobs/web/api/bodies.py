@@ -69,6 +69,7 @@ class Selection(Body):
     type: str | UnsetType = UNSET
     batch: int | str | UnsetType = UNSET
     parent: int | str | UnsetType = UNSET
+    tree: int | str | UnsetType = UNSET
     group: str | UnsetType = UNSET
     since: float | str | UnsetType = UNSET
     search: str | UnsetType = UNSET

@@ -12,10 +12,11 @@ router = Router(tags=["jobs"])
 
 
 class ParentRecord(TypedDict):
-    """Either a job or a batch. `waiting` says that the job still waits for it."""
+    """A batch or a job, with its descendants if `tree`. `waiting`: the job still waits for it."""
 
     job: int | None
     batch: int | None
+    tree: bool
     must_succeed: bool
     waiting: bool
 
@@ -36,6 +37,7 @@ def list_dependencies(
         ParentRecord(
             job=link.parent_id,
             batch=link.parent_batch_id,
+            tree=link.tree,
             must_succeed=link.must_succeed,
             waiting=link.open,
         )

@@ -79,6 +79,7 @@ def list_jobs(
     type: str = "",
     batch: str = "",
     parent: QueryEx[str, P(description="The job that submitted them.")] = "",
+    tree: QueryEx[str, P(description="This job and all its descendants.")] = "",
     group: str = "",
     since: QueryEx[str, P(description="Submitted since a time, or within a duration.")] = "",
     search: QueryEx[str, P(description="An id, or text in the type, arguments or error.")] = "",
@@ -215,4 +216,6 @@ def _on_selection(request: Request, body: Selection, act: Action) -> HttpRespons
             raise InvalidInput(f"Filter {name!r} is empty. Give it a value, or leave it out.")
     if not given and not everything:
         raise InvalidInput("Select jobs by id or by a filter, or ask for `all`.")
+    if act is control.cancel and (root := chosen.whole_tree):
+        return reply({"count": control.cancel_tree(root, request.auth)})
     return reply({"count": act(chosen.jobs(request.auth), request.auth)})

@@ -53,6 +53,8 @@ CHANGE = Action("change", "Change", "Changed", "Only jobs that are still waiting
 @page
 def cancel(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
+        if root := _chosen(request).whole_tree:  # also what it has submitted meanwhile
+            return _perform(request, CANCEL, lambda _: control.cancel_tree(root, request.user))
         return _perform(request, CANCEL, lambda jobs: control.cancel(jobs, request.user))
     return _confirm(request, CANCEL)
 

@@ -80,6 +80,7 @@ def job(request: HttpRequest, id: int) -> HttpResponse:
         "descendants": descendants and DescendantProgress(descendants),
         "is_waiting": job.state in WAITING,
         "this_job": urlencode({"ids": str(job.pk), "next": request.path}),
+        "tree": urlencode({"tree": str(job.pk), "next": request.path}),
         "attempts": attempts,
         "timeline": story.timeline(job, attempts[::-1], answer),
         "options": story.options(job),

@@ -59,6 +59,10 @@ def listing(chosen: JobFilter, user: access.User, cursor: str | None) -> Listing
 
 
 def _counts(chosen: JobFilter, user: access.User) -> dict[str, Tally]:
+    if chosen.tree is not None:
+        whole = structs.replace(chosen, state=()).jobs(user).order_by()
+        found = dict(whole.values_list("state").annotate(Count("id")))
+        return {state.value: Tally(found.get(state, 0)) for state in State}
     if chosen.type is None:
         return {
             state.value: Tally.of(structs.replace(chosen, state=(state,)).jobs(user), MOST_COUNTED)

@@ -34,6 +34,8 @@ _OPTIONS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "timeout": ("Time limit", format_duration),
     "preemptible": ("Preemptible", lambda value: "yes" if value else "no"),
     "rerun_if_lost": ("Runs again if lost", lambda value: "yes" if value else "no"),
+    "unique": ("Unique key", str),
+    "unique_for": ("Unique after success", format_duration),
     "limit_key": ("Limit key", str),
     "concurrency": ("At once", str),
     "rate": ("Rate", lambda rate: f"{rate.starts} in {format_duration(rate.seconds)}"),

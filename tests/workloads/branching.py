@@ -1,0 +1,50 @@
+"""Jobs that submit jobs."""
+
+from pathlib import Path
+
+from shunter import Fail, File, current, job
+
+
+@job(name="branching.split")
+def split(depth: int, broken: str = "") -> int:
+    """Its leaves fail while the file `broken` exists."""
+    if depth:
+        split.submit(depth - 1, broken)
+        split.submit_many([{"depth": depth - 1, "broken": broken}])
+    elif broken and Path(broken).exists():
+        raise Fail("broken")
+    return depth
+
+
+@job(name="branching.for_ever")
+def for_ever() -> None:
+    for_ever.submit()
+    for_ever.submit()
+
+
+@job(name="branching.page", unique="{site}/{number}", unique_for="1h")
+def page(site: str, number: int, linked_from: int = -1) -> File:
+    for link in (number, number * 2 % 13, (number + 1) % 13):
+        page.submit(site, link, number)
+    Path("page.txt").write_text(str(number))
+    return File("page.txt")
+
+
+@job(name="branching.read_pages")
+def read_pages() -> list[int]:
+    return sorted(int(parent.result.path.read_text()) for parent in current.parents)
+
+
+@job(name="branching.crawl")
+def crawl(site: str) -> None:
+    read_pages.options(after=page.submit(site, 0).tree).submit()
+
+
+@job(name="branching.gather")
+def gather() -> list[int]:
+    return [parent.result for parent in current.parents]
+
+
+@job(name="branching.follow")
+def follow(what: str) -> None:
+    gather.options(after_finished=what).submit()
