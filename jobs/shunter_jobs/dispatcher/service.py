@@ -14,6 +14,7 @@ from functools import partial
 
 from django.db import connection
 
+from shunter.collector import collect_less_often
 from shunter.protocol.wire import Update
 from shunter_jobs.dispatcher.background import Background
 from shunter_jobs.dispatcher.listener import Listener
@@ -39,6 +40,7 @@ _Arrivals = queue.SimpleQueue[Update | float | None]  # an update, a probe, or a
 def run(broker_url: str) -> None:
     """Dispatch until SIGTERM or Ctrl-C."""
     sys.setswitchinterval(_SWITCH_SECONDS)
+    collect_less_often()
     gc.callbacks.append(_FreezeSurvivors())
     service = _Service(broker_url)
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -267,7 +267,7 @@ class ProtocolState:
         )
 
     def _of_grant(self, grant: int) -> _Unconfirmed:
-        return self._unconfirmed.setdefault(grant, _Unconfirmed())
+        return self._unconfirmed.get(grant) or self._unconfirmed.setdefault(grant, _Unconfirmed())
 
     def _compose(self, status: Status, claims: list[int], due: list[_Unconfirmed]) -> Update:
         self._number += 1

@@ -8,6 +8,7 @@ import textwrap
 import threading
 import time
 
+from shunter.collector import collect_less_often
 from shunter.errors import InvalidInput
 from shunter.limits import MIB
 from shunter.worker import gpus
@@ -61,6 +62,7 @@ class WorkerService:
         """Returns when the worker has drained: False if it had to because of a fault."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
+        collect_less_often()
         admission, threads, healthy = self._admission, self._start_threads(), True
         self._introduce()
         try:
