@@ -246,6 +246,13 @@ class Scheduler:
                 self._warmth.observe(sharing.pool, sample)
         self._eventful |= self._upkeep.check_estimate(job.profile.type, now)
 
+    def note_saved(self, run_id: int, now: float) -> None:
+        """The run has stored its progress, so a stop loses only the work that it does from now."""
+        if allocation := self._allocations.preemptible.get(run_id):
+            allocation.saved_age = allocation.age(now)
+            self._allocations.resumable[run_id] = allocation
+            self._eventful = True
+
     def shrink(self, run_id: int, running: int) -> None:
         """Of a run in a shared process, all but so many jobs have ended."""
         if allocation := self._allocations.all.get(run_id):

@@ -33,12 +33,17 @@ class Allocation(Struct, eq=False):
     speed: float = 1.0  # less while it yields
     speed_since: float = 0.0
     yielded: float = 0.0  # the seconds that this had cost it by then
+    saved_age: float | None = None  # when it last saved its progress
 
     def age(self, now: float) -> float:
         """The seconds of work that it has had."""
         if not self.started:
             return 0.0
         return now - self.since - self.yielded - (1 - self.speed) * (now - self.speed_since)
+
+    def unsaved(self, now: float) -> float:
+        """The seconds of work that a stop would lose."""
+        return self.age(now) - (self.saved_age or 0.0)
 
     @property
     def turns(self) -> int:

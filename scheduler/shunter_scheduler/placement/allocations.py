@@ -26,6 +26,7 @@ class Allocations:
         self.offers: dict[int, Allocation] = {}  # oldest first
         self.ahead: dict[int, Lane] = {}  # offers that count on a run's end, and their lanes
         self.preemptible: dict[int, Allocation] = {}
+        self.resumable: dict[int, Allocation] = {}  # those of them that have saved progress
         self.on: dict[Machine, dict[int, Allocation]] = {}
         self.rankings: dict[Machine, Ranking] = {}
         self.touched: dict[Ranking, None] = {}  # since the CPUs were last divided
@@ -131,6 +132,7 @@ class Allocations:
         self.offers.pop(run_id, None)
         self.ahead.pop(run_id, None)
         self.preemptible.pop(run_id, None)
+        self.resumable.pop(run_id, None)
         self._vacate(allocation)
         if allocation.profile.limit:
             self._limits.release(allocation.profile.limit, allocation.started, allocation.at_once)

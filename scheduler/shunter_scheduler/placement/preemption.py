@@ -1,6 +1,7 @@
-"""Which waiting jobs cannot wait for room, and which runs are stopped for them."""
+"""Which runs are stopped: for jobs that cannot wait, and where a stop loses little."""
 
 from collections.abc import Container, Iterable, Iterator
+from functools import partial
 from math import inf
 
 from shunter_scheduler.fleet.machines import Machine
@@ -9,9 +10,11 @@ from shunter_scheduler.model import Job, Preempt
 from shunter_scheduler.placement.allocation import Allocation
 from shunter_scheduler.placement.allocations import Allocations
 from shunter_scheduler.placement.reservations import RESERVATIONS, Reservations
-from shunter_scheduler.placement.yielding import Yielding
+from shunter_scheduler.placement.yielding import OUTWEIGH, Yielding
 from shunter_scheduler.queue.backlog import Backlog
 from shunter_scheduler.queue.lanes import Entry, Lane, Timing
+
+RESTART_SECONDS = 1.0  # what it is taken to cost to stop a run and resume it
 
 
 class Preemption:
@@ -74,24 +77,60 @@ class Preemption:
             if not stopped:
                 return
             taken.add(stopped[0].machine)
-            for allocation in stopped:
-                if not allocation.stopping:
-                    allocation.stopping = True
-                    yield Preempt(allocation.run.id)
+            yield from _stop(stopped)
             if lane.profile.limit:
+                return
+
+    def make_way(self, lane: Lane) -> Iterator[Preempt]:
+        """Stop far lighter runs that have saved their progress, for a job that finds no room."""
+        waited, outweighed = self.now - lane.at(0).ready_at, (lane.channel, -lane.weight / OUTWEIGH)
+        lighter = [
+            each
+            for each in self._resumable()
+            if each.stopping
+            or (self._is_cheap_to_stop(each, waited) and self._if_back(each)[:2] > outweighed)
+        ]
+        soonest = self.reservations.soonest(lane.need) if lighter else None
+        if soonest and soonest.at > self.now + RESTART_SECONDS:
+            yield from _stop(self._victims(lane.need, lighter, self.reservations.made))
+
+    def move_slowed(self) -> Iterator[Preempt]:
+        """Stop a slowed run that has saved its progress, if another worker has a CPU for it."""
+        if any(allocation.stopping for allocation in self._resumable()):
+            return  # one at a time, or several would count on the same room
+        for each in self._resumable():
+            slowed_for = self.now - each.speed_since - RESTART_SECONDS
+            if each.speed >= 0.5 or not self._is_cheap_to_stop(each, slowed_for):
+                continue
+            free = (m for pool in each.need.pools for m in pool.with_room(each.need.demand))
+            if any(m is not each.machine and not self.reservations.on(m) for m in free):
+                yield from _stop([each])
                 return
 
     def _stoppable(self, lane: Lane, place: int) -> Iterator[Allocation]:
         """Preemptible runs, less those that would go first again and take their room back."""
-        backlog, returns = self.backlog, self._returns
-        entry = backlog.weigher.rank(lane, lane.at(place), self.now)[0] if place else lane.entry
+        entry = (
+            self.backlog.weigher.rank(lane, lane.at(place), self.now)[0] if place else lane.entry
+        )
         for allocation in _outranked(lane.at(place), self.allocations.preemptible.values()):
-            if not lane.profile.urgent and not allocation.stopping:
-                if allocation not in returns:
-                    returns[allocation] = backlog.rank_if_back(allocation.run.jobs[0], self.now)
-                if returns[allocation] < entry:
-                    continue
-            yield allocation
+            if lane.profile.urgent or allocation.stopping or entry < self._if_back(allocation):
+                yield allocation
+
+    def _if_back(self, allocation: Allocation) -> Entry:
+        if allocation not in self._returns:
+            self._returns[allocation] = self.backlog.rank_if_back(allocation.run.jobs[0], self.now)
+        return self._returns[allocation]
+
+    def _is_cheap_to_stop(self, allocation: Allocation, wait: float) -> bool:
+        """Once a wait has cost as much as the stop would. At full speed, that is after a save."""
+        short = allocation.unsaved(self.now) - wait
+        if short > 0 and allocation.speed < 0.5:
+            self.wake_at = min(self.wake_at, self.now + 2 * short + RESTART_SECONDS)
+        return short <= 0
+
+    def _resumable(self) -> Iterator[Allocation]:
+        runs = self.allocations.resumable.values() if self.backlog.policy.name == "smart" else ()
+        return (allocation for allocation in runs if allocation.run.jobs)
 
     def _victims(
         self, need: Need, stoppable: Iterable[Allocation], taken: Container[Machine]
@@ -113,7 +152,7 @@ class Preemption:
                 key=lambda allocation: (
                     allocation.stopping,
                     -allocation.profile.priority,
-                    allocation.since,
+                    -allocation.unsaved(self.now),
                 )
             )
             room = machine.room.copy()
@@ -129,7 +168,7 @@ class Preemption:
                     stopped.append(allocation)
             if stopped:
                 choices.append(stopped)
-        return min(choices, key=_loss, default=[])
+        return min(choices, key=partial(_loss, now=self.now), default=[])
 
 
 def _outranked(job: Job, allocations: Iterable[Allocation]) -> Iterator[Allocation]:
@@ -142,6 +181,13 @@ def _outranked(job: Job, allocations: Iterable[Allocation]) -> Iterator[Allocati
             yield allocation
 
 
-def _loss(allocations: list[Allocation]) -> tuple[int, float]:
+def _stop(allocations: list[Allocation]) -> Iterator[Preempt]:
+    for allocation in allocations:
+        if not allocation.stopping:
+            allocation.stopping = True
+            yield Preempt(allocation.run.id)
+
+
+def _loss(allocations: list[Allocation], now: float) -> tuple[int, float]:
     fresh = [allocation for allocation in allocations if not allocation.stopping]
-    return len(fresh), -sum(allocation.since for allocation in fresh)
+    return len(fresh), sum(allocation.unsaved(now) for allocation in fresh)

@@ -76,6 +76,8 @@ class Round:
             if not movable and not any(pool.free_slots for pool in pools):
                 return
             self._consider(lane, entry, overdue, excused=overdue or lane.profile.urgent)
+        if self.allocations.resumable:
+            self.actions += self.preemption.move_slowed()
 
     def _consider(self, lane: Lane, entry: Entry, overdue: bool, excused: bool) -> None:
         """An `excused` job gives its turn to no other. The turn, `entry`, may be another's."""
@@ -115,6 +117,8 @@ class Round:
             if machine is None and self.allocations.preemptible:
                 self.actions += self.preemption.preempt(lane)
         if machine is None:
+            if self.allocations.resumable and len(self._stuck) < HURRIED:
+                self.actions += self.preemption.make_way(lane)
             self._pass_over(lane, shelf)
             if overdue:
                 self._hand_on_turn(lane, entry)
