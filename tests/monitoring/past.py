@@ -6,9 +6,9 @@ import msgspec
 from django.utils import timezone
 
 from shunter.protocol.spec import TypeSpec
-from shunter_jobs.models import Attempt, Grant, Job, Leader, Worker, WorkerGroup
+from shunter_jobs.models import Attempt, Grant, Job, Leader, Snapshot, Worker, WorkerGroup
+from shunter_jobs.models.dispatching import THE_ROW
 from shunter_jobs.services import job_types
-from shunter_jobs.store import snapshots
 from shunter_scheduler.forecast.snapshot import Forecast
 
 MARKUP = "<script>alert(1)</script>"
@@ -97,4 +97,8 @@ def leader(hears_broker=True):
 
 
 def forecast(*queues):
-    snapshots.save(msgspec.json.encode(Forecast(at=timezone.now().timestamp(), queues=[*queues])))
+    save(Forecast(at=timezone.now().timestamp(), queues=[*queues]))
+
+
+def save(forecast):
+    Snapshot(THE_ROW, msgspec.json.encode(forecast), timezone.now()).save()

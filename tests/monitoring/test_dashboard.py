@@ -1,6 +1,5 @@
 import re
 
-import msgspec
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -80,7 +79,7 @@ def test_the_workers_needed_are_on_the_dashboard_in_metrics_and_in_the_api(
 ):
     past.worker("w")
     forecast = Forecast(at=ago(minutes=1).timestamp(), workers_needed={"gpu": 7})
-    past.snapshots.save(msgspec.json.encode(forecast))
+    past.save(forecast)
     headers = {"Authorization": f"Bearer {Token.issue(admin_user, 'x')}"}
     assert '<td>gpu</td><td class="num">7</td>' in admin_client.get("/dashboard/").text
     metrics = admin_client.get("/metrics", headers=headers).text

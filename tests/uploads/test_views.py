@@ -7,7 +7,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 from django.utils import timezone
 
-from shunter_jobs.maintenance import abandoned_uploads
+from shunter_jobs.maintenance import unused_files
 from shunter_jobs.models import Batch, Job
 from shunter_jobs.models.uploads import Upload
 
@@ -66,7 +66,7 @@ def test_abandoned_files_are_removed(client, send):
     stored = Upload.objects.get().file.name
     Upload.objects.update(created_at=timezone.now() - timedelta(days=2))
     recent = send("sku\nb\n")
-    abandoned_uploads.remove_abandoned_uploads()
+    unused_files.remove_abandoned_uploads()
     assert not default_storage.exists(stored)
     assert [client.get(each).status_code for each in (address, recent)] == [404, 200]
 

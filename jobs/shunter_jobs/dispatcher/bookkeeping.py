@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from functools import partial
 
 import msgspec
+from django.db.models.functions import Now
 
 from shunter.protocol.wire import Status
 from shunter_jobs.dispatcher.background import Background, Thread
-from shunter_jobs.models import Alert, Dependency
-from shunter_jobs.store import dependencies, fleet, job_rows, snapshots
+from shunter_jobs.models import Alert, Dependency, Snapshot
+from shunter_jobs.models.dispatching import THE_ROW
+from shunter_jobs.store import dependencies, fleet, job_rows
 from shunter_scheduler.forecast.snapshot import Forecast, explain
 from shunter_scheduler.model import Reject
 
@@ -60,7 +62,7 @@ class Bookkeeper:
             fleet.save_statuses(statuses)
             fleet.save_learned(self._learned)
             forecast.at_risk += _endangered(forecast)
-            snapshots.save(msgspec.json.encode(forecast))
+            Snapshot(THE_ROW, msgspec.json.encode(forecast), Now()).save()
             if forecast.stalled != self._stall:
                 if forecast.stalled:
                     Alert.note(Alert.Kind.STALL, "", forecast.stalled)

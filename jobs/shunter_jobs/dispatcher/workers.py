@@ -14,6 +14,7 @@ from shunter_jobs.dispatcher.background import Background, Thread
 from shunter_jobs.dispatcher.outbox import Outbox
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.models import Worker
+from shunter_jobs.queries.load import live_workers, spec_of
 from shunter_scheduler.model import WorkerSpec
 from shunter_scheduler.scheduler import Scheduler
 
@@ -52,7 +53,7 @@ class WorkerRegistry:
         self._departing: dict[str, LiveWorker] = {}  # until their grants are closed
         self._heard: dict[str, Status] = {}
         self._hearing_since = self._last_probe_at = now
-        for row in Worker.objects.filter(ended_at=None):
+        for row in live_workers():
             outbox.greet(self._enter(row, now).spec, row.status)
 
     def hear(self, updates: list[Update], now: float) -> list[Update]:
@@ -106,7 +107,7 @@ class WorkerRegistry:
         write()
 
     def request_drains(self, now: float) -> None:
-        asked = Worker.objects.filter(ended_at=None, drain_requested=True)
+        asked = live_workers().filter(drain_requested=True)
         for id in asked.values_list("id", flat=True):
             if worker := self._live.get(id):
                 worker.drain_requested = True
@@ -118,7 +119,7 @@ class WorkerRegistry:
 
     def recall_departed(self) -> None:
         departed = Worker.objects.filter(ended_at__gt=Now() - REMEMBERED_FOR)
-        self._scheduler.know(map(_spec, departed.order_by("name", "-ended_at").distinct("name")))
+        self._scheduler.know(map(spec_of, departed.order_by("name", "-ended_at").distinct("name")))
 
     def _register(self, update: Update) -> None:
         def joined(row: Worker | None, now: float) -> None:
@@ -149,7 +150,7 @@ class WorkerRegistry:
         self._heard[update.worker] = worker.status
 
     def _enter(self, row: Worker, now: float) -> LiveWorker:
-        spec = msgspec.structs.replace(_spec(row), sharing=versions.sharing(row.types))
+        spec = msgspec.structs.replace(spec_of(row), sharing=versions.sharing(row.types))
         worker = LiveWorker(spec, row.status, now, drain_requested=row.drain_requested)
         self._live[row.id] = worker
         self._scheduler.join(worker.spec, now)
@@ -161,15 +162,3 @@ class WorkerRegistry:
         if worker.drain_requested:
             status = msgspec.structs.replace(status, draining=True)
         self._scheduler.update(worker.spec.id, status, now)
-
-
-def _spec(row: Worker) -> WorkerSpec:
-    return WorkerSpec(
-        id=row.id,
-        name=row.name,
-        group=row.group,
-        other_groups=tuple(row.other_groups),
-        slots=row.slots,
-        capacity=row.capacity,
-        types=row.types,
-    )

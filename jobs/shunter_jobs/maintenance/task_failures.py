@@ -3,8 +3,7 @@
 Their hooks and signals can run only where the project's code is, so each gets a helper job.
 """
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from datetime import datetime, timedelta
 
 from msgspec import Raw
@@ -12,6 +11,7 @@ from msgspec import Raw
 from shunter.protocol.spec import Options, Ref, Submission, TypeSpec
 from shunter_jobs.services.submission import submit_each
 from shunter_jobs.store import celery_tasks, sql, task_failures
+from shunter_jobs.store.lease import Fence
 
 DJANGO_KEY_PREFIX = "django-task:"
 CELERY_HELPER, DJANGO_HELPER = "celery.pass_on_failure", "django.pass_on_failure"
@@ -23,7 +23,7 @@ _COMMIT_DELAY = timedelta(seconds=30)  # A job's end is dated before it is commi
 
 
 class FailureFollower:
-    def __init__(self, fenced: Callable[[], AbstractContextManager[object]] = nullcontext) -> None:
+    def __init__(self, fenced: Fence = nullcontext) -> None:
         self._fenced = fenced
         self._since: datetime | None = None
 

@@ -6,7 +6,6 @@ from functools import wraps
 from django.db.models.functions import Now
 
 from shunter_jobs.maintenance import (
-    abandoned_uploads,
     alert_delivery,
     alerts,
     retention,
@@ -52,8 +51,9 @@ def of_leader(lease: Lease) -> list[PeriodicTask]:
         (10, emails.send_due),
         (3600, notices.forget_old),
         (60, _forget_past_starts),
-        *abandoned_uploads.TASKS,
-        *unused_files.TASKS,
+        (60, unused_files.remove_unused_files),
+        (3600, unused_files.remove_stray_bytes),
+        (3600, unused_files.remove_abandoned_uploads),
     ]
     return [
         (1, fire_schedules),

@@ -9,9 +9,9 @@ from django.db.models import Exists, OuterRef, Q
 from django.db.models.functions import Now
 
 from shunter.protocol import references
-from shunter_jobs.maintenance.periodic import PeriodicTask
-from shunter_jobs.models import FileUse, Schedule, StoredFile
+from shunter_jobs.models import FileUse, Schedule, StoredFile, Upload
 from shunter_jobs.services.files import storage
+from shunter_jobs.services.uploads import previews
 from shunter_jobs.store import sql
 
 _AT_ONCE = 200
@@ -40,6 +40,11 @@ def remove_stray_bytes() -> None:
                 storage.settle(f"{storage.MARKERS}/{name}")
 
 
+def remove_abandoned_uploads() -> None:
+    """Those that were previewed and then left."""
+    previews.discard(Upload.objects.filter(created_at__lt=Now() - storage.UNUSED_FOR))
+
+
 def _review(ids: list[str]) -> list[str]:
     """Delete the rows of those that nothing keeps, and give the markers of their bytes."""
     drafts = FileUse.objects.filter(file__in=ids, role=FileUse.Role.DRAFT)
@@ -53,6 +58,3 @@ def _review(ids: list[str]) -> list[str]:
     files.update(review_at=None)
     files.filter(scheduled | Q(id__in=drafts.values("file"))).update(review_at=Now() + _AGAIN_IN)
     return markers
-
-
-TASKS: list[PeriodicTask] = [(60, remove_unused_files), (3_600, remove_stray_bytes)]

@@ -15,6 +15,7 @@ from shunter.protocol.spec import Options
 from shunter.protocol.states import State
 from shunter_jobs import models
 from shunter_jobs.models import Period
+from shunter_jobs.queries.load import spec_of
 from shunter_jobs.store import ended, periods, rollup, sql
 from shunter_jobs.store.totals import Totals, total
 from shunter_scheduler.model import WorkerSpec
@@ -219,15 +220,7 @@ def _fleet(jobs: list[TraceJob], since: datetime, until: datetime) -> list[Worke
     for row in rows:
         types[row.group] |= row.types
     return [
-        WorkerSpec(
-            id=row.id,
-            name=row.name,
-            group=row.group,
-            other_groups=tuple(row.other_groups),
-            slots=row.slots,
-            capacity=row.capacity,
-            types=types[row.group],
-        )
+        structs.replace(spec_of(row), types=types[row.group])
         for _, members in largest.values()
         for row in members
     ]

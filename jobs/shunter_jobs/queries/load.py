@@ -13,6 +13,7 @@ from shunter.protocol.states import State
 from shunter_jobs.models import Grant, Job, Worker, WorkerGroup
 from shunter_scheduler.forecast.scaling import NO_KNOWN_GROUP
 from shunter_scheduler.forecast.snapshot import Forecast
+from shunter_scheduler.model import WorkerSpec
 
 CHANNELS = ("urgent", "dedicated", "general")
 MISSED_FOR = timedelta(days=1)
@@ -25,6 +26,18 @@ class WorkerLoad:
     memory_reserved: int
     gpus: int
     gpus_used: float
+
+
+def spec_of(row: Worker) -> WorkerSpec:
+    return WorkerSpec(
+        id=row.id,
+        name=row.name,
+        group=row.group,
+        other_groups=tuple(row.other_groups),
+        slots=row.slots,
+        capacity=row.capacity,
+        types=row.types,
+    )
 
 
 def live_workers() -> QuerySet[Worker]:

@@ -23,10 +23,7 @@ def examine(wanted: list[str]) -> Iterator[tuple[str, Finding]]:
     try:
         connection.ensure_connection()
         if "postgres" in wanted:
-            yield (
-                "postgres",
-                ok(f"Postgres answers, version {sql.run('SHOW server_version')[0][0]}."),
-            )
+            yield "postgres", ok(f"Postgres answers, version {sql.value('SHOW server_version')}.")
         if wanted == ["postgres"]:
             return
         executor = MigrationExecutor(connection)
@@ -38,9 +35,8 @@ def examine(wanted: list[str]) -> Iterator[tuple[str, Finding]]:
             if name in wanted:
                 yield from ((name, finding) for finding in check())
     except Error as error:
-        cause = str(error).partition("\n")[0]
         fix = "Start Postgres, or check SHUNTER_DATABASE_URL. Running jobs go on meanwhile."
-        yield "postgres", failed(f"Postgres cannot be used: {cause}", fix)
+        yield "postgres", failed(f"Postgres cannot be used: {sql.first_line(error)}", fix)
 
 
 def _dispatcher() -> Iterator[Finding]:
