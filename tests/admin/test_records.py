@@ -62,6 +62,10 @@ def test_times_are_in_the_operators_zone_and_say_so(operator):
     assert "2026-05-01 17:30:00 IST" in operator.get("/admin/shunter/auditrecord/").text
 
 
+def test_a_users_history_names_its_zone(admin_client, ann):
+    assert "Times are in UTC" in admin_client.get(f"/admin/auth/user/{ann.pk}/history/").text
+
+
 def test_the_record_says_which_jobs_were_touched_and_is_found_by_any_of_them(operator):
     def found(text):
         return operator.get("/admin/shunter/auditrecord/", {"q": text}).context["cl"].result_list

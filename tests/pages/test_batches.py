@@ -42,3 +42,9 @@ def test_a_batch_is_followed_until_what_its_jobs_submitted_has_ended(owner):
     rows.job(owner.user, parent=batch.jobs.get())
     page = owner.get(f"/batches/{batch.pk}/", headers={"HX-Request": "true"}).text
     assert ("data-every" in page, "follow-up jobs under way" in page) == (True, True)
+
+
+def test_a_batch_that_a_rejected_job_holds_up_is_not_called_under_way(owner):
+    rows.batch(owner.user, "succeeded", "rejected")
+    page = owner.get("/batches/").text
+    assert ("1 rejected" in page, "under way" in page) == (True, False)

@@ -92,7 +92,12 @@ def test_a_time_argument_is_in_the_users_zone(args, user):
         ("Total (EUR),€3.00\n\nPage 1", [4, 6]),
         ("Subtotal,3\nc,4", [4]),
         ("Total,3\n\nc,4", [4]),
-        ("Total,3\nc,4", []),
+        ("\nTotal,5\nc,4", [5]),
+        ("Total,3\nVAT,0.6\nGross,3.6", [4]),
+        ("Total items,2\nSource: the shop,", [4, 5]),
+        ("Total,\nSource: the shop,", [4, 5]),
+        ("Total,5\nc,4", []),
+        ("Total Recall,5", []),
     ],
 )
 def test_totals_and_their_footer_are_no_jobs(read, rest, flagged):
@@ -103,3 +108,11 @@ def test_totals_and_their_footer_are_no_jobs(read, rest, flagged):
 def test_an_option_takes_full_width_digits_as_an_argument_does(read):
     [sample] = read("sku,count,priority\na,\uff19,\uff19\n").samples
     assert (sample.args["count"], sample.options) == (9, {"priority": 9})
+
+
+@pytest.mark.parametrize(
+    ("rest", "flagged"),
+    [("Total: 2\nPrinted by Ann", [4, 5]), ("Total", [4]), ("Total\nShell", []), ("total", [])],
+)
+def test_a_list_of_one_column_may_end_in_a_total_too(read, rest, flagged):
+    assert [each.row for each in read(f"sku\na\nb\n{rest}\n").problems] == flagged

@@ -237,3 +237,8 @@ def test_a_table_that_names_no_file_is_not_run_unannounced(read):
         4,
         ["'list.csv' names no other file, so it is a job too."],
     )
+
+
+def test_a_workbook_names_a_file_by_a_number(accept):
+    content = zipped({"7": "seven", "list.xlsx": workbook(Jobs=[["text"], [7]])})
+    assert inputs(accept(content, **TYPE)) == [("seven", None)]

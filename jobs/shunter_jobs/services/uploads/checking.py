@@ -16,14 +16,14 @@ from shunter.parsing.wording import quote, shorten
 from shunter_jobs.queries import access, catalog
 from shunter_jobs.services.uploads import archive, columns, footers, literals
 from shunter_jobs.services.uploads.columns import MissingColumns
-from shunter_jobs.services.uploads.contents import DOCUMENTS, Choices, Contents
+from shunter_jobs.services.uploads.contents import Choices, Contents
 from shunter_jobs.services.uploads.documents import Documents
 from shunter_jobs.services.uploads.kept_rows import KeptRow
 from shunter_jobs.services.uploads.lookalikes import AmbiguousColumns
 from shunter_jobs.services.uploads.report import Column, Problem, Sample, UploadReport
 from shunter_jobs.services.uploads.rows import Faults, Row, RowJob, RowReader, TypeReader
 from shunter_jobs.services.uploads.spool import Spool
-from shunter_jobs.services.uploads.table import BadLine, Special, Table, as_text
+from shunter_jobs.services.uploads.table import DOCUMENTS, BadLine, Special, Table, as_text
 
 MOST_PROBLEMS = 1_000  # that are listed; all are counted
 SAMPLES = 10

@@ -18,11 +18,17 @@ from shunter_jobs.queries import access
 from shunter_jobs.services.uploads import columns, reading
 from shunter_jobs.services.uploads.documents import Document, Documents, file_arguments
 from shunter_jobs.services.uploads.report import Column, UploadReport
-from shunter_jobs.services.uploads.table import HEADER_WITHIN, BadLine, Table, as_text, key
+from shunter_jobs.services.uploads.table import (
+    DOCUMENTS,
+    HEADER_WITHIN,
+    BadLine,
+    Table,
+    as_text,
+    key,
+)
 from shunter_jobs.services.uploads.workbook import SheetNeeded
 
 NO_TABLE = "none"
-DOCUMENTS = "documents"  # the format of an upload with no table
 TOO_LARGE = f"The file is over the limit of {format_bytes(UPLOAD_BYTES)}. Split it."
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".ndjson"}

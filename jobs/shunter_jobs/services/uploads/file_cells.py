@@ -10,7 +10,7 @@ from shunter.protocol import references
 from shunter.protocol.references import Reference
 from shunter_jobs.queries import access
 from shunter_jobs.services.uploads.documents import Documents
-from shunter_jobs.services.uploads.table import RowNotes, Special
+from shunter_jobs.services.uploads.table import RowNotes, Special, as_text
 
 
 class FileCells:
@@ -25,7 +25,8 @@ class FileCells:
         takes_many = typed_text.takes_files(schema, root)
 
         def convert(cell: Any) -> Any:
-            text = cell.text if type(cell) is Special and cell.kind == "link" else cell
+            is_shown = type(cell) is int or (type(cell) is Special and cell.kind != "given")
+            text = as_text(cell) if is_shown else cell
             if (takes_one or takes_many) and type(text) is str and text.strip():
                 if self._is_name(text):
                     return self._reference(text) if takes_one else [self._reference(text)]

@@ -9,6 +9,7 @@ import msgspec
 
 from shunter.errors import InvalidInput
 
+DOCUMENTS = "documents"  # the format of an upload with no table
 MOST_COLUMNS = 1_000
 HEADER_WITHIN = 50  # rows
 

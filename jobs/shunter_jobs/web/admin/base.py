@@ -38,6 +38,12 @@ class InOperatorsZone(ModelAdmin):
             pattern.callback = in_users_zone(pattern.callback)
         return patterns
 
+    def history_view(
+        self, request: HttpRequest, object_id: str, extra_context: Any = None
+    ) -> HttpResponse:
+        zone = {"subtitle": f"Times are in {timezone.get_current_timezone_name()}"}
+        return super().history_view(request, object_id, zone)
+
 
 class OperatorAdmin(InOperatorsZone):
     """Open to all staff, like the API. Rows are read-only unless a subclass says otherwise."""

@@ -17,11 +17,11 @@ from shunter_jobs.queries import catalog
 from shunter_jobs.services.uploads import accepting, checking, columns, previews
 from shunter_jobs.services.uploads.checking import Checked, Unusable
 from shunter_jobs.services.uploads.columns import MissingColumns
-from shunter_jobs.services.uploads.contents import DOCUMENTS, Choices
+from shunter_jobs.services.uploads.contents import Choices
 from shunter_jobs.services.uploads.documents import file_arguments
 from shunter_jobs.services.uploads.encodings import ENCODINGS
 from shunter_jobs.services.uploads.report import UploadReport
-from shunter_jobs.services.uploads.table import as_text
+from shunter_jobs.services.uploads.table import DOCUMENTS, as_text
 from shunter_jobs.web.pages.argument_form import ArgumentForm
 from shunter_jobs.web.pages.decorators import page
 from shunter_jobs.web.pages.option_form import OptionForm, option_text
