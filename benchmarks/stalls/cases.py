@@ -128,6 +128,16 @@ def wide_batch(scene, size):
     assert list(waiting.submit_many([{}] * 50).results(PATIENCE)) == [size] * 50
 
 
+@case("a unique crawl of {:,}, awaited early and late", 10_000)
+def tree(scene, size):
+    whole = workload.branch.submit(0, size).tree
+    waiting = workload.count_parents.options(after=whole, priority=9)
+    assert waiting.submit().result(PATIENCE) == size
+    assert sorted(whole.results()) == list(range(size))
+    scene.models.TreeMember.objects.all().delete()  # as if nothing had waited for it yet
+    assert waiting.submit().result(PATIENCE) == size
+
+
 @case("{:,} distinct declared memories", 2_000)
 def memories(scene, size):
     amounts = (Options(memory=600 * MIB + n * (GIB // size)) for n in range(size))

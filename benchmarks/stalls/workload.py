@@ -33,5 +33,15 @@ def spawn(count: int) -> None:
         nothing.options(group=NO_GROUP).submit(number)
 
 
+@job(name="branch", group=BUSY_GROUP, unique="{number}", unique_for="1h")
+def branch(number: int, size: int) -> int:
+    """Each of the first hundredth submits a hundred, and its own parent again."""
+    for child in range(100 * number + 1, min(100 * number + 101, size)):
+        branch.submit(child, size)
+    if 100 * number < size:
+        branch.submit(max(number - 1, 0) // 100, size)
+    return number
+
+
 for index in range(int(os.environ.get("MORE_TYPES", "0"))):
     globals()[f"type{index}"] = job(name=f"type{index}")(work.nothing)

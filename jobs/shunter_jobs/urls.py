@@ -3,7 +3,7 @@
 from django.urls import include, path
 
 from shunter_jobs.web.api import api
-from shunter_jobs.web.pages import account, actions, batches, frame, jobs, signing_in, submit
+from shunter_jobs.web.pages import account, actions, batches, frame, jobs, signing_in, steps, submit
 from shunter_jobs.web.pages.downloads import download
 
 app_name = "shunter"
@@ -13,6 +13,7 @@ urlpatterns = [
     path("jobs/<int:id>/", jobs.job, name="job"),
     path("jobs/<int:id>/log/<int:attempt>/", jobs.log, name="log"),
     path("jobs/<int:id>/result/", jobs.result, name="result"),
+    path("jobs/<int:id>/answer/<int:step>/", steps.answer, name="answer"),
     path("jobs/cancel/", actions.cancel, name="cancel"),
     path("jobs/retry/", actions.retry, name="retry"),
     path("jobs/change/", actions.change, name="change"),

@@ -43,3 +43,22 @@ def test_a_waiting_job_is_changed_within_the_users_rights(owner):
     assert confirm(owner, address, {"job-priority": "9", "job-deadline": "2h"}).url == "/"
     job.refresh_from_db()
     assert (job.priority, job.urgent, job.deadline > timezone.now()) == (9, False, True)
+
+
+def test_a_jobs_page_leads_to_its_whole_tree_and_cancels_it(admin_client, admin_user):
+    root = rows.job(admin_user, "succeeded")
+    child = rows.job(admin_user, "succeeded", parent=root)
+    grandchild, stranger = (
+        rows.job(admin_user, "queued", parent=child),
+        rows.job(admin_user, "queued"),
+    )
+    assert f"/jobs/cancel/?tree={root.pk}&" in admin_client.get(f"/jobs/{root.pk}/").text
+    listed = admin_client.get("/", {"tree": root.pk}).context
+    assert [row.job for row in listed["rows"]] == [grandchild, child, root]
+    assert dict(listed["tabs"])["succeeded"].count == 2
+    # It was submitted after the confirmation was shown.
+    admin_client.post(f"/jobs/cancel/?tree={root.pk}", {"newest": child.pk})
+    assert [Job.objects.get(pk=job.pk).state for job in (grandchild, stranger)] == [
+        "cancelled",
+        "queued",
+    ]

@@ -41,6 +41,7 @@ class AttemptRow(Struct):
 class Relatives(Struct):
     has_children: bool
     has_dependencies: bool  # in either direction
+    has_steps: bool  # or events
 
 
 def jobs(ids: list[int]) -> list[Job]:
@@ -77,7 +78,9 @@ def relatives(job: Job) -> Relatives:
         SELECT EXISTS (SELECT FROM shunter_job WHERE parent_id = %(job)s) AS has_children, EXISTS (
             SELECT FROM shunter_dependency
             WHERE job_id = %(job)s OR parent_id = %(job)s OR parent_batch_id = %(batch)s
-        ) AS has_dependencies
+        ) AS has_dependencies,
+        EXISTS (SELECT FROM shunter_step WHERE job_id = %(job)s)
+            OR EXISTS (SELECT FROM shunter_event WHERE job_id = %(job)s) AS has_steps
         """,
         job=job.pk,
         batch=job.batch_id,

@@ -7,6 +7,7 @@ function isInUse(element) {
   const selection = getSelection();
   return (
     element.querySelector("[name=ids]:checked") ||
+    element.querySelector("[data-draft]:not(:placeholder-shown)") ||
     element.matches(":active") ||
     element.querySelector(":is(select, textarea, input:not([type=checkbox])):focus") ||
     (!selection.isCollapsed && selection.containsNode(element, true))

@@ -17,7 +17,7 @@ from shunter_jobs.queries import access, filters, records, retention
 from shunter_jobs.queries.why import answers
 from shunter_jobs.services import notifications
 from shunter_jobs.store import lookups, trees
-from shunter_jobs.web.pages import graph, listing, story
+from shunter_jobs.web.pages import graph, listing, steps, story
 from shunter_jobs.web.pages.decorators import page, render_live
 from shunter_jobs.web.pages.progress import DescendantProgress, refresh_period
 
@@ -86,6 +86,7 @@ def job(request: HttpRequest, id: int) -> HttpResponse:
         "options": story.options(job),
         "log": _log_tail(job, job.attempts_ended + bool(answer.grant)),
         "graph": graph.around(job, request.user) if relatives.has_dependencies else None,
+        "journal": steps.journal(job, request.GET.get("steps")) if relatives.has_steps else None,
         "children": children,
         "more_children": more_children,
         "may_resubmit": access.types_of(request.user).filter(name=job.type).exists(),

@@ -22,6 +22,7 @@ _ENDINGS = {
     Outcome.OUT_OF_MEMORY: "Stopped for memory",
     Outcome.PREEMPTED: "Gave way to a more urgent job",
     Outcome.HANDED_BACK: "Its worker shut down",
+    Outcome.WAITING: "Began to wait",
 }
 
 _OPTIONS: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -56,8 +57,11 @@ def timeline(job: Job, attempts: Sequence[Attempt], answer: Answer) -> list[Even
     if job.ready_at and (job.ready_at - job.created_at).total_seconds() >= 1:
         events.append(Event(job.ready_at, "Queued"))
     for attempt in attempts:
-        events.append(_start(events, attempt.started_at, attempt.worker.name))
         outcome = Outcome(attempt.outcome)
+        if outcome == Outcome.WAITING == events[-1].tone:  # The list of steps has every wait.
+            events[-1] = Event(attempt.finished_at, "Began its last wait", tone=outcome)
+            continue
+        events.append(_start(events, attempt.started_at, attempt.worker.name))
         title = _ENDINGS.get(outcome, outcome.capitalize())
         note = f"after running {format_duration(attempt.seconds)}"
         events.append(Event(attempt.finished_at, title, note, outcome))
