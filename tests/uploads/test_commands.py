@@ -17,7 +17,7 @@ def test_a_file_goes_in_and_comes_back_with_its_results(installation, group, tmp
     assert "Row 3, column 'count'" in refused.stderr
 
     done = installation.cli(*upload, "--skip-bad", "--wait")
-    assert done.returncode == 1, done.stderr
+    assert (done.returncode, "1 failed, 1 skipped" in done.stderr) == (1, True), done.stderr
     assert installation.cli("export", done.stdout.strip(), "-o", str(saved)).returncode == 0
     rows = csv.DictReader(saved.read_text("utf-8-sig").splitlines())
     assert [(row["sku"], row["state"], row["result.total"]) for row in rows] == [

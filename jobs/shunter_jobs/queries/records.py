@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from django.db.models import Count, F, Func, IntegerField, QuerySet, prefetch_related_objects
@@ -20,6 +21,8 @@ from shunter_jobs.queries.why import Answer, answers
 from shunter_jobs.store import lookups, trees
 
 PAGE_BYTES = 16 * limits.MIB
+_octets = partial(Func, function="octet_length", output_field=IntegerField())
+STORED_BYTES = _octets("args") + Coalesce(_octets("result"), 0)  # of a job
 
 
 class AttemptRecord(TypedDict):
@@ -238,8 +241,7 @@ def timestamp(moment: datetime | None) -> str | None:
 
 def _page(jobs: QuerySet[Job], limit: int) -> tuple[list[int], str | None]:
     """Fewer than `limit` if they are large, so that no page takes much memory."""
-    weight = _bytes("args") + _bytes("result")
-    candidates = list(jobs.values_list("id", weight)[: limit + 1])
+    candidates = list(jobs.values_list("id", STORED_BYTES)[: limit + 1])
     ids: list[int] = []
     total = 0
     for id, size in candidates[:limit]:
@@ -247,10 +249,6 @@ def _page(jobs: QuerySet[Job], limit: int) -> tuple[list[int], str | None]:
         if (total := total + size) > PAGE_BYTES:
             break
     return ids, str(ids[-1]) if len(ids) < len(candidates) else None
-
-
-def _bytes(column: str) -> Coalesce:
-    return Coalesce(Func(F(column), function="octet_length", output_field=IntegerField()), 0)
 
 
 def _attempts(jobs: list[Job]) -> dict[int, list[AttemptRecord]]:

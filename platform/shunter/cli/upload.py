@@ -18,7 +18,7 @@ from shunter.cli.upload_body import Body, body_of
 from shunter.client.http import HttpBackend
 from shunter.errors import InvalidInput
 from shunter.limits import UPLOAD_BYTES
-from shunter.parsing.wording import quote, shorten
+from shunter.parsing.wording import counted, quote, shorten
 
 UploadReport = dict[str, Any]
 
@@ -114,7 +114,7 @@ def _tell(report: UploadReport) -> None:
     if report["left_out"]:
         batches = ", ".join(map(str, report["earlier_batches"]))
         lines.append(
-            f"Left out {report['left_out']:,} rows that already ran"
+            f"Left out {counted(report['left_out'], 'row')} that already ran"
             f"{f' in batch {batches}' if batches else ''}. Use --again to run them once more."
         )
     if report["repeated"]:

@@ -42,7 +42,7 @@ def wait(
             record = connect().wait_batch(parse_id("batch", batch), seconds)
         counts = {state: count for state, count in record["counts"].items() if count}
         ended, succeeded = record["finished"], counts.keys() <= {State.SUCCEEDED}
-        summary = counts_in_words(counts)
+        summary = counts_in_words(counts | {"skipped": record.get("skipped", 0)})
     if as_json:
         print_json(record)
     else:

@@ -7,7 +7,7 @@ from django.db.models import OuterRef, Subquery
 from django.db.models.functions import Coalesce, Now
 from django.utils import timezone
 
-from shunter.parsing.wording import shorten
+from shunter.parsing.wording import counted, shorten
 from shunter.protocol.states import FINAL, UNFINISHED, State
 from shunter_jobs.models import Batch, Job, Notice, Watch
 from shunter_jobs.queries import access, previews, records, why
@@ -119,9 +119,7 @@ def _with_descendants(notice: Notice, descendants: trees.Descendants) -> Notice:
     worst = _worst(descendants.counts)
     lines = [f"Follow-up jobs: {_listed(descendants.counts)}.", notice.detail]
     if worst != State.SUCCEEDED:
-        count = descendants.counts[worst]
-        jobs = "1 follow-up job" if count == 1 else f"{count:,} follow-up jobs"
-        notice.title += f", with {jobs} {worst}"
+        notice.title += f", with {counted(descendants.counts[worst], 'follow-up job')} {worst}"
         notice.label = notice.label if notice.label == State.FAILED else worst
     if failed := descendants.failure():
         lines.insert(0, shorten(f"{failed} ({failed.type}) failed: {failed.error}", DETAIL_LENGTH))

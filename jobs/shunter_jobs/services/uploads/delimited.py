@@ -10,6 +10,7 @@ from pathlib import Path
 from shunter import limits
 from shunter.errors import InvalidInput
 from shunter.parsing.units import format_bytes
+from shunter.parsing.wording import counted
 from shunter_jobs.services.uploads.table import (
     MOST_COLUMNS,
     BadLine,
@@ -81,7 +82,7 @@ def _ragged(count: int, width: int) -> str:
     fix = "Put quotes around text that holds the separator."
     if count < width:
         fix = "Give each column a cell, even an empty one."
-    return f"it has {count} cell{'s' * (count != 1)}, and the header has {width}. {fix}"
+    return f"it has {counted(count, 'cell')}, and the header has {width}. {fix}"
 
 
 def _unreadable(number: int, error: csv.Error) -> str:

@@ -20,12 +20,14 @@ _MOST_TRIED = 1_000  # different values of one column
 class AmbiguousColumns(InvalidInput):
     def __init__(self, names: list[str]) -> None:
         self.names = names
-        either = (
-            f"Column {quote(name)} could be the job's option or your own data: call it "
-            f"job.{key(name)} for the option, or #{name} for data."
-            for name in names
+        listed, options, data = (
+            ", ".join(map(spell, names))
+            for spell in (quote, lambda name: f"job.{key(name)}", "#{}".format)
         )
-        super().__init__(" ".join(either))
+        super().__init__(
+            f"{listed} could be the job's option or your own data. "
+            f"Write {options} for the option, or {data} for data."
+        )
 
 
 class OptionLookalikes:

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Func, IntegerField, QuerySet
+from django.db.models import QuerySet
 from django.db.models.expressions import RawSQL
-from django.db.models.functions import Coalesce
 from msgspec import Struct
 
 from shunter import limits
@@ -105,11 +104,7 @@ def _with_ids(ids: list[int]) -> QuerySet[Job]:
 
 
 def _by_size(ids: list[int]) -> Iterator[list[int]]:
-    args, result = (
-        Func(name, function="octet_length", output_field=IntegerField())
-        for name in ("args", "result")
-    )
-    sizes = dict(_with_ids(ids).values_list("id", args + Coalesce(result, 0)))
+    sizes = dict(_with_ids(ids).values_list("id", records.STORED_BYTES))
     start = total = 0
     for end, id in enumerate(ids, 1):
         total += sizes.get(id, 0)

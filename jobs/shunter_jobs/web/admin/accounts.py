@@ -9,13 +9,13 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
 from shunter.errors import InvalidInput
+from shunter.parsing.wording import counted
 from shunter_jobs.models import Account, GroupQuota, Token
 from shunter_jobs.queries import access
 from shunter_jobs.services import control, tokens
 from shunter_jobs.web.admin.base import (
     ModelForm,
     OperatorAdmin,
-    counted,
     names,
     time_of,
     user_field,

@@ -11,13 +11,14 @@ from django.http import HttpRequest, HttpResponse
 
 from shunter.client.backend import parse_id
 from shunter.errors import InvalidInput
+from shunter.parsing.wording import counted
 from shunter.protocol.options import parse_options
 from shunter.protocol.spec import Options
 from shunter.protocol.states import State
 from shunter_jobs.models import Batch, Job
 from shunter_jobs.queries import access, filters
 from shunter_jobs.services import control
-from shunter_jobs.web.admin.base import HistoryAdmin, counted
+from shunter_jobs.web.admin.base import HistoryAdmin
 
 _COUNTED_JOBS = 100_000
 

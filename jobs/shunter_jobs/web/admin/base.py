@@ -184,10 +184,6 @@ def names(things: Iterable[object]) -> str:
     return ", ".join(sorted(map(str, things)))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def when(moment: datetime | None) -> str:
     if moment is None:
         return "-"

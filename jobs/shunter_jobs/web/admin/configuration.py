@@ -9,12 +9,13 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from shunter.errors import InvalidInput
+from shunter.parsing.wording import counted
 from shunter_jobs.conf import weight_function, weight_function_path
 from shunter_jobs.models import Config
 from shunter_jobs.models.dispatching import THE_ROW
 from shunter_jobs.queries import disk_usage, retention
 from shunter_jobs.services import control
-from shunter_jobs.web.admin.base import ModelForm, OperatorAdmin, counted
+from shunter_jobs.web.admin.base import ModelForm, OperatorAdmin
 from shunter_scheduler.policies import POLICY_SUMMARIES
 
 

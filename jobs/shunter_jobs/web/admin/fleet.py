@@ -4,11 +4,13 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.db.models import Q, QuerySet
+from django.contrib.postgres.expressions import ArraySubquery
+from django.db.models import OuterRef, Q, QuerySet
 from django.http import HttpRequest
 
 from shunter.errors import InvalidInput
 from shunter.parsing.units import format_bytes, format_duration
+from shunter.parsing.wording import counted
 from shunter.protocol.options import parse_options
 from shunter_jobs.models import JobType, Worker, WorkerGroup
 from shunter_jobs.queries import catalog, load
@@ -16,7 +18,6 @@ from shunter_jobs.services import control
 from shunter_jobs.web.admin.base import (
     ModelForm,
     OperatorAdmin,
-    counted,
     names,
     state_badge,
     time_of,
@@ -165,10 +166,14 @@ class WorkerGroupAdmin(_Pausable):
     def save_model(self, request: HttpRequest, obj: WorkerGroup, form: Any, change: bool) -> None:
         control.save_group(obj, request.user)
 
+    def get_queryset(self, request: HttpRequest) -> QuerySet[WorkerGroup]:
+        serving = Q(group=OuterRef("name")) | Q(other_groups__contains=[OuterRef("name")])
+        live = load.live_workers().filter(serving).values("id")
+        return WorkerGroup.objects.annotate(live_workers=ArraySubquery(live))
+
     @admin.display(description="live workers")
-    def workers(self, group: WorkerGroup) -> int:
-        serving = Q(group=group.name) | Q(other_groups__contains=[group.name])
-        return load.live_workers().filter(serving).count()
+    def workers(self, group: Any) -> int:
+        return len(group.live_workers)
 
 
 class LiveFilter(admin.SimpleListFilter):

@@ -7,12 +7,13 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.urls import URLPattern
 
+from shunter.parsing.wording import counted
 from shunter_jobs.models import Alert, AuditRecord
 from shunter_jobs.models.fields import IdRanges
 from shunter_jobs.services import control
 from shunter_jobs.store import sql
 from shunter_jobs.web.admin import user_audit
-from shunter_jobs.web.admin.base import HistoryAdmin, counted, state_badge, time_of
+from shunter_jobs.web.admin.base import HistoryAdmin, state_badge, time_of
 
 MOST_RANGES = 5_000  # of job ids, on the page of one audit record
 

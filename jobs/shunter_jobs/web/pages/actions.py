@@ -14,6 +14,7 @@ from msgspec import structs
 from shunter import limits
 from shunter.client.backend import parse_id
 from shunter.errors import InvalidInput
+from shunter.parsing.wording import counted
 from shunter_jobs.models import Job
 from shunter_jobs.queries import access, filters, paging
 from shunter_jobs.services import control
@@ -106,7 +107,7 @@ def _perform(
     newest = parse_id("job", request.POST["newest"])
     count = act(_chosen(request).jobs(request.user).filter(id__lte=newest))
     if count:
-        messages.success(request, f"{action.done} {count:,} job{'' if count == 1 else 's'}.")
+        messages.success(request, f"{action.done} {counted(count, 'job')}.")
     else:
         messages.warning(request, f"Nothing was {action.done.lower()}. {action.explanation}")
     return redirect(_back(request))

@@ -3,7 +3,6 @@
 Each field gathers text, which is then read exactly as on the command line and in uploaded files.
 """
 
-import json
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
@@ -22,6 +21,7 @@ from shunter.protocol import schemas
 from shunter.protocol.schemas import InvalidArguments
 from shunter.protocol.spec import TypeSpec
 from shunter_jobs.queries import access
+from shunter_jobs.services.uploads.table import as_text
 from shunter_jobs.web.pages.file_fields import KeptFileField, file_field
 from shunter_jobs.web.pages.option_form import duration_text
 
@@ -97,7 +97,7 @@ class ArgumentForm(forms.Form):
         parameter = self._parameters[name]
         if isinstance(field := self.fields[name], KeptFileField) and value:
             return {name: field.store(value, self._user)}
-        text = _as_text(value).replace("\r\n", "\n")  # Browsers send every line break so.
+        text = as_text(value).replace("\r\n", "\n")  # Browsers send every line break so.
         if not parameter.required and (value is None or text == parameter.default):
             return {}
         if parameter.nullable and not text:
@@ -128,7 +128,7 @@ class _Parameter:
         if isinstance(value, str) and {form.get("format") for form in self._forms} == {"duration"}:
             with suppress(ValueError):  # Such as a negative one, which stays as JSON writes it.
                 return duration_text(msgspec.convert(value, timedelta).total_seconds())
-        return _as_text(value)
+        return as_text(value)
 
     def field(self) -> forms.Field:
         field, hint = self._control()
@@ -170,16 +170,10 @@ class _Parameter:
             if form.get("type") == "boolean":
                 choices += [("true", "Yes"), ("false", "No")]
             elif values := form.get("enum") or ([form["const"]] if "const" in form else None):
-                choices += [(_as_text(value),) * 2 for value in values if value is not None]
+                choices += [(as_text(value),) * 2 for value in values if value is not None]
             else:
                 return []
         return choices
-
-
-def _as_text(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _is_true(value: object) -> bool:
