@@ -11,7 +11,7 @@ from benchmarks.racing import logs_on_failure
 from benchmarks.stand_ins import SLOTS, Crowd
 from tests.harness import Installation, Servers
 
-JOB_SECONDS = (2, 6)
+JOB_SECONDS = (0.5, 1.5)  # so that the fleet asks for more starts than there can be
 HEARTBEAT_SECONDS = 2
 PATIENCE = 600
 
@@ -64,8 +64,8 @@ def exercise(shunter, crowd, workers, jobs, quiet):
 
 @click.command()
 @click.option("--workers", default=500, show_default=True)
-@click.option("--jobs", default=8_000, show_default=True, help="Of 2 to 6 seconds.")
-@click.option("--quiet", default=20, show_default=True, help="Seconds of heartbeats alone.")
+@click.option("--jobs", default=60_000, show_default=True, help="Of about a second.")
+@click.option("--quiet", default=10, show_default=True, help="Seconds of heartbeats alone.")
 def command(workers, jobs, quiet):
     """The dispatcher's CPU per heartbeat and per start, with hundreds of stand-in workers.
 

@@ -18,7 +18,7 @@ from shunter.protocol.spec import DEFAULT_GROUP
 from shunter.protocol.states import Outcome
 from shunter.worker.protocol import ProtocolState
 
-SLOTS = 2
+SLOTS = 10
 TICK_SECONDS = 0.25
 
 
@@ -105,6 +105,8 @@ class Crowd:
             due = self._timers[0][0] if self._timers else now + TICK_SECONDS
             with suppress(TimeoutError):
                 self._connection.drain_events(timeout=max(due - time.monotonic(), 0.001))
+                while True:
+                    self._connection.drain_events(timeout=0)
             self._connection.heartbeat_check()
 
     def later(self, seconds, action):

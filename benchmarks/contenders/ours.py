@@ -41,6 +41,11 @@ class Shunter:
     def submit(self, kind, **arguments):
         getattr(shunter_types, kind).submit(**arguments)
 
+    def submit_chain(self, kind, rows):
+        job_type, last = getattr(shunter_types, kind), None
+        for row in rows:
+            last = job_type.options(after=last).submit(**row)
+
     def submit_ranked(self, kind, arguments, **options):
         getattr(shunter_types, kind).options(**options).submit(**arguments)
 

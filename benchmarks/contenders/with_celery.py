@@ -1,7 +1,7 @@
 import json
 import sys
 
-from celery import Celery
+from celery import Celery, chain
 
 from benchmarks import work
 from benchmarks.contenders.polling import wait_until
@@ -49,6 +49,9 @@ class CeleryWithResults:
 
     def submit(self, kind, **arguments):
         self._tasks[kind].delay(**arguments)
+
+    def submit_chain(self, kind, rows):
+        chain(*(self._tasks[kind].si(**row) for row in rows)).delay()
 
     def submit_ranked(self, kind, arguments, priority, deadline=None):
         """Celery has no deadlines: `expires` would drop the task."""

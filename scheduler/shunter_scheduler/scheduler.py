@@ -181,6 +181,7 @@ class Scheduler:
 
     def claim(self, run_id: int, worker_id: str, now: float) -> Run | None:
         """The run, now granted to this worker, or `None` to refuse the claim."""
+        self._note_answer(run_id, now)
         allocation, machine = (
             self._allocations.offers.get(run_id),
             self._fleet.machines.get(worker_id),
@@ -206,6 +207,7 @@ class Scheduler:
 
     def decline(self, run_id: int, worker_id: str, now: float) -> None:
         """As with a claim, a worker to which the offer is not open changes nothing."""
+        self._note_answer(run_id, now)
         allocation, machine = (
             self._allocations.offers.get(run_id),
             self._fleet.machines.get(worker_id),
@@ -351,14 +353,16 @@ class Scheduler:
             # An urgent job is not offered ahead, so it must get whichever slot ends first.
             self._recall(lighter if lane.profile.urgent else lighter[: lane.count], now)
 
+    def _note_answer(self, run_id: int, now: float) -> None:
+        self._eventful |= self._allocations.window.is_full
+        self._allocations.window.answer(run_id, now)
+
     def _turn_down(self, allocation: Allocation, by: Machine, now: float, silent: bool) -> None:
         ahead = allocation.run.id in self._allocations.ahead
         self._declined.update([job.id for job in allocation.run.jobs])
         self._recall([allocation], now)
         if ahead and not silent:
-            self._allocations.stop_looking_ahead(
-                by
-            )  # a run took longer than expected: not its fault
+            self._allocations.stop_looking_ahead(by)  # A run overran, which is not its fault.
         else:
             self._fleet.strike(by, now, silent)
 

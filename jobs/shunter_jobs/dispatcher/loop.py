@@ -20,6 +20,7 @@ from shunter_jobs.dispatcher.change_feed import ChangeFeed
 from shunter_jobs.dispatcher.configuration import Configuration
 from shunter_jobs.dispatcher.grants import Grants
 from shunter_jobs.dispatcher.outbox import Outbox, Transport
+from shunter_jobs.dispatcher.pacing import Pacer
 from shunter_jobs.dispatcher.reports import Reports
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.dispatcher.workers import WorkerRegistry
@@ -77,7 +78,8 @@ class DispatchLoop:
             self._scheduler = scheduler = Scheduler(
                 Policy(), estimator, first_run_id=max(lease.epoch, last_grant + 1)
             )
-            self._outbox = outbox = Outbox(transport, lease.epoch, timing.heartbeat)
+            self._pacer = Pacer(now)
+            self._outbox = outbox = Outbox(transport, lease.epoch, timing.heartbeat, self._pacer)
             self._workers = WorkerRegistry(scheduler, timing, outbox, background, now)
             self._grants = grants = Grants(scheduler, outbox)
             grants.restore(now)
@@ -116,6 +118,8 @@ class DispatchLoop:
             self._grants.stops_for, self._workers.is_draining, self._scheduler.yielding
         )
         self._bookkeeper.send_alerts()
+        if inbox.updates:
+            self._pacer.busy_seconds += self._lease.now() - now
 
     def end(self) -> None:
         with self._lease.fenced():
@@ -169,6 +173,7 @@ class DispatchLoop:
 
     def _poll(self, now: float) -> None:
         self._feed.poll()
+        self._pacer.adjust(len(self._workers), now)
         self._reports.try_deferred()
 
     def _keep_leading(self, now: float) -> None:

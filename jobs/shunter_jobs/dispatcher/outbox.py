@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from shunter.protocol.wire import Reply, Status, Stop, Update
+from shunter_jobs.dispatcher.pacing import Pacer
 from shunter_scheduler.model import Offer, WorkerSpec
 from shunter_scheduler.placement.packing import TINY_SECONDS
+
+_BURST = 100  # offers in one decision
 
 
 class Transport(Protocol):
@@ -17,7 +20,8 @@ class Transport(Protocol):
 
 
 class Outbox:
-    def __init__(self, transport: Transport, epoch: int, heartbeat: float) -> None:
+    def __init__(self, transport: Transport, epoch: int, heartbeat: float, pacer: Pacer) -> None:
+        self._pacer = pacer
         self._transport = transport
         self._epoch = epoch
         self._heartbeat = heartbeat
@@ -27,14 +31,16 @@ class Outbox:
     def send_offers(self, offers: list[Offer]) -> None:
         """A Celery task costs more than a tiny job, so one worker's tiny jobs share a task.
 
-        So do the jobs for a shared process.
+        So do the jobs for a shared process, and those of a large burst.
         """
         tasks: defaultdict[object, list[Offer]] = defaultdict(list)
+        is_burst = len(offers) >= _BURST or self._pacer.seconds
         for offer in offers:
             run = offer.run
             is_tiny = run.expected * len(run.jobs) <= TINY_SECONDS
             process = run.process and run.process.id
-            key = (run.worker.id, offer.level, process) if is_tiny or process else run.id
+            shares = is_tiny or process or is_burst
+            key = (run.worker.id, offer.level, process) if shares else run.id
             tasks[key].append(offer)
         for task in tasks.values():
             self._transport.offer(task)
@@ -67,6 +73,7 @@ class Outbox:
         for (group, worker), reply in self._replies.items():
             if reply.known:
                 reply.stops = stops_for(worker, self._held.get(worker, ()))
+                reply.pace = self._pacer.seconds
                 reply.drain = is_draining(worker)
                 reply.yielding = yielding_on(worker)
             self._transport.reply(group, worker, reply)

@@ -53,7 +53,8 @@ class Reports:
         self._bulk_load = 0  # under way, in ends
         # Under load workers repeat reports, and a query for each would add to that load.
         self._closed: OrderedDict[int, None] = OrderedDict()
-        self._unconfirmed: dict[tuple[object, ...], Update] = {}
+        # Each update with those of its grants that may be yet to be recorded.
+        self._unconfirmed: dict[tuple[object, ...], tuple[Update, list[int]]] = {}
 
     @property
     def behind(self) -> bool:
@@ -70,7 +71,7 @@ class Reports:
             if all(taken):
                 # A repeat stands for the earlier updates with the same reports.
                 grants = [report.grant for report in update.reports]
-                self._unconfirmed[update.worker, *(grants or [update.number])] = update
+                self._unconfirmed[update.worker, *(grants or [update.number])] = update, grants
         self._save_output(updates)
 
     def write_off(self, worker: LiveWorker) -> None:
@@ -216,9 +217,12 @@ class Reports:
         return grant in self._due or grant in self._deferred or grant in self._under_way
 
     def _confirm(self) -> None:
-        for key, update in list(self._unconfirmed.items()):
-            if not any(self._is_pending(report.grant) for report in update.reports):
-                self._outbox.confirm(self._unconfirmed.pop(key))
+        for key, (update, grants) in list(self._unconfirmed.items()):
+            while grants and not self._is_pending(grants[-1]):
+                grants.pop()
+            if not grants:
+                del self._unconfirmed[key]
+                self._outbox.confirm(update)
 
     def _save_output(self, updates: list[Update]) -> None:
         pieces, progress = [], {}

@@ -56,6 +56,9 @@ class WorkerRegistry:
         for row in live_workers():
             outbox.greet(self._enter(row, now).spec, row.status)
 
+    def __len__(self) -> int:
+        return len(self._live)
+
     def hear(self, updates: list[Update], now: float) -> list[Update]:
         """Returns the updates of live workers."""
         updates, self._unheard = self._unheard + updates, []

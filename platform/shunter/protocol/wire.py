@@ -216,6 +216,7 @@ class Reply(Struct, kw_only=True, omit_defaults=True):
 
     epoch: int  # a worker ignores any below the highest that it has seen
     heartbeat: float  # the longest time to leave between updates
+    pace: float = 0.0  # the time for which reports, output and status may wait to go together
     known: bool = True  # when false nothing was read: send `hello`, and all that is unanswered
     confirmed: list[int] = []  # numbers of updates whose content Postgres now holds
     grants: list[Grant] = []

@@ -144,6 +144,7 @@ class ProtocolState:
         self._epoch = -1
         self._number = 0
         self._heartbeat = FIRST_HEARTBEAT_SECONDS
+        self._pace = 0.0
         self._last_sent = self._listed_at = float("-inf")
         self._last_status = Status(listening=False)
         self._seen: OrderedDict[int, None] = OrderedDict()
@@ -207,6 +208,7 @@ class ProtocolState:
         if reply.epoch > self._epoch or (self.known and not reply.known):
             self.repeat()
         self._epoch, self._heartbeat, self.known = reply.epoch, reply.heartbeat, reply.known
+        self._pace = min(reply.pace, reply.heartbeat)
         if numbers := set(reply.confirmed):
             for each in self._unconfirmed.values():
                 each.confirm(numbers)
@@ -232,8 +234,10 @@ class ProtocolState:
 
     def next_update(self, now: float, status: Status) -> Update | None:
         claims = [offer for offer, backoff in self._claims.items() if backoff.take(now)]
-        due = [each for each in self._unconfirmed.values() if each.backoff.take(now)]
         requests = [key for key, (_, backoff) in self._requests.items() if backoff.take(now)]
+        if now < self._last_sent + self._pace and not (claims or requests or self._declines):
+            return None
+        due = [each for each in self._unconfirmed.values() if each.backoff.take(now)]
         events = claims or due or requests or self._declines or self._progress
         if not (events or self._has_changed(status)) and now < self._last_sent + self._heartbeat:
             return None

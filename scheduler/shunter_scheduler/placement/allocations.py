@@ -10,11 +10,11 @@ from shunter_scheduler.model import Job, Run
 from shunter_scheduler.placement.allocation import Allocation
 from shunter_scheduler.placement.ranking import Ranking
 from shunter_scheduler.placement.shared_processes import SharedProcesses
+from shunter_scheduler.placement.window import OFFER_SECONDS, Window
 from shunter_scheduler.queue.activity import Activity
 from shunter_scheduler.queue.lanes import Lane
 from shunter_scheduler.queue.limits import Limits
 
-OFFER_SECONDS = 2.0
 LOOK_AHEAD = 0.08  # a little under the time for which a worker's gate holds an offer
 
 
@@ -32,6 +32,7 @@ class Allocations:
         self.touched: dict[Ranking, None] = {}  # since the CPUs were last divided
         self.next_id = first_run_id
         self.processes = SharedProcesses()
+        self.window = Window()
         self._limits = limits
         self._activity = activity
         self._look_ahead = look_ahead

@@ -8,10 +8,11 @@ from shunter_scheduler.fleet.needs import Need, assess, sharing_on
 from shunter_scheduler.model import Level, Offer
 from shunter_scheduler.placement import chunks
 from shunter_scheduler.placement.allocation import Allocation
-from shunter_scheduler.placement.allocations import OFFER_SECONDS, Allocations
+from shunter_scheduler.placement.allocations import Allocations
 from shunter_scheduler.placement.packing import in_turn, most_at_once, pack_size
 from shunter_scheduler.placement.reservations import Reservations
 from shunter_scheduler.placement.shared_processes import SharedProcess
+from shunter_scheduler.placement.window import OFFER_SECONDS
 from shunter_scheduler.placement.yielding import Yielding
 from shunter_scheduler.policies import HEAVY
 from shunter_scheduler.queue.backlog import Backlog
@@ -62,6 +63,8 @@ class Offers:
         )
         allocation.run.jobs = backlog.take(lane, count, now)
         allocation.overdue = overdue
+        if not process_id:  # Those are all for a few workers, which must not hold up the rest.
+            self.allocations.window.offer(run_id, now)
         if turn[-1] is not lane and -turn[1] < HEAVY:  # or the job that gave way would slow it
             allocation.least_weight = -turn[1]
         self.yielding.enter(allocation, now, weight)

@@ -75,6 +75,9 @@ class Round:
             movable = self.allocations.preemptible or self.allocations.processes
             if not movable and not any(pool.free_slots for pool in pools):
                 return
+            if self.allocations.window.opens_at > self.now and not lane.profile.urgent:
+                self._wake_at = min(self._wake_at, self.allocations.window.opens_at)
+                return
             self._consider(lane, entry, overdue, excused=overdue or lane.profile.urgent)
         if self.allocations.resumable:
             self.actions += self.preemption.move_slowed()
@@ -224,6 +227,7 @@ class Round:
         turn: Entry,
         process: SharedProcess | None = None,
     ) -> None:
+        self.search.latest = machine
         self.actions.append(self.offers.make(lane, machine, over_cpu, overdue, turn, process))
         self._requeue_all(self.upkeep.count_offer(lane.profile.user, self.now))
         if line := self.backlog.lines.get((False, lane.profile.group)):

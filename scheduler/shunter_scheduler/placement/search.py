@@ -28,11 +28,14 @@ class Search:
         self.warmth = warmth
         self.reservations = reservations
         self.cpu_cap = cpu_cap
+        self.latest: Machine | None = None  # to be offered a job
 
     def with_room(self, lane: Lane, over_cpu: bool = False) -> Machine | None:
         """The best worker with room. One that has been declining, or is not free yet, is last."""
         need, demand = lane.need, lane.need.demand
         self.reservations.passing = 0.0
+        if self.latest and not over_cpu and self._may_fill(self.latest, lane):
+            return self.latest
         best: tuple[tuple[int, bool, tuple[float, ...], float], Machine] | None = None
         for pool in need.pools:
             if not pool.free_slots or (best and best[0] < (0, False, pool.rank)):
@@ -51,6 +54,18 @@ class Search:
                 if not machine.strikes and not ahead:
                     break
         return best and best[1]
+
+    def _may_fill(self, machine: Machine, lane: Lane) -> bool:
+        """If the lane could take every slot anyway, one worker's offers may as well go together."""
+        need = lane.need
+        return (
+            need.pools == (machine.pool,)
+            and lane.count >= machine.pool.free_slots
+            and machine.usable
+            and not machine.strikes
+            and machine.room_now().fits(need.demand)
+            and not self.reservations.forbid(machine, need)
+        )
 
     def with_warm_process(self, lane: Lane) -> Machine | None:
         for machine in self.warmth.with_idle(lane) if lane.need.sharing else ():

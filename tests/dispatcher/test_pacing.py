@@ -1,0 +1,41 @@
+import pytest
+
+from shunter.protocol.states import Outcome
+from shunter.protocol.wire import End, Grant, Reply, Report, Status
+from shunter_jobs.dispatcher.pacing import Pacer
+from tests.dispatcher.test_protocol import StandIn
+
+
+@pytest.mark.parametrize(("workers", "longest"), [(3, 0), (100, 0.2), (5_000, 1)])
+def test_a_busy_loop_asks_a_large_fleet_for_fewer_updates_until_it_is_idle(workers, longest):
+    pacer = Pacer(now=0)
+    for now in range(1, 30):
+        pacer.busy_seconds = 0.9 if now <= 10 else 0.1
+        pacer.adjust(workers, now)
+        if now == 10:
+            assert pacer.seconds == pytest.approx(longest)
+    assert pacer.seconds == 0
+
+
+def test_at_a_pace_reports_wait_for_each_other_but_a_claim_takes_them_along():
+    protocol, status = StandIn("w").protocol, Status(listening=True)
+
+    def reported(now):
+        update = protocol.next_update(now, status)
+        return update and [report.grant for report in update.reports]
+
+    def end(grant):
+        protocol.report(Report(grant, [End(grant, Outcome.SUCCEEDED, 0, 1)]))
+
+    protocol.receive(Reply(epoch=1, heartbeat=2))
+    for offer in (1, 2, 3):
+        protocol.claim(offer)
+    assert reported(0) == []
+    protocol.receive(Reply(epoch=1, heartbeat=2, pace=1, grants=[Grant(n, []) for n in (1, 2, 3)]))
+    end(1)
+    assert reported(0.5) is None
+    end(2)
+    assert reported(1) == [1, 2]
+    end(3)
+    protocol.claim(4)
+    assert reported(1.1) == [3]
