@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from shunter.sdk.definition import JobType, job
     from shunter.sdk.file import File
     from shunter.sdk.handles import Batch, Handle, Tree, aget, aget_batch, get, get_batch
+    from shunter.sdk.hooks import around
     from shunter.sdk.submitting import asubmit, asubmit_many, submit, submit_many
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "Unavailable",
     "aget",
     "aget_batch",
+    "around",
     "asubmit",
     "asubmit_many",
     "current",
@@ -56,6 +58,7 @@ _HOMES = {
     "sdk.definition": ("JobType", "job"),
     "sdk.file": ("File",),
     "sdk.handles": ("Batch", "Handle", "Tree", "aget", "aget_batch", "get", "get_batch"),
+    "sdk.hooks": ("around",),
     "sdk.submitting": ("asubmit", "asubmit_many", "submit", "submit_many"),
     "protocol.states": ("State",),
 }

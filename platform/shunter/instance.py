@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -121,3 +122,9 @@ def _checked_address(name: str, value: str) -> str:
     raise InvalidInput(
         f"{name} is not an address like {form}. Percent-encode any / ? # @ in a password."
     )
+
+
+def through_django(modules: Sequence[str]) -> list[str]:
+    """The module to load in their place, which starts the project before it imports them."""
+    os.environ["SHUNTER_MODULES"] = " ".join(modules)
+    return ["shunter_jobs.contrib.loading"]

@@ -1,16 +1,13 @@
 """Keeps the manual's table of tested packages true."""
 
-import gzip
 import json
 import re
-import threading
-import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from tests.docs.manual import rows, spans
 from tests.harness import eventually, needs
+from tests.harness.collectors import Collector
 
 pytestmark = pytest.mark.slow
 
@@ -47,29 +44,17 @@ print(json.dumps([is_free(1), is_free(2), ends(0), ends(60, time_limit=1)]))
 """
 
 
-class Sentry(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        time.sleep(0.2)  # as over a network
-        self.server.envelopes.append(gzip.decompress(body).decode())
-        self.send_response(200)
-        self.end_headers()
-
-
 @pytest.fixture(scope="module")
 def sentry():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Sentry) as server:
-        server.envelopes = []
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
+    with Collector() as collector:
+        yield collector
 
 
 @pytest.fixture(scope="module")
 def host(switched, sentry):
     needs.package("django_celery_beat", "the test extra, on Python 3.11")
     switched.append("mysite/settings.py", SETTINGS)
-    switched.env["SENTRY_DSN"] = f"http://key@127.0.0.1:{sentry.server_port}/1"
+    switched.env["SENTRY_DSN"] = sentry.env["SENTRY_DSN"]
     switched.start("python manage.py shunter dispatcher")
     switched.start("python manage.py shunter worker packages")
     return switched
@@ -161,5 +146,7 @@ print(json.dumps(f"0x{span.get_span_context().trace_id:032x}"))
 
 def test_with_sentry_sdk(host, sentry):
     task_id = run(host, "print(json.dumps(t.decline.delay().id))")
-    [event] = eventually(lambda: [each for each in sentry.envelopes if task_id in each], 60)
+    [event] = eventually(
+        lambda: [each for each in map(json.dumps, sentry.events) if task_id in each], 60
+    )
     assert '"Declined"' in event

@@ -29,6 +29,7 @@ FORMATS = {
     "Grant.resources": dict[str, int],
     "Job.other_options": Options,
     "Job.retry_counters": RetryCounters,
+    "Job.trace": dict[str, str],
     "JobType.description": TypeSpec,
     "JobType.learned": Learned,
     "Ledger.totals": Totals,

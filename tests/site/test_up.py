@@ -22,7 +22,14 @@ from tests.harness import Running, eventually
 from tests.harness.process import clean_environment
 
 MODULE = """
+import os, time
 from shunter import job
+
+@job
+def hold():
+    open("held", "w").close()
+    while os.path.exists("held"):
+        time.sleep(0.02)
 
 @job
 def double(number: int) -> int:
@@ -173,20 +180,27 @@ def test_an_ordinary_user_keeps_their_data_through_dead_parts_and_kill_9(termina
     assert signed_in.stdout == "operator\n"
 
 
-def test_an_edit_is_noticed_and_a_drain_loads_it_even_after_a_slip(terminal, fresh_installation):
+def test_an_edit_is_loaded_even_after_a_slip_and_cuts_no_job_short(terminal, fresh_installation):
     terminal.env["SHUNTER_DATABASE_URL"] = fresh_installation.database_url
     terminal.env["SHUNTER_BROKER_URL"] = fresh_installation.broker_url
     up = terminal.up("sums", f"--port={free_port()}")
     assert terminal.double(1)["result"] == 2
 
-    (terminal.folder / "sums.py").write_text("def broken(:")
-    up.wait_for(lambda: "sums.py has changed" in up.log)
-    assert terminal.run(*re.search(r"`shunter (drain .*)`", up.log)[1].split()).returncode == 0
-    up.wait_for(lambda: "SyntaxError" in up.log)
-    (terminal.folder / "sums.py").write_text(MODULE.replace("2 *", "20 *"))
-    assert terminal.double(1)["result"] == 20
+    held = json.loads(terminal.run("submit", "sums.hold", "--json").stdout)["id"]
+    eventually((terminal.folder / "held").exists)
 
-    assert "There is no job 99" in refusal(terminal.run("show", "99"))
+    (terminal.folder / "sums.py").write_text("import rates")
+    up.wait_for(lambda: "No module named 'rates'" in up.log)
+    assert terminal.double(1)["result"] == 2
+    (terminal.folder / "rates.py").write_text("RATE = 3")
+    (terminal.folder / "sums.py").write_text("import rates" + MODULE.replace("2 *", "rates.RATE *"))
+    eventually(lambda: terminal.double(1)["result"] == 3, timeout=60)
+
+    (terminal.folder / "held").unlink()
+    record = json.loads(terminal.run("wait", str(held), "--json").stdout)
+    assert [attempt["outcome"] for attempt in record["attempts"]] == ["succeeded"]
+
+    assert "There is no job 999" in refusal(terminal.run("show", "999"))
     up.stop()
     assert "Not Found" not in up.log
     assert "is not running" in refusal(terminal.run("list"))

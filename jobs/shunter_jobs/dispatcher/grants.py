@@ -1,10 +1,12 @@
 """The grants in force, which mirror their table, and the answers to claims and page requests."""
 
+import math
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 import msgspec
+from django.contrib.auth import get_user_model
 from django.db.models.functions import Now
 from msgspec import Raw
 
@@ -21,6 +23,9 @@ from shunter_scheduler.scheduler import Scheduler
 
 _STEP_BYTES = 2 * MIB  # of large arguments, after which the rest wait for the next step
 _PAGES_WITH_GRANTS = 0.25  # of parents' results, shared by all the grants of a step
+_NAME_SECONDS = 60  # for which a user's name is remembered
+
+_decode_trace = msgspec.json.Decoder(wire.Trace).decode
 
 
 @dataclass
@@ -40,6 +45,8 @@ class Grants:
         self._by_id: dict[int, ActiveGrant] = {}
         self._stopping: dict[int, ActiveGrant] = {}
         self._unsent: dict[int, None] = {}  # grants that are claimed again, or have large arguments
+        self._names: dict[str | int, str | None] = {}
+        self._names_until = -math.inf
         self._page_requests: dict[wire.PageRequest, ActiveGrant] = {}
 
     @property
@@ -182,7 +189,17 @@ class Grants:
         pages = parent_results.read(dependants, pages=_PAGES_WITH_GRANTS) if dependants else {}
         for grant, jobs in grants:
             run, profile = grant.run, grant.run.jobs[0].profile
-            work = [wire.Work(job.id, job.attempt, Raw(job.args or "")) for job in jobs]
+            owner = self._name_of(profile.user, now)
+            work = [
+                wire.Work(
+                    job.id,
+                    job.attempt,
+                    Raw(job.args or ""),
+                    owner=owner,
+                    trace=_decode_trace(job.trace) if job.trace else None,
+                )
+                for job in jobs
+            ]
             for each in work if pages else ():
                 if page := pages.get(each.job):
                     each.parents = wire.PARENTS_TO_FETCH if page.next else page.entries
@@ -196,6 +213,16 @@ class Grants:
                 profile.declared.cpus,
             )
             self._outbox.reply_to(run.worker).grants.append(message)
+
+    def _name_of(self, user_id: str | int | None, now: float) -> str | None:
+        if user_id is None:
+            return None
+        if now > self._names_until:
+            self._names, self._names_until = {}, now + _NAME_SECONDS
+        if user_id not in self._names:
+            user = get_user_model()._default_manager.filter(pk=user_id).first()
+            self._names[user_id] = str(user.get_username()) if user else None
+        return self._names[user_id]
 
     def _enter(self, grant: ActiveGrant) -> None:
         self._by_id[grant.run.id] = self._by_worker[grant.run.worker.id][grant.run.id] = grant

@@ -89,6 +89,7 @@ class Job(models.Model):
     # Sorted by its bytes, so that keys can be found by their start in any locale.
     idempotency_key = models.TextField(db_default="", blank=True, db_collation="C")
     other_options = JsonText(db_default={}, help_text="Those with no column of their own.")
+    trace = JsonText(null=True, blank=True, help_text="The headers of its submitter's trace.")
 
     state = models.TextField(choices=[(state.value, state.value) for state in State])
     start_at = models.DateTimeField(null=True, blank=True, help_text="When `new` ends.")

@@ -13,7 +13,7 @@ from shunter.protocol.retry_policy import RetryCounters
 from shunter.protocol.spec import Options
 from shunter.protocol.states import State
 from shunter_jobs.store import sql
-from shunter_jobs.store.transitions import GrantedJob
+from shunter_jobs.store.transitions import TRACE, GrantedJob
 from shunter_scheduler.estimates import Declared
 from shunter_scheduler.model import MOST_PREEMPTIONS, Job, Limit, Profile
 
@@ -107,9 +107,9 @@ def scheduler_jobs(ids: Iterable[int]) -> dict[int, Job]:
 def read_granted(ids: Iterable[int]) -> list[GrantedJob]:
     return sql.fetch_often(
         GrantedJob,
-        """
-        SELECT id, attempts_ended + 1 AS attempt, args, has_parents FROM shunter_job
-        WHERE id = ANY(%(ids)s) ORDER BY id
+        f"""
+        SELECT id, attempts_ended + 1 AS attempt, args, has_parents, {TRACE} AS trace
+        FROM shunter_job WHERE id = ANY(%(ids)s) ORDER BY id
         """,
         ids=sql.as_array(ids),
     )

@@ -31,6 +31,7 @@ class NewJob(Struct, omit_defaults=True, gc=False):
     own_size: bool = False
     own_estimate: bool = False
     unique: str | None = None  # its key, which `unique_keys` stores
+    trace: str | None = None
 
 
 class _Stored(Struct):
@@ -54,7 +55,7 @@ def insert(
             INSERT INTO shunter_job (
                 type, args, size, priority, other_options, urgent, "group", idempotency_key,
                 owner_id, batch_id, parent_id, state, blocked, has_parents, review_from, start_at,
-                ready_at, deadline, expires_at, own_size, own_estimate
+                ready_at, deadline, expires_at, trace, own_size, own_estimate
             )
             SELECT type, args, size, priority, coalesce(options, '{{}}'), coalesce(urgent, false),
                 coalesce("group", ''), coalesce(key, ''), %(owner)s, %(batch)s, %(parent)s,
@@ -64,13 +65,13 @@ def insert(
                 CASE WHEN eligible = moment THEN moment END,
                 coalesce(deadline, eligible + make_interval(secs => deadline_in)),
                 coalesce(expires_at, eligible + make_interval(secs => expires_in)),
-                own_size IS TRUE, own_estimate IS TRUE
+                trace, own_size IS TRUE, own_estimate IS TRUE
             FROM statement_timestamp() moment,
                 json_to_recordset(%(jobs)s) AS job(
                     type text, args text, size float, priority int, options text, urgent bool,
                     "group" text, key text, start_at timestamptz, start_in float,
                     deadline timestamptz, deadline_in float, expires_at timestamptz,
-                    expires_in float, parents int, own_size bool, own_estimate bool
+                    expires_in float, parents int, trace text, own_size bool, own_estimate bool
                 ),
                 LATERAL (
                     SELECT greatest(moment, start_at, moment + make_interval(secs => start_in))

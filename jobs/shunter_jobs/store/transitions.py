@@ -39,11 +39,19 @@ class NewGrant(Struct):
     process: int | None = None
 
 
+TRACE = """
+    CASE WHEN trace IS NOT NULL THEN json_build_array(trace::json, date_part('epoch', coalesce(
+        (SELECT max(finished_at) FROM shunter_attempt WHERE job_id = shunter_job.id), created_at
+    )))::text END
+"""
+
+
 class GrantedJob(Struct, gc=False):
     id: int
     attempt: int
     args: str | None  # left out if they are large
     has_parents: bool
+    trace: str | None  # a `wire.Trace`
 
 
 class Ending(Struct, omit_defaults=True, gc=False):
@@ -212,7 +220,7 @@ def start(grants: list[NewGrant]) -> list[GrantedJob]:
             )
         ), locked AS MATERIALIZED (
             SELECT claim.id AS grant_id, job.* FROM claim, LATERAL (
-                SELECT id, attempts_ended + 1 AS attempt, has_parents,
+                SELECT id, attempts_ended + 1 AS attempt, has_parents, {TRACE} AS trace,
                     CASE WHEN octet_length(args) <= {SMALL_ARGS_BYTES} THEN args END AS args,
                     state = 'queued' AND NOT cancel_requested
                         AND (expires_at IS NULL OR expires_at > {_NOW} OR started_at IS NOT NULL)
@@ -236,7 +244,7 @@ def start(grants: list[NewGrant]) -> list[GrantedJob]:
                 WHERE together OR cardinality(job_ids) = 1
             ))
         )
-        SELECT id, attempt, args, has_parents FROM locked WHERE free
+        SELECT id, attempt, args, has_parents, trace FROM locked WHERE free
         """,
         grants=sql.as_json(grants),
     )

@@ -20,6 +20,7 @@ BATCH_BODY_BYTES = 256 * limits.MIB
 CONNECTIONS = 32  # that are kept open
 LONGEST_POLL = 25  # seconds; proxies often cut a request that is silent for 30
 
+_JSON = {"Content-Type": "application/json"}
 _ERRORS = {
     400: errors.InvalidInput,
     401: errors.Forbidden,
@@ -71,12 +72,13 @@ class ApiClient:
         """Without `resend`, it is not sent again once it may have arrived."""
         return read_json(self.send(method, path, _json(body), resend=resend))
 
-    def create(self, path: str, body: Mapping[str, Any]) -> int:
+    def create(self, path: str, body: Mapping[str, Any], headers: Mapping[str, str] = {}) -> int:
         """Submit under an idempotency key, so that sending again cannot double anything."""
         options = dict(body["options"])
         if not str(options.get("idempotency_key") or "").strip():
             options["idempotency_key"] = new_key()
-        return int(read_json(self.send("POST", path, _json({**body, "options": options})))["id"])
+        data = _json({**body, "options": options})
+        return int(read_json(self.send("POST", path, data, headers={**_JSON, **headers}))["id"])
 
     def pages(self, path: str, **query: object) -> Iterator[Record]:
         cursor = ""
@@ -112,7 +114,7 @@ class ApiClient:
         body: Any = None,
         *,
         query: Mapping[str, object] = {},
-        headers: Mapping[str, str] = {"Content-Type": "application/json"},
+        headers: Mapping[str, str] = _JSON,
         resend: bool = True,
         stream: bool = False,
     ) -> urllib3.BaseHTTPResponse:

@@ -36,10 +36,12 @@ class HttpBackend(ApiClient):
         return await asyncio.wrap_future(threads.submit(copy_context().run, function))
 
     def submit(self, submission: Submission) -> int:
-        return self.create("jobs", {**_body(submission), "args": submission.arguments[0]})
+        body = {**_body(submission), "args": submission.arguments[0]}
+        return self.create("jobs", body, submission.trace or {})
 
     def submit_batch(self, submission: Submission) -> int:
-        return self.create("batches", {**_body(submission), "args": submission.arguments})
+        body = {**_body(submission), "args": submission.arguments}
+        return self.create("batches", body, submission.trace or {})
 
     def job(self, job_id: int) -> Record:
         return dict(self.get(f"jobs/{job_id}"))

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct, structs
 
+from shunter.protocol.traces import Carrier
+
 DEFAULT_GROUP = "default"
 DEFAULT_PRIORITY = 5
 
@@ -122,6 +124,7 @@ class TypeSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     schema: dict[str, Any]  # JSON Schema of the arguments
     doc: str = ""
+    module: str = ""  # that defines it
     defaults: Options = Options()
     size_argument: str | None = None
     public: bool = False
@@ -139,6 +142,7 @@ class Submission(Struct, kw_only=True, omit_defaults=True):
     options: Options = Options()
     # Sent by code that has the type, so that it can submit before any worker has announced it.
     spec: TypeSpec | None = None
+    trace: Carrier | None = None
 
 
 class Child(Struct):

@@ -19,6 +19,7 @@ from msgspec import Meta, Raw, Struct
 
 from shunter.protocol.spec import Child, TypeSpec
 from shunter.protocol.states import Outcome, State
+from shunter.protocol.traces import Carrier
 
 # One that Postgres cannot hold would fail the dispatcher's step, each time that it is repeated.
 Id = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -97,11 +98,18 @@ class ParentPage(Struct, array_like=True):
 PARENTS_TO_FETCH = Raw(b"null")  # too many to go with the grant, so they are fetched when read
 
 
+class Trace(Struct, array_like=True):
+    carrier: Carrier
+    waiting_since: float  # its submission or the end of its last attempt, in seconds of the epoch
+
+
 class Work(Struct, array_like=True, omit_defaults=True, gc=False):
     job: int
     attempt: int  # from 1
     arguments: Raw
     parents: Raw = Raw(b"[]")  # a list of `Parent`, or `PARENTS_TO_FETCH`
+    owner: str | None = None  # the user's name
+    trace: Trace | None = None
 
 
 class Grant(Struct, omit_defaults=True):

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from shunter.errors import Fail
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End, Work
-from shunter.sdk import context, runner
+from shunter.sdk import context, runner, tracing
 from shunter.sdk.definition import JobType
 
 
@@ -49,7 +50,8 @@ class Chunk:
 
     def _call(self, work: Sequence[Work]) -> list[End | None]:
         started, whole = time.monotonic(), End(work[0].job, Outcome.SUCCEEDED, 0.0, 0.0)
-        with self._as_running(work[0]) as attempt:
+        called_at = time.time_ns()
+        with self._as_running(work[0]) as attempt, tracing.chunk(attempt, work, whole):
             attempt.chunk = work
             values = self._values(attempt, whole)
             if values is None:
@@ -57,8 +59,11 @@ class Chunk:
                 if len(work) > 1 and whole.outcome is not Outcome.RETRY:
                     return []
                 ends = [replace(whole, job=each.job) for each in work]
+                for each, end in zip(work, ends, strict=True):
+                    with self._as_running(each) as own, tracing.attempt(own, end, called_at):
+                        pass
             else:
-                ends = list(map(self._end, work, values))
+                ends = list(map(partial(self._end, called_at), work, values))
         seconds = time.monotonic() - started
         return [replace(end, seconds=seconds) for end in ends]
 
@@ -77,9 +82,10 @@ class Chunk:
             runner.record_raised(attempt, whole, error)
             return None
 
-    def _end(self, work: Work, value: object) -> End:
+    def _end(self, called_at: int, work: Work, value: object) -> End:
         end = End(work.job, Outcome.SUCCEEDED, 0.0, 0.0)
-        with self._as_running(work) as attempt:  # so that a result's files are stored as its own
+        # As that job, so that a result's files and an error's report are its own.
+        with self._as_running(work) as attempt, tracing.attempt(attempt, end, called_at):
             if isinstance(value, Exception):
                 runner.record_raised(attempt, end, value)
             else:
@@ -89,6 +95,7 @@ class Chunk:
     @contextmanager
     def _as_running(self, work: Work) -> Iterator[context.Running]:
         attempt = context.Running(work, self._gpus, self._on_progress, self._signature)
+        attempt.type = self._type.name
         outer = context.switch(attempt)
         try:
             yield attempt

@@ -33,6 +33,7 @@ class Running:
         "on_progress",
         "parents",
         "signature",
+        "type",
         "work",
     )
 
@@ -45,6 +46,7 @@ class Running:
         fetch_page: FetchPage | None = None,
     ) -> None:
         self.work = work
+        self.type = ""  # its name, once the runner has the attempt
         self.gpus = gpus
         self.on_progress = on_progress
         self.signature = signature

@@ -20,6 +20,15 @@ class Current:
         return attempt.work.job if (attempt := running()) else None
 
     @property
+    def type(self) -> str | None:
+        return attempt.type if (attempt := running()) else None
+
+    @property
+    def owner(self) -> str | None:
+        """The name of the user who submitted it. The project's own code has none."""
+        return attempt.work.owner if (attempt := running()) else None
+
+    @property
     def attempt(self) -> int:
         """Counts from 1."""
         return attempt.work.attempt if (attempt := running()) else 1

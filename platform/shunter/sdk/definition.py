@@ -124,6 +124,7 @@ class JobType(Submitter[P, R]):
             name=self.name,
             schema=self.signature.schema,
             doc=inspect.getdoc(self.__wrapped__) or "",
+            module=_module_of(self),
             defaults=self._defaults,
             size_argument=self._size_argument,
             public=self._public,
@@ -178,13 +179,17 @@ def _importing_module() -> dict[str, Any]:
 
 
 def default_name(function: Callable[..., object]) -> str:
+    return f"{_module_of(function)}.{getattr(function, '__name__', type(function).__name__)}"
+
+
+def _module_of(function: Callable[..., object]) -> str:
     module = function.__module__
     if module in ("__main__", "__mp_main__"):
         # A script's jobs get the names by which a worker that imports it knows them.
         script = sys.modules[module]
         file = getattr(script, "__file__", module)
         module = script.__spec__.name if script.__spec__ else Path(file).stem
-    return f"{module}.{getattr(function, '__name__', type(function).__name__)}"
+    return module or ""
 
 
 def _parameters(function: Callable[..., object]) -> list[str]:

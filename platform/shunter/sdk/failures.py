@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from shunter import limits
@@ -12,11 +13,15 @@ from shunter.parsing.wording import storable
 from shunter.protocol.spec import class_name
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End
+from shunter.sdk import context, sentry
 
 _NAMED = 5  # of a group's distinct errors
 _RUNNER_FILES = {
     str(Path(__file__).with_name(name)) for name in ("runner.py", "event_loop.py", "chunks.py")
 }
+
+# Each job's last exception, for a test or a debugger that runs jobs in its own process.
+kept: ContextVar[dict[int, BaseException] | None] = ContextVar("shunter_errors", default=None)
 
 
 def leaves(error: BaseException) -> Iterator[BaseException]:
@@ -56,6 +61,13 @@ def record(end: End, outcome: Outcome, error: BaseException) -> None:
     end.error = storable("; ".join(messages), limits.ERROR_LENGTH)
     with suppress(Exception):  # The job may have left its process no memory or descriptors.
         end.traceback = storable(_traceback(error), limits.TRACEBACK_LENGTH)
+    if (errors := kept.get()) is not None:
+        errors[end.job] = error
+    attempt = context.running()
+    # A chunk that fails as a whole is tried in halves, until one job is at fault.
+    is_own = attempt and len(attempt.chunk) < 2 and outcome is not Outcome.RETRY
+    if attempt and is_own and isinstance(error, Exception):
+        sentry.report(attempt, error)
 
 
 def _message(error: BaseException) -> str:

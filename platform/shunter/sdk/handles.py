@@ -22,7 +22,7 @@ from shunter.parsing.values import parse_duration
 from shunter.protocol.options import check_name
 from shunter.protocol.spec import Child, Ref, Submission
 from shunter.protocol.states import FINAL, State
-from shunter.sdk import arguments, context
+from shunter.sdk import arguments, context, tracing
 from shunter.sdk.completion import Completion
 from shunter.sdk.current import current
 from shunter.sdk.file import revive
@@ -359,11 +359,11 @@ async def aget_batch(batch_id: int | str) -> Batch[Any]:
 
 
 def submit(submission: Submission, job_type: Typed | None = None) -> Handle[Any]:
-    return Handle(*_hand_in(Child(submission, False)), job_type)
+    return Handle(*tracing.send(Child(submission, False), _hand_in), job_type)
 
 
 def submit_batch(submission: Submission, job_type: Typed | None = None) -> Batch[Any]:
-    return Batch(*_hand_in(Child(submission, True)), job_type)
+    return Batch(*tracing.send(Child(submission, True), _hand_in), job_type)
 
 
 def _hand_in(child: Child) -> tuple[int, Backend | list[Child]]:

@@ -19,7 +19,7 @@ from shunter.errors import InvalidInput
 from shunter.protocol.schemas import check_arguments
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End, Work
-from shunter.sdk import context, failures
+from shunter.sdk import context, failures, hooks, tracing
 from shunter.sdk.arguments import encode_result
 from shunter.sdk.definition import JobType
 from shunter.sdk.event_loop import event_loop
@@ -65,6 +65,15 @@ def run(
 
 def run_here(job_type: JobType[..., Any], attempt: context.Running, end: End) -> None:
     """The caller has made `attempt` the running one, in a context of its own."""
+    attempt.type = job_type.name
+    if tracing.may_be_on():
+        with tracing.attempt(attempt, end):
+            _run_here(job_type, attempt, end)
+    else:
+        _run_here(job_type, attempt, end)
+
+
+def _run_here(job_type: JobType[..., Any], attempt: context.Running, end: End) -> None:
     if (arguments := decode(job_type, attempt.work, end)) is None:
         return
     try:
@@ -77,12 +86,26 @@ def run_here(job_type: JobType[..., Any], attempt: context.Running, end: End) ->
 
 async def run_as_task(job_type: JobType[..., Any], attempt: context.Running, end: End) -> None:
     """Like `run_here`, on a loop that other jobs share."""
+    attempt.type = job_type.name
+    if tracing.may_be_on():
+        with tracing.attempt(attempt, end):
+            await _run_as_task(job_type, attempt, end)
+    else:
+        await _run_as_task(job_type, attempt, end)
+
+
+async def _run_as_task(job_type: JobType[..., Any], attempt: context.Running, end: End) -> None:
     if (arguments := decode(job_type, attempt.work, end)) is None:
         return
     _own_decimal_context()
     try:
         try:
-            value = await job_type.function(**arguments)
+            if hooks.registered:
+                value = None  # if a hook catches the job's exception
+                with hooks.entered():
+                    value = await job_type.function(**arguments)
+            else:
+                value = await job_type.function(**arguments)
         finally:
             for step in after_task:
                 step()
@@ -108,6 +131,8 @@ def decode(job_type: JobType[..., Any], work: Work, end: End) -> dict[str, Any] 
 def call(job_type: JobType[..., Any], arguments: dict[str, Any]) -> Any:
     _own_decimal_context()
     outermost: Call = partial(_call, job_type.function)
+    if hooks.registered:
+        outermost = partial(_in_hooks, outermost)
     for step in around_call:
         outermost = partial(step, outermost)
     return outermost(arguments)
@@ -148,6 +173,12 @@ def _own_decimal_context() -> None:
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     value = function(**arguments)
     return event_loop.run(value) if isinstance(value, CoroutineType) else value
+
+
+def _in_hooks(inner: Call, arguments: dict[str, Any]) -> Any:
+    with hooks.entered():
+        return inner(arguments)
+    return None  # A hook caught the job's exception.
 
 
 def _end_fork(error: BaseException) -> NoReturn:

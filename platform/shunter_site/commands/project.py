@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -13,9 +12,10 @@ from shunter.cli.worker import worker as plain_worker
 from shunter.errors import Conflict
 from shunter_site.commands.up import up as plain_up
 from shunter_site.local.files import locked, private_folder, write_private
-from shunter_site.local.modules import through_django
-from shunter_site.local.parts import WORKER, Part
+from shunter_site.local.modules import try_modules
+from shunter_site.local.parts import Part, WorkerPart
 from shunter_site.local.rabbitmq import RabbitMQ
+from shunter_site.local.reloading import Reloader, wait_for_ctrl_c
 from shunter_site.local.service import Service
 from shunter_site.local.state import State
 from shunter_site.local.supervisor import Supervisor, interrupt_on_signals
@@ -38,7 +38,7 @@ def worker(ctx: click.Context, /, modules: tuple[str, ...], **settings: Any) -> 
         url = project.require_broker_url() if project.has_app() else instance.require(_BROKER)
         # Reading the settings has imported the project's Celery hooks, which are not for us.
         start_again(SHUNTER_BROKER_URL=url)
-    ctx.invoke(plain_worker, modules=through_django(modules), **settings)
+    ctx.invoke(plain_worker, modules=instance.through_django(modules), **settings)
 
 
 @click.command(params=plain_up.params)
@@ -58,15 +58,17 @@ def up(ctx: click.Context, /, modules: tuple[str, ...], no_worker: bool, **more:
     with suppress(KeyboardInterrupt), ExitStack() as cleanup:
         services: list[Service] = [*_own_broker(cleanup)]
         env = {**os.environ, _BROKER: project.require_broker_url()}
-        commands = [["dispatcher"], [*WORKER, *modules]]
-        for command in commands[:1] if no_worker else commands:
-            services.append(part := Part(command, env, None))
+        worker, reloader = None if no_worker else WorkerPart(modules, env, None), None
+        if worker and not more["no_reload"]:
+            loaded = instance.through_django(modules)
+            reloader = Reloader(loaded, try_modules(loaded))
+        for part in filter(None, [Part(["dispatcher"], env, None), worker]):
+            services.append(part)
             part.launch()
             cleanup.callback(part.stop)
         cleanup.callback(Supervisor(services).stop)
         click.echo("Shunter is up. Its pages are in your own site. Press Ctrl-C to stop.")
-        while True:
-            signal.pause()
+        wait_for_ctrl_c(reloader, worker)
 
 
 def _own_broker(cleanup: ExitStack) -> list[Service]:

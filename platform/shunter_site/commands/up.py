@@ -1,24 +1,19 @@
 """`shunter up`."""
 
-import logging
 import os
-import socket
-import time
 from contextlib import suppress
-from pathlib import Path
-from typing import NoReturn
 
 import click
 
 from shunter import instance, logs
+from shunter.errors import InvalidInput
 from shunter_site.local.instance import LocalInstance
-from shunter_site.local.modules import check_modules, through_django
+from shunter_site.local.modules import try_modules
+from shunter_site.local.reloading import Reloader, wait_for_ctrl_c
 from shunter_site.local.supervisor import interrupt_on_signals
 
 _USUAL_PORT = 8000
 _EXAMPLES = ("shunter_examples",)
-
-logger = logging.getLogger(__name__)
 
 
 @click.command()
@@ -29,8 +24,13 @@ logger = logging.getLogger(__name__)
     help=f"The site's port. [default: as last time, else {_USUAL_PORT}, else any free one]",
 )
 @click.option("--no-worker", is_flag=True, help="Run no worker.")
+@click.option("--no-reload", is_flag=True, help="Keep the worker when the code changes.")
 def up(
-    modules: tuple[str, ...], port: int | None, no_worker: bool, in_project: bool = False
+    modules: tuple[str, ...],
+    port: int | None,
+    no_worker: bool,
+    no_reload: bool,
+    in_project: bool = False,
 ) -> None:
     """Run all of Shunter here, with a worker for the jobs in each MODULE, or for the examples."""
     logs.configure()
@@ -48,34 +48,17 @@ def up(
         echo=True,
     )
     with suppress(KeyboardInterrupt):
-        sources = check_modules(through_django(worker) if in_project else worker) if worker else []
+        reloader = None
+        if worker:
+            loaded = instance.through_django(worker) if in_project else worker
+            if (trial := try_modules(loaded)).error:
+                raise InvalidInput(trial.error)
+            reloader = None if no_reload else Reloader(loaded, trial)
         with local:
             _welcome(local, worker)
             with suppress(KeyboardInterrupt):
-                _tell_of_edits(sources)
+                wait_for_ctrl_c(reloader, local.worker)
             click.echo("\nStopping. Press Ctrl-C again to stop running jobs at once.", err=True)
-
-
-def _tell_of_edits(sources: list[Path]) -> NoReturn:
-    """The worker is not restarted unasked, as that would cut its running jobs short."""
-    seen: dict[Path, float | None] = {}
-    while True:
-        for source in sources:
-            if seen.setdefault(source, now := _changed_at(source)) != now:
-                seen[source] = now
-                logger.warning(
-                    "%s has changed. `shunter drain %s` restarts the worker with the new code.",
-                    source,
-                    socket.gethostname(),
-                )
-        time.sleep(1)
-
-
-def _changed_at(source: Path) -> float | None:
-    try:
-        return source.stat().st_mtime
-    except OSError:
-        return None
 
 
 def _welcome(local: LocalInstance, modules: tuple[str, ...]) -> None:

@@ -13,7 +13,7 @@ from typing import Self
 from shunter.errors import Conflict, Unavailable
 from shunter.instance import SETTINGS_FILE, SITE_SETTINGS, saved_settings
 from shunter_site.local.files import locked, private_folder, write_private
-from shunter_site.local.parts import WORKER, Part, WorkerPart
+from shunter_site.local.parts import JoiningWorkerPart, Part, WorkerPart
 from shunter_site.local.ports import LOOPBACK, require_free
 from shunter_site.local.postgres import Postgres
 from shunter_site.local.rabbitmq import RabbitMQ
@@ -57,6 +57,7 @@ class LocalInstance:
     ) -> None:
         self.home = home.absolute()
         self.settings: dict[str, str] = {}
+        self.worker: WorkerPart | None = None
         self._worker = worker
         self._port = port
         self._usual_port = usual_port
@@ -139,9 +140,9 @@ class LocalInstance:
             self._launch_part(["flower"], flower_port)
         if self._worker:
             env = {name: value for name, value in self.env.items() if name not in SITE_ONLY}
-            command = [*WORKER, *self._worker]
             database = self.settings["SHUNTER_DATABASE_URL"]
-            self._launch(WorkerPart(command, env, self._log("worker"), database))
+            self.worker = JoiningWorkerPart(self._worker, env, self._log("worker"), database)
+            self._launch(self.worker)
         for service in self._services:
             service.wait_until_ready()
 

@@ -20,7 +20,7 @@ from shunter.errors import InvalidInput
 from shunter.limits import RETRIES_ASKED
 from shunter.protocol.spec import Submission
 from shunter.protocol.states import Outcome
-from shunter.sdk import handles
+from shunter.sdk import handles, sentry
 from shunter_jobs.contrib import calls, connections
 from shunter_jobs.contrib.celery import (
     chords,
@@ -61,6 +61,7 @@ def job_type(app: Any, name: str) -> JobType[..., Any]:
         )
     if _runs_in_threads(task) and task.soft_time_limit:
         raise InvalidInput(f"Task {name}: {_NO_SOFT_LIMIT} Give it soft_time_limit=0.")
+    sentry.left_to_others.add(name)
     return calls.job_type(name, task.run, partial(_run, task), retry_on=(), **options)
 
 

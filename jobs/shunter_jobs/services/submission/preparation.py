@@ -14,6 +14,7 @@ from shunter.protocol import keys, references
 from shunter.protocol.references import TEXT_MARK
 from shunter.protocol.schemas import InvalidArguments, check_arguments
 from shunter.protocol.spec import DEFAULT_PRIORITY, Options, Submission, TypeSpec, When
+from shunter.sdk import tracing
 from shunter.sdk.arguments import check_value, may_be_deep
 from shunter_jobs.queries import access, catalog
 from shunter_jobs.services.submission.parents import Parents, Submitter
@@ -49,6 +50,8 @@ class Preparation:
         template.unique = options.unique
         template.own_size = options.size != spec.defaults.size
         template.own_estimate = options.estimate != spec.defaults.estimate
+        if carrier := submission.trace or tracing.carrier():
+            template.trace = sql.as_json(carrier)
         checked = self._from_code and submission.spec is not None
         sized_by = spec.size_argument if options.size is None else None
         keyed_by_argument = keys.name_arguments(options)

@@ -9,6 +9,7 @@ from shunter.client.backend import parse_id
 from shunter.client.http import RESULTS_AT_ONCE
 from shunter.protocol.options import check_name
 from shunter.protocol.schemas import InvalidArguments
+from shunter.protocol.traces import carrier_in
 from shunter_jobs.queries import access, paging, records
 from shunter_jobs.queries.records import BatchRecord, ResultRecord
 from shunter_jobs.services.backend import DjangoBackend
@@ -46,6 +47,7 @@ def submit_batch(request: Request) -> HttpResponse:
     body = read(request, NewBatch, BATCH_BODY_BYTES)
     name = check_name(body.name) if body.name else ""
     submission = body.submission(request.auth)
+    submission.trace = carrier_in(request.headers)
     try:
         batch_id = submit_many(submission, request.auth, name).pk
     except InvalidArguments:

@@ -25,6 +25,7 @@ _MOST_ENDED_WORKERS = 200
 class TypeRecord(TypedDict):
     name: str
     doc: str
+    module: str
     schema: dict[str, Any]
     defaults: dict[str, Any]
     aliases: list[str]
@@ -68,6 +69,7 @@ def list_types(request: Request, name: str = "") -> HttpResponse:
             TypeRecord(
                 name=each.name,
                 doc=each.spec.doc,
+                module=each.spec.module,
                 schema=each.spec.schema,
                 defaults=msgspec.to_builtins(each.spec.defaults),
                 aliases=list(each.spec.aliases),

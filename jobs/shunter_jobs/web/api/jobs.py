@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 from shunter.errors import Conflict, InvalidInput
 from shunter.protocol.options import parse_options
 from shunter.protocol.states import FINAL
+from shunter.protocol.traces import carrier_in
 from shunter_jobs.models import Job, LogPiece
 from shunter_jobs.queries import access, filters, paging, polling, records
 from shunter_jobs.queries.records import JobRecord, ResultRecord, WhyRecord
@@ -68,6 +69,7 @@ class LogPage(TypedDict):
 def submit_job(request: Request) -> HttpResponse:
     """Store one job. The same `idempotency_key` option gives the same job again."""
     submission = read(request, NewJob).submission(request.auth)
+    submission.trace = carrier_in(request.headers)
     return reply({"id": DjangoBackend(request.auth).submit(submission)}, 201)
 
 
