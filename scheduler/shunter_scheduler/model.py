@@ -37,6 +37,7 @@ class Profile(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
     timeout: float | None = None  # the members of a pack share it
     least_memory: int = 0  # raised by a memory stop; unlike a declaration, it never rejects
     mismatched_versions: frozenset[str] = frozenset()  # of the type, which refused the arguments
+    done: float = 0.0  # roughly the job's own, so that few profiles differ by it
     forced: bool = False  # an operator said "try anyway": run alone on the largest worker
 
 
@@ -46,6 +47,7 @@ class Job(Struct, gc=False):
     ready_at: float  # when it first became eligible; with the id, its place in arrival order
     size: float = 0.0
     deadline: float | None = None
+    done: float = 0.0  # seconds of earlier attempts, whose progress is saved
 
 
 class WorkerSpec(Struct, frozen=True, kw_only=True):

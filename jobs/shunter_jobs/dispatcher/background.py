@@ -23,6 +23,7 @@ class Thread(StrEnum):
     REGISTRY = "registry"  # workers, their types and their schedules
     BOOKKEEPING = "bookkeeping"
     BULK_OUTCOMES = "bulk outcomes"  # hundreds at a time, while the loop starts the next jobs
+    STEPS = "steps"  # of running jobs, with children or files
     OUTCOMES = "outcomes"  # that bring children or files
     SLOW_OUTCOMES = "slow outcomes"  # that bring many, or have met a lock
 

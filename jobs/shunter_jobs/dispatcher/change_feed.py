@@ -69,6 +69,10 @@ class ChangeFeed:
         freed = self._resolver.parents_changed(moves.parents)
         self._read(freed + self._resolver.batches_changed(moves.batches), now)
 
+    def review(self, links: list[int], now: float) -> None:
+        """For dependencies that the loop has just made."""
+        self._read(self._resolver.review(links), now)
+
     def store_rejections(self, actions: list[Reject | Readmit]) -> None:
         readmitted = [job for each in actions if isinstance(each, Readmit) for job in each.jobs]
         reasons = {
@@ -97,7 +101,7 @@ class ChangeFeed:
         for change in taken:
             if change.kind == Change.Kind.RESET:
                 self._estimator.reset(change.type)
-            elif change.kind not in (Change.Kind.JOBS, Change.Kind.CONFIG, Change.Kind.EVENTS):
+            elif change.kind not in (Change.Kind.JOBS, Change.Kind.CONFIG):
                 self._read(self._resolver.resume(change), now)
         if any(change.kind == Change.Kind.CONFIG for change in taken):
             self._configure(now)
@@ -126,4 +130,5 @@ class ChangeFeed:
             if marked := [row.id for row in others if row.cancel_requested]:
                 moves = transitions.finish_cancel(marked)
                 changes.defer(Change.Kind.JOBS, moves.locked)
+                changes.note_jobs(moves.jobs)  # for what they waited for
             self._read(self._resolver.jobs_changed(others, turn), now)

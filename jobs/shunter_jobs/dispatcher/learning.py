@@ -3,12 +3,15 @@
 from collections import defaultdict
 from statistics import fmean
 
+from msgspec.structs import replace
+
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End
 from shunter_jobs.dispatcher.outcomes import Completion
 from shunter_jobs.models import JobType
 from shunter_scheduler.estimates import Estimator, Sample
 from shunter_scheduler.fleet.needs import chunk_size
+from shunter_scheduler.model import Job
 from shunter_scheduler.scheduler import Scheduler
 
 _OWN_ENDS = (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.ABORTED, Outcome.RETRY)
@@ -54,7 +57,7 @@ def _learn_in_turn(
     jobs = {job.id: job for job in run.jobs}
 
     def observe(ends: list[End], *, complete: bool) -> None:
-        first = jobs[ends[0].job]
+        first, ends = jobs[ends[0].job], [_whole(end, jobs[end.job]) for end in ends]
         cpu = [end.cpu_seconds for end in ends if end.cpu_seconds is not None]
         sample = Sample(
             size=fmean([jobs[end.job].size for end in ends]),
@@ -87,15 +90,24 @@ def _learn_in_turn(
             observe([end], complete=False)
 
 
+def _whole(end: End, job: Job) -> End:
+    """With the earlier attempts that it went on from, taken to have used the CPU as it did."""
+    if not (job.done and end.seconds):
+        return end
+    scale = 1 + job.done / end.seconds
+    cpu = end.cpu_seconds and scale * end.cpu_seconds
+    return replace(end, seconds=scale * end.seconds, cpu_seconds=cpu, cpu_wait=scale * end.cpu_wait)
+
+
 def _learn_from_process(completions: list[Completion], scheduler: Scheduler, now: float) -> None:
     """Memory and CPU are those of the shared process as a whole."""
     if not (ends := [end for c in completions for end in c.ends if end.outcome in _OWN_ENDS]):
         return
-    sizes = {job.id: job.size for each in completions for job in each.grant.run.jobs}
+    jobs = {job.id: job for each in completions for job in each.grant.run.jobs}
     job, usage = completions[-1].grant.run.jobs[0], completions[-1].report.usage
-    seconds = fmean([end.seconds for end in ends])
+    seconds = fmean([end.seconds + jobs[end.job].done for end in ends])
     sample = Sample(
-        size=fmean([sizes[end.job] for end in ends]),
+        size=fmean([jobs[end.job].size for end in ends]),
         seconds=seconds,
         memory=usage.memory if usage else None,
         cpu_seconds=usage.cpus * seconds if usage else None,

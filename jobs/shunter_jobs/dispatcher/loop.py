@@ -16,6 +16,7 @@ from shunter.protocol.wire import Update
 from shunter_jobs.dispatcher import learning
 from shunter_jobs.dispatcher.background import Background
 from shunter_jobs.dispatcher.bookkeeping import Bookkeeper
+from shunter_jobs.dispatcher.calls import Calls
 from shunter_jobs.dispatcher.change_feed import ChangeFeed
 from shunter_jobs.dispatcher.configuration import Configuration
 from shunter_jobs.dispatcher.grants import Grants
@@ -90,11 +91,12 @@ class DispatchLoop:
 
             self._feed = ChangeFeed(scheduler, estimator, grants, background, configure)
             self._reports = Reports(scheduler, estimator, grants, self._feed, outbox, background)
+            self._calls = Calls(grants, self._feed, outbox, background)
             configure(now)
 
     @property
     def _behind(self) -> bool:
-        return self._feed.behind or self._reports.behind or self._grants.behind
+        return any(each.behind for each in (self._feed, self._reports, self._grants, self._calls))
 
     def idle_seconds(self) -> float:
         """How long until the next step, if nothing arrives."""
@@ -132,6 +134,7 @@ class DispatchLoop:
         for timer in timers:
             timer.action(now)
             timer.due = now + timer.period
+        self._calls.answer(updates, now)
         self._reports.take(updates, now)
         for worker in self._workers.departing():
             self._reports.write_off(worker)
@@ -190,4 +193,4 @@ class DispatchLoop:
 def _is_idle(update: Update) -> bool:
     """Whether it needs no transaction."""
     said = update.claims or update.reports or update.output or update.progress
-    return not (said or update.page_requests or update.leaving)
+    return not (said or update.calls or update.page_requests or update.leaving)

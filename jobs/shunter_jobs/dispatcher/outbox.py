@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from shunter.protocol.wire import Reply, Status, Stop, Update
+from shunter.protocol.wire import Answer, Reply, Status, Stop, Update
 from shunter_jobs.dispatcher.pacing import Pacer
 from shunter_scheduler.model import Offer, WorkerSpec
 from shunter_scheduler.placement.packing import TINY_SECONDS
@@ -60,6 +60,9 @@ class Outbox:
 
     def confirm(self, update: Update) -> None:
         self._reply(update.group, update.worker).confirmed.append(update.number)
+
+    def answer_call(self, update: Update, answer: Answer) -> None:
+        self._reply(update.group, update.worker).answers.append(answer)
 
     def refuse(self, update: Update, offer: int) -> None:
         self._reply(update.group, update.worker).refusals.append(offer)

@@ -18,7 +18,8 @@ from shunter.protocol.spec import Child
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End, Report
 from shunter_jobs.dispatcher.grants import ActiveGrant
-from shunter_jobs.models import Change, ChildSlice
+from shunter_jobs.dispatcher.progress import SavedProgress
+from shunter_jobs.models import Change, ChildSlice, FileUse
 from shunter_jobs.services.files import uses
 from shunter_jobs.services.submission import children
 from shunter_jobs.store import changes, job_rows, sql, transitions
@@ -92,13 +93,20 @@ def record_ends(completions: list[Completion]) -> Recorded:
         end.job for each in completions for end in each.ends if end.outcome is not Outcome.SUCCEEDED
     ]
     rows = {row.id: row for row in job_rows.read(failed)} if failed else {}
-    endings = [_ending(end, each, rows) for each in completions for end in each.ends]
+    progress = SavedProgress(
+        (end, each.grant.attempts[end.job])
+        for each in completions
+        for end in each.ends
+        if end.saved or end.outcome is not Outcome.SUCCEEDED
+    )
+    endings = [_ending(end, each, rows, progress.jobs) for each in completions for end in each.ends]
     moves = transitions.end(endings, [c.grant.run.id for c in completions if c.is_last])
+    progress.follow(moves.jobs)
     locked = set(moves.locked)
     completions = [each for each in completions if locked.isdisjoint(each.grant.attempts)]
     grants = {each.grant.run.id for each in completions}
     for ending in endings:
-        if ending.outcome and ending.grant_id in grants:
+        if ending.outcome not in (None, Outcome.WAITING) and ending.grant_id in grants:
             facts = ending.number, ending.outcome, ending.state
             log.info("Attempt %d ended as %s, so the job is %s.", *facts, extra={"job": ending.job})
     return Recorded(moves, completions)
@@ -166,7 +174,7 @@ def _attach(end: End, completion: Completion) -> End:
         with transaction.atomic():
             result = str(end.result, "utf-8")
             if has_files:
-                uses.add_result(end.job, result)
+                uses.keep(FileUse.Role.RESULT, end.job, result)
             if has_children:
                 submitted = _from_slices(end.job, completion, slices) if slices else end.children
                 children.submit(end.job, submitted)
@@ -194,7 +202,7 @@ def _refused(end: End, what: str, error: Exception) -> End:
     )
 
 
-def _ending(end: End, completion: Completion, rows: dict[int, JobRow]) -> Ending:
+def _ending(end: End, completion: Completion, rows: dict[int, JobRow], saved: set[int]) -> Ending:
     grant = completion.grant
     ending = Ending(
         end.job,
@@ -221,7 +229,9 @@ def _ending(end: End, completion: Completion, rows: dict[int, JobRow]) -> Ending
         shared = bool(run.process) or (run.together and len(run.jobs) > 1)
         packed, memory = shared or len(run.jobs) > 1, run.booked.memory
         whole = run.worker.capacity.memory
-        placement = retry_policy.Placement(packed, memory, completion.outgrew, shared, whole)
+        placement = retry_policy.Placement(
+            packed, memory, completion.outgrew, shared, whole, end.job in saved
+        )
         decision = retry_policy.decide(end, row.options, row.counters, placement)
         ending.state, ending.reason = decision.state, decision.reason
         ending.job_error, ending.retry_in = decision.error, decision.retry_in

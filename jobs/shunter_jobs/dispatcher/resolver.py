@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from functools import partial
 
 from shunter.protocol.states import FINAL, State
+from shunter_jobs.dispatcher import waking
 from shunter_jobs.dispatcher.background import Background, Thread
 from shunter_jobs.models import Change
 from shunter_jobs.services import notifications
@@ -60,11 +61,16 @@ class DependencyResolver:
         moved = [batch.id for batch in states if batch.finished or batch.changed]
         return self._scan(Kind.BATCH_DEPENDANTS, dict.fromkeys(moved, 0))
 
+    def review(self, links: list[int]) -> list[int]:
+        return self._review(list(map(Review, links)))
+
     def resume(self, change: Taken) -> list[int]:
         if change.kind == Kind.BATCHES:
             return self.batches_changed(change.ids)
         if change.kind == Kind.DEPENDENCIES:
-            return self._review(list(map(Review, change.ids)))
+            return self.review(change.ids)
+        if change.kind == Kind.EVENTS:
+            return waking.deliver_events(change.ids)
         if change.kind == Kind.MEMBERS:
             return self._settle(change.ids, change.turn)
         cursors = dict(zip(change.ids, change.cursors, strict=True))
@@ -81,7 +87,7 @@ class DependencyResolver:
             return []
         if kind in (Kind.TREE_MEMBERS, Kind.MEMBERSHIPS):
             return self._settle(ids, turn)
-        return self._review(list(map(Review, ids)))
+        return self.review(ids)
 
     def _settle(self, members: list[int], turn: int) -> list[int]:
         """Follow these members of trees one generation down."""
@@ -131,7 +137,7 @@ class DependencyResolver:
         links = dependencies.review(reviews) if reviews else []
         changes.defer(Kind.DEPENDENCIES, [link.id for link in links if link.locked])
         faults = {link.job: link for link in reversed(links) if link.waits and link.fault}
-        closed = {link.job for link in links if link.waits and not link.pending}
+        closed = {link.job for link in links if link.waits and not (link.pending or link.of_step)}
         queued = []
         if candidates := closed.union(reviewed) - faults.keys():
             queued = transitions.unblock(candidates, reviewed).jobs
@@ -146,7 +152,7 @@ class DependencyResolver:
         if roots := {link.parent for link in links if link.tree and link.pending and link.parent}:
             changes.note_slices(Kind.MEMBERS, tree_members.begin(roots), 0)
         self._pass_upstream([link for link in links if link.changed and link.pending])
-        return queued
+        return queued + waking.follow([link for link in links if link.of_step])
 
     def _pass_upstream(self, links: list[Link]) -> None:
         if parents := {link.parent for link in links if link.parent}:
@@ -168,4 +174,4 @@ class DependencyResolver:
             return None
         profile = row.for_scheduler().profile
         estimate = self._estimator.estimate(profile.type, row.size, profile.declared, profile.user)
-        return max(row.deadline - estimate.seconds, 0)
+        return max(row.deadline - max(estimate.seconds - profile.done, 0), 0)

@@ -9,13 +9,14 @@ from django.db.models import Exists, OuterRef, Q
 from django.db.models.functions import Now
 
 from shunter.protocol import references
+from shunter.protocol.states import State
 from shunter_jobs.models import FileUse, Schedule, StoredFile, Upload
 from shunter_jobs.services.files import storage
 from shunter_jobs.services.uploads import previews
 from shunter_jobs.store import sql
 
 _AT_ONCE = 200
-_AGAIN_IN = timedelta(hours=1)  # for files that a draft or a schedule keeps
+_AGAIN_IN = timedelta(hours=1)  # for files that a draft, saved progress or a schedule keeps
 
 
 def remove_unused_files() -> None:
@@ -47,8 +48,11 @@ def remove_abandoned_uploads() -> None:
 
 def _review(ids: list[str]) -> list[str]:
     """Delete the rows of those that nothing keeps, and give the markers of their bytes."""
-    drafts = FileUse.objects.filter(file__in=ids, role=FileUse.Role.DRAFT)
-    drafts.filter(job__finished_at__isnull=False).delete()
+    Role = FileUse.Role
+    drafts = FileUse.objects.filter(file__in=ids).exclude(role__in=[Role.INPUT, Role.RESULT])
+    # Saved progress outlasts a failure, for a retry.
+    over = Q(role=Role.DRAFT, job__finished_at__isnull=False) | Q(job__state=State.SUCCEEDED)
+    drafts.filter(over).delete()
     files = StoredFile.objects.filter(id__in=ids)
     arguments = list(Schedule.objects.values_list("args", flat=True))
     scheduled = Q(id__in={each["$file"] for each in references.find(arguments)} & set(ids))

@@ -120,6 +120,7 @@ class Migration(migrations.Migration):
                             ("event", "event"),
                             ("job", "job"),
                             ("batch", "batch"),
+                            ("tree", "tree"),
                         ]
                     ),
                 ),

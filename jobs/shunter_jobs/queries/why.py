@@ -8,10 +8,11 @@ import msgspec
 from django.utils import timezone
 
 from shunter.parsing.units import format_duration
+from shunter.protocol.saving import Kind, describe_waits
 from shunter.protocol.states import State
 from shunter_jobs.models import Grant, Job, Leader, Snapshot
 from shunter_jobs.queries import paging
-from shunter_jobs.store import dependencies, job_rows, sql
+from shunter_jobs.store import dependencies, job_rows, sql, waits
 from shunter_scheduler.forecast.snapshot import Forecast, explain
 
 NO_DISPATCHER = "no dispatcher is running; an operator must start one"
@@ -74,6 +75,9 @@ class _Situation:
     def __init__(self, jobs: list[Job]) -> None:
         ids = [job.pk for job in jobs]
         self._awaited = dependencies.awaited([job.pk for job in jobs if job.blocked])
+        self._waits = waits.open_of(
+            [job.pk for job in jobs if job.state == State.NEW and job.saved_seconds is not None]
+        )
         self._scheduled = job_rows.scheduler_jobs(
             job.pk for job in jobs if job.state in (State.QUEUED, State.RUNNING)
         )
@@ -117,11 +121,24 @@ class _Situation:
             return job.reason
         if job.pk in self._awaited:
             return f"waits for {self._awaited[job.pk]} to end"
+        if (
+            job.pk in self._waits
+            and not job.reason
+            and (self._leader or not job.start_at or job.start_at > self._now)
+        ):
+            return self._waiting(job)
         if job.state == State.NEW and job.start_at and job.start_at > self._now:
             return (job.reason or "set to start") + self._at(job.start_at)
         if self._leader is None:
             return NO_DISPATCHER
         return "" if self._leader.hears_broker else NO_BROKER
+
+    def _waiting(self, job: Job) -> str:
+        found = self._waits[job.pk]
+        if [kind for kind, _ in found] == [Kind.SLEEP]:
+            return f"sleeping; it wakes{self._at(job.start_at)}"
+        latest = f"; it goes on{self._at(job.start_at)} at the latest" if job.start_at else ""
+        return describe_waits(found) + latest
 
     def _running(self, job: Job, grant: Grant) -> str:
         where = f"running on worker {grant.worker.name}"

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Case, QuerySet, When
+from django.db.models import Case, Q, QuerySet, When
 from django.db.models.functions import Now
 from msgspec import structs
 
@@ -22,7 +22,7 @@ from shunter_jobs.models import AuditRecord, Change, Config, Job, JobType, Worke
 from shunter_jobs.models.fields import IdRanges
 from shunter_jobs.queries import access, catalog, paging
 from shunter_jobs.queries.access import User
-from shunter_jobs.services import notifications
+from shunter_jobs.services import notifications, saving
 from shunter_jobs.store import (
     changes,
     dependencies,
@@ -71,9 +71,10 @@ def cancel_tree(root: int, user: User) -> int:
     return count
 
 
-def retry(jobs: QuerySet[Job], user: User) -> int:
+def retry(jobs: QuerySet[Job], user: User, *, start_over: bool = False) -> int:
     """Run failed or cancelled jobs again, with all their retries and their notification.
 
+    They go on from their saved progress, unless they are to `start_over`.
     One is left alone while an unfinished job has its `unique` key.
     """
     holders: dict[int, int] = {}
@@ -83,6 +84,7 @@ def retry(jobs: QuerySet[Job], user: User) -> int:
             holders.update(held)
             ids[:] = [id for id in ids if id not in held]
         transitions.retry(ids)
+        saving.resume(ids, start_over=start_over)
         tree_members.reopen(ids)
         dependencies.protect_parents(ids)
         notifications.watch_again(ids)
@@ -146,7 +148,8 @@ def change(jobs: QuerySet[Job], options: Options, user: User) -> int:
         values["deadline"] = Now() + timedelta(seconds=options.deadline)
     values = {name: value for name, value in values.items() if value is not None}
     verb = f"changed the {' and '.join(values)} of"
-    values["review_from"] = Case(When(blocked=True, then=0))  # so that its parents inherit anew
+    # So that what it waits for inherits anew.
+    values["review_from"] = Case(When(Q(blocked=True) | Q(saved_seconds__isnull=False), then=0))
     if "deadline" in values:
         # A retry would count the duration that the job was submitted with.
         values["other_options"] = job_rows.without_option("deadline")

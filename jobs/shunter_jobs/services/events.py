@@ -8,11 +8,11 @@ from shunter.parsing.wording import quote
 from shunter.protocol.options import check_name
 from shunter.protocol.references import MARK
 from shunter.sdk import arguments
-from shunter_jobs.models import Change, Event, FileUse, Job
+from shunter_jobs.models import AuditRecord, Change, Event, FileUse, Job
+from shunter_jobs.models.fields import IdRanges
 from shunter_jobs.queries import access, catalog
-from shunter_jobs.services import control
 from shunter_jobs.services.files import uses
-from shunter_jobs.store import changes, steps
+from shunter_jobs.store import changes, waits
 
 
 @transaction.atomic
@@ -23,7 +23,8 @@ def send(job_id: int, name: object, value: object, user: access.User, *, key: st
         raise NotFound(f"There is no job {job_id}.")
     sender = "code" if user is None else str(user.get_username())
     if store(job, name, value, sender, user, key=key):
-        control.audit(user, f"sent event {quote(name)} to job {job_id}", [job_id])
+        what = f"sent event {quote(name)} to job {job_id}"
+        AuditRecord.objects.create(who=sender, what=what, jobs=IdRanges.of([job_id]))
 
 
 def store(
@@ -59,7 +60,7 @@ def store(
         uses.check(named, user, job=from_job)
         uses.add(FileUse.Role.STEP, [(job.pk, named)])
     changes.note(Change.Kind.EVENTS, [job.pk])
-    return steps.add_event(job.pk, name, data.decode(), sender, key)
+    return waits.add_event(job.pk, name, data.decode(), sender, key)
 
 
 def _may_be_durable(job: Job) -> bool:

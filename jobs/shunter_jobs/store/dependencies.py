@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from shunter_jobs.store import sql, tree_members
 from shunter_jobs.store.batches import UNFINISHED_JOBS
+from shunter_jobs.store.transitions import REVIEW_ANEW
 
 
 class NewDependency(Struct, gc=False):
@@ -51,7 +52,9 @@ class Link(Struct, gc=False):
     parent_batch: int | None
     tree: bool
     locked: bool  # its job is, so it was left as it was
-    waits: bool  # its job is blocked
+    of_step: bool  # It stands for a durable job's wait.
+    waits: bool  # its job is blocked, or for a step, goes on
+    cancelled: bool  # its job is
     orphaned: bool  # it is why its job was cancelled
     pending: bool  # the parent has not ended
     broken: bool  # the parent had to succeed, and did not
@@ -149,7 +152,7 @@ def review(reviews: list[Review]) -> list[Link]:
         Link,
         f"""
         WITH link AS MATERIALIZED (
-            SELECT link.*, given.*, waits, orphaned,
+            SELECT link.*, given.*, waits, cancelled, orphaned,
                 (SELECT state FROM shunter_job WHERE id = link.parent_id) AS parent_state
             FROM json_to_recordset(%(reviews)s)
                 AS given(link bigint, asked_priority smallint, asked_by float)
@@ -158,9 +161,11 @@ def review(reviews: list[Review]) -> list[Link]:
                     AND EXISTS (SELECT FROM shunter_job WHERE id = job_id OFFSET 0) OFFSET 0
             ) link ON true
             LEFT JOIN LATERAL (
-                SELECT state = 'new' AND blocked, orphaned_by = link.id FROM shunter_job
-                WHERE id = link.job_id FOR NO KEY UPDATE SKIP LOCKED
-            ) dependant(waits, orphaned) ON true
+                SELECT CASE WHEN link.step IS NULL THEN state = 'new' AND blocked
+                        ELSE finished_at IS NULL AND NOT blocked END,
+                    state = 'cancelled', orphaned_by = link.id
+                FROM shunter_job WHERE id = link.job_id FOR NO KEY UPDATE SKIP LOCKED
+            ) dependant(waits, cancelled, orphaned) ON true
         ), batch AS MATERIALIZED (
             SELECT id, CASE
                 WHEN EXISTS ({UNFINISHED_JOBS} OFFSET 0) THEN 'running'
@@ -191,7 +196,8 @@ def review(reviews: list[Review]) -> list[Link]:
             FROM judged WHERE dependency.id = judged.id AND changed
         )
         SELECT id, job_id AS job, parent_id AS parent, parent_batch_id AS parent_batch, tree,
-            waits IS NULL AS locked, waits IS TRUE AS waits, orphaned IS TRUE AS orphaned,
+            waits IS NULL AS locked, step IS NOT NULL AS of_step, waits IS TRUE AS waits,
+            cancelled IS TRUE AS cancelled, orphaned IS TRUE AS orphaned,
             pending, broken, gone, changed
         FROM judged ORDER BY id
         """,
@@ -234,7 +240,7 @@ def inherit(ids: Collection[int]) -> list[int]:
                 AND (inherited_priority, inherited_deadline) IS DISTINCT FROM (most, soonest)
         )
         UPDATE shunter_job job SET inherited_priority = most, inherited_deadline = soonest,
-            review_from = CASE WHEN blocked THEN 0 END
+            {REVIEW_ANEW}
         FROM wanted, LATERAL (
             SELECT FROM shunter_job WHERE id = wanted.id FOR NO KEY UPDATE SKIP LOCKED
         ) free

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from math import floor, log
 from typing import Any
 
 import msgspec
@@ -41,6 +42,7 @@ class JobRow(Struct, gc=False):
     own_size: bool
     other_options: str
     retry_counters: str
+    saved_seconds: float | None
 
     @property
     def options(self) -> Options:
@@ -63,8 +65,11 @@ class JobRow(Struct, gc=False):
             self.own_size,
             self.other_options,
             self.retry_counters,
+            self.saved_seconds and _roughly(self.saved_seconds),
         )
-        return Job(self.id, profile, self.ready_at, self.size, self.deadline)
+        return Job(
+            self.id, profile, self.ready_at, self.size, self.deadline, self.saved_seconds or 0.0
+        )
 
 
 class LockedJob(Struct, gc=False):
@@ -75,9 +80,18 @@ class LockedJob(Struct, gc=False):
 
 _decode_options = msgspec.json.Decoder(Options).decode
 _decode_counters = msgspec.json.Decoder(RetryCounters).decode
+# A durable job's wait for its turn counts from when its own wait ended.
+_WOKEN_AT = """greatest(
+    (SELECT finished_at FROM shunter_step WHERE job_id = shunter_job.id
+        ORDER BY serial DESC LIMIT 1),
+    (SELECT min(until) FROM shunter_step WHERE job_id = shunter_job.id AND finished_at IS NULL
+        AND until <= statement_timestamp())
+)"""
 _SELECT = f"""
     SELECT id, state, cancel_requested, review_from, batch_id,
-        date_part('epoch', coalesce(ready_at, created_at)) AS ready_at, size,
+        date_part('epoch', greatest(
+            coalesce(ready_at, created_at), CASE WHEN saved_seconds IS NOT NULL THEN {_WOKEN_AT} END
+        )) AS ready_at, size,
         date_part('epoch', least(deadline, inherited_deadline)) AS deadline,
         type, owner_id::text AS owner, "group", urgent,
         greatest(priority, inherited_priority) AS priority, forced,
@@ -85,7 +99,7 @@ _SELECT = f"""
             WHEN octet_length(args) <= {_MIDDLING_ARGS_BYTES} THEN {_MIDDLING_ARGS_BYTES}
             ELSE {limits.ARGUMENTS_BYTES} END AS argument_bytes,
         own_estimate, own_size,
-        other_options, retry_counters
+        other_options, retry_counters, saved_seconds
     FROM shunter_job
 """
 
@@ -143,6 +157,11 @@ def without_option(name: str) -> RawSQL:
     return RawSQL("(other_options::jsonb - %s::text)::text", [name])
 
 
+def _roughly(seconds: float) -> float:
+    """Rounded down by at most a twentieth, or a second."""
+    return 1.05 ** floor(log(seconds, 1.05)) if seconds >= 1 else 0.0
+
+
 @lru_cache(maxsize=20_000)
 def _profile(
     type: str,
@@ -156,6 +175,7 @@ def _profile(
     own_size: bool,
     other_options: str,
     retry_counters: str,
+    done: float | None,
 ) -> Profile:
     options, counters = _decode_options(other_options), _decode_counters(retry_counters)
     may_repeat = options.rerun_if_lost is not False
@@ -176,13 +196,17 @@ def _profile(
         preemptible=bool(options.preemptible)
         and may_repeat
         and counters.preemptions < MOST_PREEMPTIONS,
-        packable=argument_bytes <= PACKABLE_ARGS_BYTES and may_repeat and not counters.solo,
+        packable=argument_bytes <= PACKABLE_ARGS_BYTES
+        and may_repeat
+        and not counters.solo
+        and done is None,
         solo=counters.solo or not may_repeat,
         argument_bytes=argument_bytes,
         timeout=options.timeout,
         least_memory=counters.least_memory,
         mismatched_versions=counters.mismatched_versions,
         forced=forced,
+        done=done or 0.0,
     )
 
 

@@ -48,8 +48,8 @@ def read(
                 FROM (
                     SELECT link.id AS link, parent.* FROM (
                         SELECT * FROM shunter_dependency
-                        WHERE job_id = job AND (job_id, id) >= (job, after.link) ORDER BY job_id, id
-                        OFFSET 0
+                        WHERE job_id = job AND (job_id, id) >= (job, after.link) AND step IS NULL
+                        ORDER BY job_id, id OFFSET 0
                     ) link, LATERAL (
                         SELECT {columns} FROM shunter_job
                         WHERE id = link.parent_id AND link.id > after.link AND NOT link.tree

@@ -51,11 +51,20 @@ def _needed(link: str) -> str:
     )"""
 
 
+def _given(link: str) -> str:
+    """Whether a durable job that stays has got it for a submission, perhaps by a repeated key."""
+    return f"""EXISTS (
+        SELECT FROM shunter_step JOIN shunter_job submitter ON submitter.id = job_id
+        WHERE {link} AND coalesce(submitter.finished_at >= %(cutoff)s, true) OFFSET 0
+    )"""
+
+
 # A batch goes first, and only when all of it may go. Its jobs then follow a few at a time, so
 # nobody ever sees a batch with some of its jobs missing.
 _MAY_GO = {
     "shunter_batch": f"""
-        finished_at < %(cutoff)s AND NOT {_needed("parent_batch_id = old.id")} AND NOT EXISTS (
+        finished_at < %(cutoff)s AND NOT {_needed("parent_batch_id = old.id")}
+        AND NOT {_given("child_batch_id = old.id")} AND NOT EXISTS (
             SELECT FROM shunter_job member WHERE batch_id = old.id AND (
                 coalesce(finished_at >= %(cutoff)s, true)
                 OR {_needed("shunter_dependency.parent_id = member.id")}
@@ -64,6 +73,7 @@ _MAY_GO = {
     """,
     "shunter_job": f"""
         finished_at < %(cutoff)s AND NOT {_needed("shunter_dependency.parent_id = old.id")}
+        AND NOT {_given("child_id = old.id")}
         AND (batch_id IS NULL OR NOT EXISTS (SELECT FROM shunter_batch WHERE id = old.batch_id))
     """,
 }

@@ -82,9 +82,9 @@ _NOW = "statement_timestamp()"
 _IDS = "unnest(%(ids)s::bigint[]) given(job)"
 _VALUES = "(SELECT key::bigint AS job, value FROM json_each_text(%(values)s)) given"
 _GRANTED = "IN (SELECT unnest(job_ids) FROM shunter_grant)"
-# The dependencies of a job that was blocked are reviewed, so that its parents stop inheriting.
-_REVIEW = "review_from = CASE WHEN blocked THEN 0 END"
-_CANCEL = f"state = 'cancelled', finished_at = {_NOW}, {_REVIEW}"
+# The dependencies of a job that may wait for others are reviewed, so that they inherit anew.
+REVIEW_ANEW = "review_from = CASE WHEN blocked OR saved_seconds IS NOT NULL THEN 0 END"
+_CANCEL = f"state = 'cancelled', finished_at = {_NOW}, {REVIEW_ANEW}"
 # Of the relation `final`. Jobs that end together have close ids, so one probe often rules all out.
 _WITH_DEPENDANTS = " UNION ".join(
     f"""
@@ -140,6 +140,16 @@ def unblock(ids: Collection[int], reviewed: Collection[int]) -> Moves:
     )
 
 
+def wake(ids: Iterable[int]) -> Moves:
+    """Queue durable jobs that have news, if they wait for any. The caller has locked them."""
+    waits = """
+        NOT blocked AND (
+            SELECT outcome FROM shunter_attempt WHERE job_id = job.id AND number = attempts_ended
+        ) = 'waiting'
+    """
+    return _move(_IDS, [State.NEW], _queue(_NOW), only=waits, ids=sql.as_array(ids))
+
+
 def reject(reasons: Mapping[int, str]) -> Moves:
     change = "state = 'rejected', reason = value"
     return _move(_VALUES, [State.QUEUED], change, values=sql.as_json(reasons))
@@ -160,7 +170,7 @@ def cancel(ids: Iterable[int], reason: str) -> Moves:
         f"(SELECT job, job {_GRANTED} AS granted FROM {_IDS}) given",
         UNFINISHED,
         f"""
-        reason = %(reason)s, cancel_requested = granted, {_REVIEW},
+        reason = %(reason)s, cancel_requested = granted, {REVIEW_ANEW},
         state = CASE WHEN granted THEN state ELSE 'cancelled' END,
         finished_at = CASE WHEN NOT granted THEN {_NOW} END
         """,
@@ -197,6 +207,7 @@ def retry(ids: Iterable[int]) -> Moves:
         state = 'new', blocked = true, review_from = 0, orphaned_by = NULL,
         cancel_requested = false, retry_counters = '{}', reason = '', error = '', expires_at = NULL,
         deadline = CASE WHEN other_options::json -> 'deadline' IS NULL THEN deadline END,
+        start_at = CASE WHEN saved_seconds IS NULL THEN start_at END,
         ready_at = NULL, started_at = NULL, finished_at = NULL
         """,
         ids=sql.as_array(ids),

@@ -45,6 +45,7 @@ class Placement:
     outgrew: int | None = None  # the memory of the largest worker, if it had all that and failed
     shared: bool = False  # in a shared process or a chunk
     worker_memory: int = 0
+    saved_progress: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ def decide(end: End, options: Options, past: RetryCounters, placement: Placement
     if end.suspect:
         past = replace(past, solo=True)
     match end.outcome:
+        case Outcome.WAITING:
+            return Decision(State.NEW, past)
         case Outcome.CANCELLED:
             return Decision(State.CANCELLED, past)
         case Outcome.FAILED | Outcome.TIMED_OUT if past.failures < retries:
@@ -91,18 +94,19 @@ def _after_interruption(end: End, past: RetryCounters, placement: Placement) -> 
         solo = past.solo or count >= DISPLACEMENTS
         return Decision(State.QUEUED, replace(past, displacements=count, solo=solo))
     counters = replace(past, solo=True)
+    cost = 0 if placement.saved_progress else 1  # A job that gets further each time will end.
     match end.outcome:
         case Outcome.CRASHED:
             counters = replace(counters, crashes=past.crashes + 1)
             if counters.crashes >= CRASHES:
                 return _fail(end, counters, f"its process died {CRASHES} times")
         case Outcome.LOST if not placement.packed:  # nobody knows which member was running
-            counters = replace(counters, losses=past.losses + 1)
+            counters = replace(counters, losses=past.losses + cost)
             counters = replace(counters, least_memory=_memory_after_loss(end, counters, placement))
             if counters.losses >= LOSSES:
                 return _fail(end, counters, f"it lost its worker {LOSSES} times")
         case Outcome.PREEMPTED:
-            counters = replace(counters, preemptions=past.preemptions + 1)
+            counters = replace(counters, preemptions=past.preemptions + cost)
         case Outcome.OUT_OF_MEMORY:
             counters = replace(
                 counters,

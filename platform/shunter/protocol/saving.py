@@ -9,7 +9,7 @@ from typing import Annotated
 from msgspec import Meta, Raw, Struct
 
 from shunter import limits
-from shunter.protocol.spec import Child
+from shunter.protocol.spec import Child, Ref
 from shunter.protocol.states import State
 from shunter.protocol.wire import Id
 
@@ -28,9 +28,10 @@ class Kind(StrEnum):
     EVENT = "event"
     JOB = "job"
     BATCH = "batch"
+    TREE = "tree"
 
 
-WAITS = (Kind.SLEEP, Kind.EVENT, Kind.JOB, Kind.BATCH)
+WAITS = (Kind.SLEEP, Kind.EVENT, Kind.JOB, Kind.BATCH, Kind.TREE)
 
 
 class Entry(Struct, omit_defaults=True):
@@ -48,6 +49,12 @@ class Entry(Struct, omit_defaults=True):
     batch: Id | None = None
     serial: int = 0  # rises in the order in which entries were stored, and waits ended
 
+    @property
+    def ref(self) -> Ref | None:
+        if self.batch:
+            return Ref("batch", self.batch)
+        return Ref("job", self.job, tree=self.kind is Kind.TREE) if self.job else None
+
     def __str__(self) -> str:
         return _PHRASES[self.kind].format(self.name)
 
@@ -61,7 +68,16 @@ _PHRASES = {
     Kind.EVENT: "a wait for event {!r}",
     Kind.JOB: "a wait for {}",
     Kind.BATCH: "a wait for {}",
+    Kind.TREE: "a wait for {}",
 }
+WAITS_NAMED = 3
+
+
+def describe_waits(waits: list[tuple[Kind, str]]) -> str:
+    """From each one's kind and name."""
+    words = {Kind.SLEEP: "its sleep to end", Kind.EVENT: "event {!r}"}
+    named = [words.get(kind, "{} to end").format(name) for kind, name in waits[:WAITS_NAMED]]
+    return f"waits for {', '.join(named)}{' and more' if len(waits) > WAITS_NAMED else ''}"
 
 
 class Sync(Struct, tag=True, omit_defaults=True):
@@ -79,7 +95,7 @@ class Act(Struct, tag=True, omit_defaults=True):
 
 
 class ReadResults(Struct, tag=True):
-    batch: Id
+    of: Ref  # a batch or a tree
     after: Id = 0
 
 
@@ -107,7 +123,7 @@ class Result(Struct, array_like=True):
 
 
 class BatchEnd(Struct):
-    """The value of a wait for a batch. A later retry of its jobs must not change a replay."""
+    """The value of a wait for a batch or a tree. Retrying its jobs later must not change it."""
 
     total: int
     unsuccessful: dict[int, State]
@@ -120,4 +136,4 @@ class Response(Struct, omit_defaults=True):
     checkpoint: Raw = NULL
     cursor: int = 0  # to give as `after`
     more: bool = False
-    origin: int = 0  # changes when the job is started over
+    restarted: bool = False  # What the job had read is gone, as it was started over.

@@ -9,6 +9,7 @@ repeated:
 - It repeats reports and output until a reply confirms the `number` of an update that held them.
   Large lists of children go with their report a slice at a time, each after the last is confirmed.
 - It repeats a request for a page of parents' results until that comes.
+- It repeats a running job's call until that is answered.
 - The dispatcher repeats a stop for as long as the grant is listed as held.
 - Every reply lists all the grants that are to yield.
 """
@@ -122,6 +123,13 @@ class Grant(Struct, omit_defaults=True):
     declared_cpus: float | None = None
 
 
+class Saved(Struct, array_like=True):
+    """The last word of an attempt that used checkpoints or steps."""
+
+    checkpoint: str | None = None  # as JSON, unless it succeeded
+    cursor: int | None = None  # of a durable job: the last serial of its steps that it has read
+
+
 class End(Struct, array_like=True, omit_defaults=True):
     """How one attempt ended."""
 
@@ -142,6 +150,7 @@ class End(Struct, array_like=True, omit_defaults=True):
     loaded_memory: int = 0  # the part of that which this attempt added
     yielded: float = 0.0  # seconds for which it was suspended, to leave its CPU to others
     suspect: bool = False  # of taking down a call, process or worker that it shared with others
+    saved: Saved | None = None
 
 
 class ProcessUsage(Struct, array_like=True):
@@ -194,6 +203,22 @@ class Progress(Struct, array_like=True):
     job: int | None = None  # in a shared process
 
 
+class Call(Struct, array_like=True, gc=False):
+    """A running job's request."""
+
+    job: Id
+    attempt: int
+    number: int  # unlike that of the attempt's other calls
+    body: Raw  # a `saving.Request`
+
+
+class Answer(Struct, array_like=True, gc=False):
+    job: int
+    attempt: int
+    number: int
+    body: Raw  # a `saving.Response`
+
+
 class Update(Struct, kw_only=True, omit_defaults=True):
     """Every update is also a heartbeat."""
 
@@ -210,6 +235,7 @@ class Update(Struct, kw_only=True, omit_defaults=True):
     output: list[Output] = []
     progress: list[Progress] = []
     page_requests: list[PageRequest] = []
+    calls: list[Call] = []
     leaving: bool = False  # its last word: whatever it has not reported is lost
 
 
@@ -230,6 +256,7 @@ class Reply(Struct, kw_only=True, omit_defaults=True):
     grants: list[Grant] = []
     refusals: list[int] = []
     pages: list[tuple[PageRequest, ParentPage]] = []
+    answers: list[Answer] = []
     stops: list[Stop] = []
     yielding: list[int] = []  # grants that get only the CPU that the others leave, in this order
     drain: bool = False  # an operator asked it to finish its jobs and exit

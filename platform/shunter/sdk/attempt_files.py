@@ -24,9 +24,9 @@ _opening = threading.Lock()  # A job's threads may reach for their first file at
 
 class AttemptFiles:
     def __init__(self, job: int, signature: str, chunk: Sequence[Work] = ()) -> None:
+        self.signature = signature
         self._job = job
         self._chunk = chunk
-        self._signature = signature
         self._scratch = scratch.Folder()
         self.folder = self._scratch.path
 
@@ -39,11 +39,14 @@ class AttemptFiles:
         given_to = (work.job for work in self._chunk if name in bytes(work.arguments))
         self._store(next(given_to, self._job)).fetch_file(reference, sink)
 
+    def for_checkpoints(self) -> backend.FileStore:
+        return self._store(self._job, checkpoint="true")
+
     def close(self) -> None:
         self._scratch.remove()
 
-    def _store(self, job: int) -> backend.FileStore:
-        if not self._signature:  # A test runs the job, with no dispatcher.
+    def _store(self, job: int, **query: str) -> backend.FileStore:
+        if not self.signature:  # A test runs the job, with no dispatcher.
             return backend.chosen()
         from shunter.client.transfers import Transfers
 
@@ -52,7 +55,7 @@ class AttemptFiles:
                 "This job uses files, but its worker does not know the site's address. "
                 "Set SHUNTER_URL for the worker, start it again and retry the job."
             )
-        query = {"signature": self._signature}
+        query["signature"] = self.signature
         return Transfers(_site(url), f"attempts/{job}/files", query, _keep_waiting)
 
 
@@ -61,6 +64,13 @@ def files_of(running: context.Running) -> AttemptFiles:
         if not isinstance(running.files, AttemptFiles):
             running.files = AttemptFiles(running.work.job, running.signature, running.chunk)
         return running.files
+
+
+def pass_on(running: context.Running, work: Work, signature: str) -> None:
+    """A parked attempt goes on as its job's next one."""
+    running.work, running.signature = work, signature
+    if isinstance(running.files, AttemptFiles):
+        running.files.signature = signature
 
 
 @cache

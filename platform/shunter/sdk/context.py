@@ -2,13 +2,19 @@
 
 import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextvars import ContextVar
-from typing import Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from shunter.client import backend
 from shunter.errors import Fail, ShunterError
+from shunter.protocol.saving import Request, Response
 from shunter.protocol.spec import Child
 from shunter.protocol.wire import PageRequest, Parent, ParentPage, Work
+
+if TYPE_CHECKING:
+    from shunter.sdk.checkpoints import Checkpoints
+    from shunter.sdk.durable.modes import Modes
 
 Gpu = int | str  # an index, or a UUID if the worker's CUDA_VISIBLE_DEVICES names devices that way
 OnProgress = Callable[[float | None, str], None]
@@ -19,20 +25,34 @@ class Closable(Protocol):
     def close(self) -> None: ...
 
 
+class Host(NamedTuple):
+    """How an attempt saves its progress."""
+
+    call: Callable[[Work, Request], Future[Response]]
+    note_checkpoint: Callable[[Work, int, bytes], None]  # with its serial
+    # Report that the attempt waits, with its cursor, but keep it for so many seconds. The future
+    # says whether the job's next attempt has come meanwhile. If there is none, nothing was done.
+    park: Callable[["Running", int, float], Future[bool] | None]
+
+
 class Running:
     """The state of one attempt."""
 
     __slots__ = (
         "_children",
+        "checkpoints",
         "chunk",
+        "durable",
         "ended",
         "fetch_page",
         "files",
         "forked",
         "gpus",
+        "host",
         "on_progress",
         "parents",
         "signature",
+        "stopping",
         "type",
         "work",
     )
@@ -52,6 +72,10 @@ class Running:
         self.signature = signature
         self.fetch_page = fetch_page
         self.chunk: Sequence[Work] = ()  # all the jobs of the call, if its function is chunked
+        self.host: Host | None = None  # None where nothing is stored
+        self.checkpoints: Checkpoints | None = None  # once it has used them
+        self.durable: Modes | None = None
+        self.stopping = False
         self.ended = False
         self.files: Closable | None = None  # once it has any
         self.forked = False  # this is a copy, in a process that the job started

@@ -13,6 +13,7 @@ from msgspec import Raw
 
 from shunter import limits
 from shunter.errors import InvalidInput
+from shunter.parsing.values import parse_switch
 from shunter.parsing.wording import nearest, quote
 from shunter.protocol.options import (
     OF_ONE_JOB,
@@ -55,6 +56,7 @@ class JobType(Submitter[P, R]):
         *,
         name: str | None = None,
         public: bool = False,
+        durable: bool = False,
         aliases: Iterable[str] = (),
         **options: object,
     ) -> None:
@@ -77,6 +79,11 @@ class JobType(Submitter[P, R]):
             sharing = {name: options.pop(name, None) for name in OF_SHARING}
             self._defaults = _type_options(options)
             self.sharing = parse_sharing(sharing, self._defaults)
+            self.durable = parse_switch(durable)
+            if self.is_chunked and self.durable:
+                raise InvalidInput(
+                    "a chunk's jobs share one call, so none can wait. Give chunk or durable."
+                )
             if self.is_chunked and not parameters:
                 raise InvalidInput("a chunked function takes a list. Give it an argument.")
         except InvalidInput as error:
@@ -103,7 +110,12 @@ class JobType(Submitter[P, R]):
         """What an attempt calls: the function, inside any decorators that stand above `@job`."""
         scope = getattr(sys.modules.get(self.__module__), "__dict__", {})
         outer: Any = scope.get(getattr(self, "__name__", None), self)
-        return outer if outer is not self and job_type_in(outer) is self else self.__wrapped__
+        function = outer if outer is not self and job_type_in(outer) is self else self.__wrapped__
+        if self.durable:
+            from shunter.sdk.durable.running import durably
+
+            return durably(function)
+        return function
 
     @cached_property
     def signature(self) -> "Signature":
@@ -130,6 +142,7 @@ class JobType(Submitter[P, R]):
             public=self._public,
             aliases=self._aliases,
             sharing=self.sharing,
+            durable=self.durable,
         )
 
     def decode(self, arguments: bytes | Raw) -> dict[str, Any]:

@@ -4,9 +4,9 @@ Each method that asks the backend has a twin for asyncio, whose name starts with
 """
 
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Protocol, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Protocol, cast, overload
 
 from msgspec import json
 from msgspec.structs import replace
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", covariant=True, default=Any)
 T = TypeVar("T")
+S = TypeVar("S", bound="_Submitted")
 
 Timeout = Duration | None
 
@@ -101,7 +102,8 @@ class _Submitted:
         if isinstance(home := self._place(), list):
             raise InvalidInput(
                 f"A {self._kind} submitted inside a job exists only once that job has succeeded, "
-                "so it has no id and cannot be waited for. Submit the next step with after=..."
+                "so it has no id and cannot be waited for. Submit the next step with after=..., "
+                "or give the job durable=True."
             )
         return home
 
@@ -282,12 +284,16 @@ class Batch(_Submitted, Generic[R]):
     async def _results(
         self, waiter: Waiter, timeout: Timeout, return_exceptions: bool
     ) -> list[Any]:
+        await self._wait(waiter, timeout)
+        values = partial(self._values, self._members(), return_exceptions)
+        return await waiter.call(self._backend(), values)
+
+    def _values(self, records: Iterable[Record], return_exceptions: bool) -> list[Any]:
         def value(record: Record) -> Any:
             is_kept = return_exceptions and record["state"] != State.SUCCEEDED
             return failure(record) if is_kept else self._value(record)
 
-        await self._wait(waiter, timeout)
-        return await waiter.call(self._backend(), lambda: list(map(value, self._members())))
+        return list(map(value, records))
 
     def _record(self) -> Record:
         return self._backend().batch(self.id)
@@ -359,14 +365,22 @@ async def aget_batch(batch_id: int | str) -> Batch[Any]:
 
 
 def submit(submission: Submission, job_type: Typed | None = None) -> Handle[Any]:
-    return Handle(*tracing.send(Child(submission, False), _hand_in), job_type)
+    return _hand_in(Handle, Child(submission, False), job_type)
 
 
 def submit_batch(submission: Submission, job_type: Typed | None = None) -> Batch[Any]:
-    return Batch(*tracing.send(Child(submission, True), _hand_in), job_type)
+    return _hand_in(Batch, Child(submission, True), job_type)
 
 
-def _hand_in(child: Child) -> tuple[int, Backend | list[Child]]:
+def _hand_in(kind: type[S], child: Child, job_type: Typed | None) -> S:
+    if (running := context.running()) and (modes := running.durable):
+        from shunter.sdk.durable import children
+
+        return cast(S, children.submit(modes, child, job_type))
+    return kind(*tracing.send(child, _place), job_type)
+
+
+def _place(child: Child) -> tuple[int, Backend | list[Child]]:
     if running := context.running():
         with _adopting:
             running.children.append(child)

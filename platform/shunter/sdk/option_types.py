@@ -57,6 +57,7 @@ class TypeOptions(CommonOptions, total=False):
 
     name: str | None
     public: bool
+    durable: bool
     aliases: Iterable[str]
     per_process: int | None
     chunk_wait: Duration | None

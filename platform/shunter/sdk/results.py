@@ -30,7 +30,7 @@ class ResultType:
         self._read = None if self._hint in (Any, object) else _reader(self._hint)
         self._has_warned = False
 
-    def read(self, stored: Any, store: FileStore) -> Any:
+    def read(self, stored: Any, store: FileStore | None) -> Any:
         """Python lets a function break its annotation. Such a result stays JSON."""
         if type(stored) is self._hint and self._hint in _SCALARS:
             return stored

@@ -18,7 +18,7 @@ from shunter import limits
 from shunter.errors import InvalidInput
 from shunter.protocol.schemas import check_arguments
 from shunter.protocol.states import Outcome
-from shunter.protocol.wire import End, Work
+from shunter.protocol.wire import End, Saved, Work
 from shunter.sdk import context, failures, hooks, tracing
 from shunter.sdk.arguments import encode_result
 from shunter.sdk.definition import JobType
@@ -48,9 +48,11 @@ def run(
     on_progress: context.OnProgress | None = None,
     signature: str = "",
     fetch_page: context.FetchPage | None = None,
+    host: context.Host | None = None,
 ) -> End:
     """Whatever the job returns or raises becomes an `End`. Raises only `SchemaMismatch`."""
     attempt = context.Running(work, gpus, on_progress, signature, fetch_page)
+    attempt.host = host
     end = End(work.job, Outcome.SUCCEEDED, 0.0, 0.0)
     started = time.monotonic()
     outer = context.switch(attempt)
@@ -145,7 +147,11 @@ def record_raised(attempt: context.Running, end: End, error: BaseException) -> N
     for inner in failures.leaves(error):
         if isinstance(inner, Stopped | KeyboardInterrupt):
             raise inner from None
-    failures.record_raised(end, error)
+    if attempt.durable and attempt.durable.journal.suspended:
+        end.outcome = Outcome.WAITING
+    else:
+        failures.record_raised(end, error)
+    _note_saved(attempt, end)
 
 
 def store(attempt: context.Running, end: End, value: object) -> None:
@@ -156,8 +162,17 @@ def store(attempt: context.Running, end: End, value: object) -> None:
             _check_size(children)
     except Exception as error:
         failures.record(end, Outcome.ABORTED, error)
-        return
-    end.result, end.children = msgspec.Raw(result), children
+    else:
+        end.result, end.children = msgspec.Raw(result), children
+    _note_saved(attempt, end)
+
+
+def _note_saved(attempt: context.Running, end: End) -> None:
+    if attempt.durable:
+        end.saved = Saved(cursor=attempt.durable.journal.cursor)
+    elif attempt.checkpoints:
+        latest = end.outcome is not Outcome.SUCCEEDED and attempt.checkpoints.latest
+        end.saved = Saved(latest.decode() if latest else None)
 
 
 def end_if_forked(attempt: context.Running) -> None:

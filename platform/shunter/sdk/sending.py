@@ -23,6 +23,10 @@ class Sender:
         self._store = store
         self._sent: dict[tuple[bytes, tuple[int, int]], bytes] = {}
 
+    def forget_all_but(self, data: bytes) -> None:
+        """Send again any file that this JSON does not name, since it may have been freed."""
+        self._sent = {version: sent for version, sent in self._sent.items() if sent in data}
+
     def send(self, data: bytes) -> bytes:
         """The same JSON, naming stored files only."""
         tokens = dict.fromkeys(_LOCAL_REFERENCE.findall(data))

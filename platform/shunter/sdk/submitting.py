@@ -31,7 +31,7 @@ T = TypeVar("T")
 Arguments = Mapping[str, object]
 Rows = Iterable[Arguments]
 
-_OF_THE_TYPE = ("name", "public", "aliases", *OF_SHARING)
+_OF_THE_TYPE = ("name", "public", "durable", "aliases", *OF_SHARING)
 
 
 class Submitter(Generic[P, R]):
@@ -150,7 +150,11 @@ def check_distinct(schedules: Iterable[ScheduleSpec]) -> None:
 
 
 async def _off_loop(submitting: Callable[[], T]) -> T:
-    if context.running():  # A job only notes its children, in the order of its calls.
+    if (running := context.running()) and running.durable:
+        from shunter.sdk.durable.children import submit_on_loop
+
+        return await submit_on_loop(submitting)
+    if running:  # A job only notes its children, in the order of its calls.
         return submitting()
     return await backend.for_submitting().off_loop(submitting)
 

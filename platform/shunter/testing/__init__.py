@@ -3,7 +3,7 @@
 Arguments, options and results go through the same checks, JSON and runner as on a worker.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ParamSpec
 
@@ -12,6 +12,7 @@ from shunter.errors import JobFailed
 from shunter.protocol.options import parse_options
 from shunter.protocol.states import FINAL, State
 from shunter.sdk.definition import JobType
+from shunter.sdk.durable.actions import step_name
 from shunter.testing.memory import MemoryBackend, Submitted
 
 __all__ = ["Sandbox", "Submitted", "run", "sandbox"]
@@ -71,11 +72,22 @@ class Sandbox:
         __tracebackhide__ = True
         self._expect(0, self.submitted(kind, options, **arguments))
 
+    def interrupt(self, after: Callable[..., object] | str | int | None = None) -> None:
+        """From now on, stop jobs as a deploy would, just after they have saved progress.
+
+        `after` is a step's function or name, or counts a job's steps, submissions and checkpoints
+        from 1. Without it, they are stopped after every one.
+        """
+        self._store.saved.interrupts.append(step_name(after) if callable(after) else after)
+
     def drain(self, *, allow_failures: bool = False) -> None:
-        """Run every job, and those that they submit. The first that failed raises `JobFailed`."""
+        """Run every job, and those that they submit. The first that failed raises `JobFailed`.
+
+        Sleeps are skipped. A job that waits for an event is left waiting.
+        """
         waiting = {job.id for job in self._store.jobs if job.state not in FINAL}
         known = len(self._store.jobs)
-        self._store.run_until(lambda: False)
+        self._store.run_until(lambda: False, timeouts=False)
         for job in self._store.jobs:
             is_new = job.id in waiting or job.id > known
             if is_new and job.state is State.FAILED and not allow_failures:

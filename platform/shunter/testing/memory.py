@@ -33,6 +33,7 @@ from shunter.protocol.wire import End, Parent, Work
 from shunter.sdk import chunks, definition, runner
 from shunter.sdk.definition import JobType
 from shunter.testing import surroundings
+from shunter.testing.saving import SavedProgress
 
 T = TypeVar("T")
 
@@ -70,6 +71,7 @@ class _Plan:
     counters: RetryCounters = field(default_factory=RetryCounters)
     orphaned: bool = False
     children: list[int] = field(default_factory=list)
+    submitted: set[Ref] = field(default_factory=set)  # if it is durable
     log: list[Record] = field(default_factory=list)
     ended: int = 0  # its place in the order of endings
 
@@ -86,6 +88,7 @@ class MemoryBackend:
         self._files: dict[str, bytes] = {}
         self._accepting = threading.RLock()
         self._endings = 0
+        self.saved = SavedProgress(self)
 
     async def off_loop(self, function: Callable[[], T], *, ahead: bool = False) -> T:
         return function()
@@ -111,6 +114,7 @@ class MemoryBackend:
 
     def job(self, job_id: int) -> Record:
         job, now = self._find(job_id), datetime.now(UTC).isoformat()
+        reason = job.error or self.saved.reason(job_id)
         attempts = [
             {"number": number, "worker": "sandbox", "started_at": now, "outcome": end.outcome}
             | {"error": end.error or None, "traceback": end.traceback or None}
@@ -120,7 +124,7 @@ class MemoryBackend:
             "id": job.id,
             "type": job.type,
             "state": job.state,
-            "reason": job.error if self._plans[job.id].job_type else _NOT_IMPORTED,
+            "reason": reason if self._plans[job.id].job_type else _NOT_IMPORTED,
             "args": json.decode(self._plans[job.id].arguments),
             "priority": job.options.priority or DEFAULT_PRIORITY,
             "result": job.result,
@@ -161,7 +165,30 @@ class MemoryBackend:
 
     def send_event(self, job_id: int, name: str, value: object) -> None:
         job = self._find(job_id)
-        raise Conflict(f"Job {job.id} cannot wait for an event, as {job.type} is not durable.")
+        if job.state in FINAL:
+            raise Conflict(f"Job {job.id} has ended as {job.state}, so it takes no event.")
+        if (job_type := self._plans[job.id].job_type) and not job_type.durable:
+            raise Conflict(f"Job {job.id} cannot wait for an event, as {job.type} is not durable.")
+        self.saved.send(job.id, name, value)
+
+    def adopt(self, parent: int, child: Child) -> int:
+        """Store a durable job's child."""
+        for ref in _named(child.submission.options):
+            self._check_reach(self._find(parent), ref)
+        known, number = len(self.jobs), self._accept(child)
+        self._plans[parent].children += (each.id for each in self.jobs[known:])
+        self._plans[parent].submitted.add(Ref("batch" if child.batch else "job", number))
+        return number
+
+    def records_of(self, ref: Ref) -> list[Record]:
+        return [self.job(job.id) for job in self._jobs_of(ref)]
+
+    def states_of(self, ref: Ref) -> dict[int, State]:
+        return {job.id: job.state for job in self._jobs_of(ref)}
+
+    def wake(self, job_id: int) -> None:
+        if (job := self._find(job_id)).state is State.NEW and not self._plans[job_id].awaited:
+            self._free(job)
 
     def batch(self, batch_id: int) -> Record:
         return _summary(batch_id, self._members(batch_id))
@@ -211,6 +238,7 @@ class MemoryBackend:
         for job in revived:
             plan = self._plans[job.id]
             job.state, job.error, plan.counters = State.NEW, "", RetryCounters()
+            self.saved.retry(job.id)
             for dependant in self._dependants[job.id]:
                 if self._plans[dependant.id].orphaned:
                     self._plans[dependant.id].orphaned = False
@@ -219,8 +247,11 @@ class MemoryBackend:
             self._enter(job)
         return len(failed)
 
-    def run_until(self, done: Callable[[], bool]) -> None:
+    def run_until(self, done: Callable[[], bool], *, timeouts: bool = True) -> None:
+        """When nothing can run, sleeps end. With `timeouts`, so do the waits that have one."""
         for _ in range(MOST_ATTEMPTS):
+            while not (done() or self._ready) and self.saved.pass_time(timeouts=timeouts):
+                pass
             if done() or not self._ready:
                 return
             job = self._find(heapq.heappop(self._ready)[1])
@@ -259,7 +290,7 @@ class MemoryBackend:
 
     def _check_reach(self, submitter: Submitted, ref: Ref) -> None:
         """A child's worker must not learn the results of just any job."""
-        if ref.kind == "sibling":
+        if ref.kind == "sibling" or Ref(ref.kind, ref.id) in self._plans[submitter.id].submitted:
             return
         given = _named(submitter.options)
         if ref.tree:
@@ -355,10 +386,21 @@ class MemoryBackend:
             if job_type.is_chunked:
                 ends = [end for call in chunks.Chunk(job_type).run(work) for end in call if end]
             else:
-                ends = [runner.run(job_type, work[0])]
+                ends = [self._run(job_type, work[0])]
         self._plans[work[0].job].log.append({"attempt": work[0].attempt, "text": output.getvalue()})
         for end in ends:
             self._record(self._find(end.job), end)
+
+    def _run(self, job_type: JobType[..., Any], work: Work) -> End:
+        self.saved.interrupted = False
+        try:
+            end = runner.run(job_type, work, host=self.saved.host)
+        except runner.Stopped:
+            if not self.saved.interrupted:
+                raise
+        if self.saved.interrupted:
+            return End(work.job, Outcome.HANDED_BACK, 0.0, 0.0, error="The test interrupted it.")
+        return end
 
     def _start(self, job: Submitted) -> Work | None:
         plan = self._plans[job.id]
@@ -388,6 +430,9 @@ class MemoryBackend:
         plan.counters = decision.counters
         if decision.state in FINAL:
             self._finish(job, decision.state, decision.error)
+        elif end.outcome is Outcome.WAITING:
+            job.state = State.NEW
+            self.saved.suspend(job.id, (end.saved and end.saved.cursor) or 0)
         else:
             self._free(job)
 
@@ -409,6 +454,7 @@ class MemoryBackend:
     def _finish(self, job: Submitted, state: State, error: str = "") -> None:
         job.state, job.error = state, error
         self._endings = self._plans[job.id].ended = self._endings + 1
+        self.saved.note_end(job.id, state)
         for dependant in self._dependants[job.id]:
             awaited = self._plans[dependant.id].awaited
             awaited.discard(job.id)

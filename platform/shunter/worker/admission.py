@@ -113,6 +113,8 @@ class Admission:
         )
 
     def on_events(self, protocol: ProtocolState, events: Events) -> None:
+        for taker, answers in events.answers.items():
+            taker(answers)
         events = self._shared.take_own(events)
         slots = {}
         for grant in events.grants:

@@ -1,6 +1,7 @@
 """The worker's side of `shunter.protocol.wire`. It does no I/O and reads no clock."""
 
 from collections import OrderedDict, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from msgspec import json
@@ -8,6 +9,8 @@ from msgspec.structs import replace
 
 from shunter.limits import KIB
 from shunter.protocol.wire import (
+    Answer,
+    Call,
     ChildSlice,
     Grant,
     Hello,
@@ -31,6 +34,8 @@ _MANY_GRANTS = 200  # of which a list costs more than the rest of an update
 _OFFERS_REMEMBERED = 20_000
 _SENDINGS_REMEMBERED = 16
 
+OnAnswers = Callable[[list[Answer]], None]
+
 
 @dataclass(slots=True)
 class Events:
@@ -40,6 +45,7 @@ class Events:
     refusals: list[int] = field(default_factory=list)
     pages: list[tuple[int, PageRequest, ParentPage]] = field(default_factory=list)  # by grant
     stops: list[Stop] = field(default_factory=list)
+    answers: dict[OnAnswers, list[Answer]] = field(default_factory=dict)  # by their taker
     drain: bool = False
     yielding: list[int] | None = None  # none for a reply that is ignored
 
@@ -153,6 +159,7 @@ class ProtocolState:
         self._unconfirmed: dict[int, _Unconfirmed] = {}
         self._progress: dict[tuple[int, int | None], Progress] = {}
         self._requests: dict[PageRequest, tuple[int, _Backoff]] = {}  # each with its grant
+        self._calls: dict[tuple[int, int, int], tuple[Call, OnAnswers, _Backoff]] = {}
 
     @property
     def settled(self) -> bool:
@@ -186,6 +193,9 @@ class ProtocolState:
     def request_page(self, grant: int, request: PageRequest) -> None:
         self._requests[request] = grant, _Backoff()
 
+    def call(self, call: Call, taker: OnAnswers) -> None:
+        self._calls[call.job, call.attempt, call.number] = call, taker, _Backoff()
+
     def report(self, report: Report) -> None:
         """It replaces any earlier report of its grant that is not partial."""
         self._of_grant(report.grant).take(report)
@@ -200,6 +210,8 @@ class ProtocolState:
         for backoff in (*self._claims.values(), *(p.backoff for p in self._unconfirmed.values())):
             backoff.reset()
         for _, backoff in self._requests.values():
+            backoff.reset()
+        for _, _, backoff in self._calls.values():
             backoff.reset()
 
     def receive(self, reply: Reply) -> Events:
@@ -228,6 +240,7 @@ class ProtocolState:
                 if key in self._requests
             ],
             [stop for stop in reply.stops if stop.grant in self.held],
+            self._answered(reply.answers),
             reply.drain,
             reply.yielding,
         )
@@ -235,15 +248,17 @@ class ProtocolState:
     def next_update(self, now: float, status: Status) -> Update | None:
         claims = [offer for offer, backoff in self._claims.items() if backoff.take(now)]
         requests = [key for key, (_, backoff) in self._requests.items() if backoff.take(now)]
-        if now < self._last_sent + self._pace and not (claims or requests or self._declines):
+        calls = [call for call, _, backoff in self._calls.values() if backoff.take(now)]
+        pressing = claims or requests or calls or self._declines
+        if now < self._last_sent + self._pace and not pressing:
             return None
         due = [each for each in self._unconfirmed.values() if each.backoff.take(now)]
-        events = claims or due or requests or self._declines or self._progress
+        events = pressing or due or self._progress
         if not (events or self._has_changed(status)) and now < self._last_sent + self._heartbeat:
             return None
         self._last_sent, self._last_status = now, status
         update = self._compose(status, claims, due)
-        update.page_requests = requests
+        update.page_requests, update.calls = requests, calls
         if len(self.held) < _MANY_GRANTS or now >= self._listed_at + self._heartbeat / 2:
             self._listed_at = now
             # A grant whose last report may have gone missing must not look abandoned.
@@ -256,6 +271,13 @@ class ProtocolState:
         update = self._compose(status, [], list(self._unconfirmed.values()))
         update.leaving = True
         return update
+
+    def _answered(self, answers: list[Answer]) -> dict[OnAnswers, list[Answer]]:
+        found: dict[OnAnswers, list[Answer]] = {}
+        for answer in answers:
+            if asked := self._calls.pop((answer.job, answer.attempt, answer.number), None):
+                found.setdefault(asked[1], []).append(answer)
+        return found
 
     def _has_changed(self, status: Status) -> bool:
         """In a way that bears on what the worker is offered, or on what its loss would mean."""

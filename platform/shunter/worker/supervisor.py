@@ -88,6 +88,6 @@ def _summary(report: Report | None) -> str:
     else:
         counts = Counter(end.outcome for end in report.ends)
         summary = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
-    if any(end.outcome is Outcome.SUCCEEDED for end in report.ends):
+    if any(end.outcome in (Outcome.SUCCEEDED, Outcome.WAITING) for end in report.ends):
         return summary
     raise JobsFailed(summary)

@@ -5,6 +5,7 @@ from math import ceil, log2, sqrt
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from shunter.protocol.spec import Sharing
 from shunter_scheduler.estimates import Declared, Estimate, Sample
@@ -50,6 +51,8 @@ class Need(Struct):
 
 def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) -> Need:
     estimate = estimates.estimate(profile.type, size, profile.declared, profile.user)
+    if profile.done:
+        estimate = _what_remains(estimate, profile.done)
     floor = profile.declared.memory or 0
     if profile.least_memory > floor:
         floor = max(floor, min(profile.least_memory, fleet.most_memory(profile)))
@@ -101,6 +104,12 @@ def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) ->
         (estimates.version(profile.type), fleet.version),
         gittins_seconds,
     )
+
+
+def _what_remains(whole: Estimate, done: float) -> Estimate:
+    """A job that is past its estimate is taken to need a tenth as long again."""
+    seconds = max(whole.seconds - done, min(done, whole.seconds) / 10)
+    return replace(whole, seconds=seconds, seconds_upper=max(whole.seconds_upper - done, seconds))
 
 
 def spread_of(profile: Profile, size: float, estimates: Estimates) -> Spread:

@@ -4,12 +4,14 @@ from collections.abc import Collection, Iterable
 
 import msgspec
 from django.db.models import Exists, OuterRef, Q
+from django.db.models.functions import Now
 
 from shunter.errors import InvalidInput
 from shunter.parsing.wording import quote
 from shunter.protocol import references
 from shunter.protocol.references import Reference
-from shunter_jobs.models import Batch, Dependency, FileUse, StoredFile, TreeMember
+from shunter.protocol.saving import Kind
+from shunter_jobs.models import Batch, Dependency, FileUse, Step, StoredFile, TreeMember
 from shunter_jobs.queries import access
 from shunter_jobs.store import sql
 
@@ -52,11 +54,17 @@ def within_reach(job: int, ids: Collection[str]) -> set[str]:
     found = set(uses.filter(job=job, file__in=ids))
     if others := set(ids) - found:
         links = Dependency.objects.filter(job=job)
-        members = TreeMember.objects.filter(root__in=links.filter(tree=True).values("parent"))
+        submitted = Step.objects.filter(job=job, kind=Kind.SUBMIT)
+        members = TreeMember.objects.filter(
+            Q(root__in=links.filter(tree=True).values("parent"))
+            | Q(root__in=submitted.values("child"))
+        )
         of_parent = (
             Q(job__in=links.values("parent"))
             | Q(job__batch__in=links.values("parent_batch"))
             | Q(Exists(members.filter(job=OuterRef("job"))))
+            | Q(job__in=submitted.values("child"))
+            | Q(job__batch__in=submitted.values("child_batch"))
         )
         found.update(uses.filter(of_parent, file__in=others, role=FileUse.Role.RESULT))
     return found
@@ -76,7 +84,21 @@ def add(role: FileUse.Role, named: Iterable[tuple[int, list[Reference]]]) -> Non
         FileUse.objects.bulk_create(chunk, ignore_conflicts=True)
 
 
-def add_result(job: int, result: str) -> None:
-    if named := named_in(result):
+def keep(role: FileUse.Role, job: int, json: str) -> list[str]:
+    """Keep the files that a job's own JSON names, and return their ids."""
+    if named := named_in(json):
         check(named, job=job)
-        add(FileUse.Role.RESULT, [(job, named)])
+        add(role, [(job, named)])
+    return [each["$file"] for each in named]
+
+
+def release(role: FileUse.Role, jobs: Collection[int], but: Collection[str] = ()) -> None:
+    """Have these jobs' files removed soon, unless something else names them."""
+    released = FileUse.objects.filter(job__in=jobs, role=role).exclude(file__in=but)
+    if ids := list(released.values_list("file", flat=True)):
+        released.delete()
+        # One that is locked is being stored, named or reviewed, and is looked at again anyway.
+        free = StoredFile.objects.filter(id__in=ids).select_for_update(
+            skip_locked=True, no_key=True
+        )
+        StoredFile.objects.filter(id__in=free.values("id")).update(review_at=Now())

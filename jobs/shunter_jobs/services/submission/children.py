@@ -21,7 +21,7 @@ _LIMITS = {
 }
 
 
-def submit(parent_id: int, children: Iterable[Child]) -> None:
+def submit(parent_id: int, children: Iterable[Child]) -> list[Ref]:
     """Call it in a transaction. It reads `children` as a stream."""
     job = Job.objects.select_related("owner").defer("args", "result").get(id=parent_id)
     owner, parent = job.owner, Submitter(parent_id)
@@ -42,6 +42,7 @@ def submit(parent_id: int, children: Iterable[Child]) -> None:
             list(lookups.written_here(job.children.all()).values_list("id", flat=True))
         ):
             transitions.cancel(some, job.reason)
+    return stored
 
 
 def _within_limits(children: Iterable[Child]) -> Iterator[Child]:

@@ -7,8 +7,9 @@ from django.db.models import Exists, OuterRef, Q
 
 from shunter import limits
 from shunter.errors import InvalidInput
+from shunter.protocol.saving import Kind
 from shunter.protocol.spec import OUT_OF_REACH, OWN_TREE, Options, Ref
-from shunter_jobs.models import Dependency, TreeMember
+from shunter_jobs.models import Dependency, Step, TreeMember
 from shunter_jobs.queries import access
 from shunter_jobs.store import dependencies, sql, trees
 from shunter_jobs.store.dependencies import NewDependency
@@ -112,10 +113,12 @@ def _refuse_own_tree(submitter: int, roots: set[int]) -> None:
 def _given_to(job: int, kind: str, tree: bool) -> Q:
     links = Dependency.objects.filter(job=job)
     batches = links.values("parent_batch")
+    submitted = Step.objects.filter(job=job, kind=Kind.SUBMIT)
     if kind == "batch":
-        return Q(id__in=batches)
+        return Q(id__in=batches) | Q(Exists(submitted.filter(child_batch=OuterRef("id"))))
     members = TreeMember.objects.filter(root__in=links.filter(tree=True).values("parent"))
     in_trees = Q(Exists(members.filter(job=OuterRef("id"))))
+    in_trees |= Q(Exists(submitted.filter(child=OuterRef("id"))))
     if tree:
         return in_trees
     return Q(id=job) | Q(id__in=links.values("parent")) | Q(batch__in=batches) | in_trees

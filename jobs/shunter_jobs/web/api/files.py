@@ -49,14 +49,15 @@ def fetch_file(request: Request, file_id: str) -> Download:
 
 @router.post("/attempts/{job_id}/files", auth=None, **_STORES)
 def store_for_attempt(
-    request: HttpRequest, job_id: str, name: Name, signature: Signature
+    request: HttpRequest, job_id: str, name: Name, signature: Signature, checkpoint: bool = False
 ) -> HttpResponse:
     """For workers. The file belongs to the job's owner."""
     job = signatures.running_job(signature, parse_id("job", job_id))
     size = body_length(request, limits.FILE_BYTES)
     free_connection()
     file = storage.store(request, size, name, job.owner_id)
-    uses.add(FileUse.Role.DRAFT, [(job.pk, [file.reference])])
+    role = FileUse.Role.CHECKPOINT if checkpoint else FileUse.Role.DRAFT
+    uses.add(role, [(job.pk, [file.reference])])
     return reply(file.reference, 201)
 
 

@@ -8,6 +8,7 @@ import socket
 import time
 import traceback
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from types import FrameType
 from typing import Any, NamedTuple
@@ -17,14 +18,17 @@ from shunter.client import backend
 from shunter.errors import InvalidInput
 from shunter.parsing.wording import storable
 from shunter.protocol.states import Outcome
-from shunter.protocol.wire import End
+from shunter.protocol.wire import End, Saved
 from shunter.sdk import chunks, failures, runner
+from shunter.sdk.attempt_files import pass_on
+from shunter.sdk.context import Host, Running, running
 from shunter.sdk.definition import JobType
 from shunter.sdk.event_loop import event_loop
 from shunter.sdk.loading import load_modules
 from shunter.worker.executor import footprint, libraries, streams, trees
 from shunter.worker.executor.integrity import Integrity
 from shunter.worker.executor.leftovers import Leftovers
+from shunter.worker.executor.line import ProcessEnd
 from shunter.worker.executor.meter import Meter
 from shunter.worker.executor.own_code import OwnCode
 from shunter.worker.executor.result_buffer import (
@@ -46,6 +50,7 @@ Types = Mapping[str, JobType[..., Any]]
 
 class Descriptors(NamedTuple):
     channel: int
+    line: int
     buffer: int
     output_in: int
     output_out: int  # only to see whether the slot has read everything
@@ -66,7 +71,11 @@ class JobLoop:
         self._buffer = ResultBuffer(descriptors.buffer)
         # Not by name: a deploy may remove or replace the folder while the worker drains.
         self._folder = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
-        self._ours = (0, 1, 2, self._folder, self._channel, descriptors.buffer, descriptors[-1])
+        self._ours = (0, 1, 2, self._folder, *set(descriptors) - {descriptors.output_in})
+        self._line = ProcessEnd(descriptors.line)
+        self._host = Host(self._line.call, self._buffer.checkpoints.write, self._park)
+        self._order: Order | None = None  # None once a parked job has been dropped
+        self._cpu_before = 0.0  # when the order began
         self._integrity = Integrity(self._ours)
         # One call sees both output that is unread and any descriptor that has been closed.
         self._poller = select.poll()
@@ -86,16 +95,21 @@ class JobLoop:
             ordered = True
             signal.signal(STOP_SIGNAL, self._on_stop)
             try:
-                self._run_order(self._buffer.order())
+                self._order = self._buffer.order()
+                self._run_order(self._order)
             except runner.Stopped:
                 self._header.spent = True
                 if self._prepared:
                     self._clear_up(None)
             if not self._integrity.owns(self._channel):
                 break
-            with suppress(ConnectionError):
-                os.write(self._channel, DONE)
+            if self._order:
+                self._say_done()
         return ordered
+
+    def _say_done(self) -> None:
+        with suppress(ConnectionError):
+            os.write(self._channel, DONE)
 
     def _wait_for_order(self) -> bool:
         try:
@@ -151,7 +165,7 @@ class JobLoop:
         assert self._types
         os.fchdir(self._folder)
         job_type = self._types[order.type]
-        SharedLoop(job_type, order.gpus or (), self._buffer, commands, events).serve()
+        SharedLoop(job_type, order.gpus or (), self._buffer, self._line, commands, events).serve()
         self._clear_up(None)
         self._inspect(None)
         self._header.private = True  # What its jobs left at work is not looked for.
@@ -193,15 +207,18 @@ class JobLoop:
     def _run_in_turn(self, job_type: JobType[..., Any] | None, order: Order) -> None:
         header, buffer, gpus = self._header, self._buffer, order.gpus or ()
         last, note_progress, signature = order.work[-1], buffer.note_progress, order.signature
+        host = self._host
         inspected_at = now = time.monotonic()
-        cpu_before = time.process_time()
+        self._cpu_before = cpu_before = time.process_time()
         for number, work in enumerate(order.work, 1):
             os.fchdir(self._folder)
             header.started_at = now
             header.started, header.preparing = number, False
             try:
                 end = (
-                    runner.run(job_type, work, gpus, note_progress, signature, buffer.fetch_page)
+                    runner.run(
+                        job_type, work, gpus, note_progress, signature, buffer.fetch_page, host
+                    )
                     if job_type
                     else None
                 )
@@ -210,6 +227,12 @@ class JobLoop:
             self._clear_up(end)
             if self._stopped:
                 raise runner.Stopped  # the job caught it
+            if self._order is not order:  # The job was parked.
+                if self._order and end:
+                    self._end_alone(self._order, end)
+                    self._inspect(end)
+                    buffer.append(end)
+                return
             if end:
                 cpu = time.process_time()
                 end.offset, end.cpu_seconds = now - order.granted_at, cpu - cpu_before
@@ -230,6 +253,46 @@ class JobLoop:
                 break
         if work is not last:
             self._inspect(None)
+
+    def _park(self, attempt: Running, cursor: int, seconds: float) -> Future[bool] | None:
+        """See `Host.park`. The job's next attempt, if it comes here, is the next order."""
+        header, job = self._header, attempt.work.job
+        if not self._order or len(self._order.work) > 1 or header.spent:
+            return None
+        end = End(job, Outcome.WAITING, 0.0, 0.0, saved=Saved(cursor=cursor))
+        self._end_alone(self._order, end)
+        self._meter.read(end)
+        self._output.finish()
+        self._buffer.append(end)
+        self._note_totals()
+        self._order, header.parked, header.private = None, job, True
+        self._say_done()
+        order = self._order_within(seconds)
+        header.parked = 0
+        if order and [work.job for work in order.work] == [job] and not header.cut:
+            os.read(self._channel, 1)
+            pass_on(attempt, order.work[0], order.signature)
+            self._meter.start()
+            self._order, self._cpu_before = order, time.process_time()
+            header.started_at, header.started = time.monotonic(), 1
+        resumed: Future[bool] = Future()
+        resumed.set_result(self._order is not None)
+        return resumed
+
+    def _order_within(self, seconds: float) -> Order | None:
+        """It stays unread."""
+        poller = select.poll()
+        poller.register(self._channel, select.POLLIN)
+        with socket.socket(fileno=os.dup(self._channel)) as channel, suppress(ConnectionError):
+            if poller.poll(1000 * seconds) and channel.recv(1, socket.MSG_PEEK):
+                return self._buffer.order()
+        return None
+
+    def _end_alone(self, order: Order, end: End) -> None:
+        """Time an attempt that had its order to itself."""
+        started_at = self._header.started_at
+        end.offset, end.seconds = started_at - order.granted_at, time.monotonic() - started_at
+        end.cpu_seconds = time.process_time() - self._cpu_before
 
     def _prepare_as_first_job(self, order: Order) -> bool:
         """The first job gets the imports' output and memory, and a stop for it ends them."""
@@ -287,6 +350,8 @@ class JobLoop:
         if os.getpid() != header.pid or self._stopped or self._buffer.running() != header.stop:
             return
         self._stopped = True
+        if attempt := running():
+            attempt.stopping = True
         where = failures.stopped_at(traceback.extract_stack(frame))
         header.stack = storable(where, limits.TRACEBACK_LENGTH).encode()
         raise runner.Stopped

@@ -128,6 +128,7 @@ class PackSlot(Slot):
                 # rest, because its next job waits until the last one's output has been read.
                 if trickle and self._narrowed:
                     rest_until = now + _GLANCE_SECONDS
+            self._calls.forward(process)
             now = time.monotonic()
 
     def _enforce(self, process: JobProcess, index: int, now: float) -> float:
@@ -183,6 +184,9 @@ class PackSlot(Slot):
     def _tell(self, process: JobProcess) -> None:
         if not self._narrowed:
             return
+        if (index := process.buffer.running()) is not None:
+            self._calls.look_for_checkpoint(process, self.grant.work[index])
+            self._calls.send_checkpoints()
         output = [piece for attempt in self._logs.values() for piece in attempt.take()]
         progress = process.buffer.progress()
         if output or progress != self._progress:
@@ -229,7 +233,8 @@ class PackSlot(Slot):
             error=reason.error,
             traceback=process.header.stack.decode(errors="ignore"),
         )
-        return [end]
+        self._calls.look_for_checkpoint(process, self.grant.work[index])
+        return [self._calls.complete(end)]
 
     def _summarise(self, entries: list[End | None]) -> Report:
         for index, sampled in list(self._sampled.items()):

@@ -15,6 +15,7 @@ from shunter.worker.executor.processes import ForkServerHandle, JobProcess
 log = logging.getLogger(__name__)
 
 _EXTRA_PROCESSES = 32  # beyond one a slot, so that many types can each stay warm
+_LEFT_PARKED = 4
 _UNSHARED = Sharing()
 
 
@@ -74,7 +75,7 @@ class Pool:
         # A repeat must not run short because of what other jobs left in a warm process.
         room = self._memory - offer.needs.memory if grant.work[0].attempt > 1 else self._memory
         with self._lock:
-            if process := self._warm(purpose, grant.owner, room):
+            if process := self._warm(purpose, grant, room):
                 self._lent[process] = self._idle.pop(process)
             else:
                 process = self._fresh(purpose)
@@ -128,11 +129,17 @@ class Pool:
         for end in awaited:
             end.join()
 
-    def _warm(self, purpose: _Purpose, owner: str | int | None, room: int) -> JobProcess | None:
-        for process, use in reversed(list(self._idle.items())):
+    def _warm(self, purpose: _Purpose, grant: Grant, room: int) -> JobProcess | None:
+        """One in which the job is parked comes first. A few others' are left to them."""
+        job, idle = grant.work[0].job, list(reversed(self._idle.items()))
+        if parked := [each for each in idle if each[0].header.parked]:
+            own = [each for each in parked if each[0].header.parked == job]
+            idle = own + [each for each in idle if each not in parked] + parked[_LEFT_PARKED:]
+        for process, use in idle:
             # What one user's job left at work must not print or submit in another's.
-            closed = process.header.private and process.owner != owner
-            if use.purpose == purpose and not closed and process.header.retained <= room:
+            closed = process.header.private and process.owner != grant.owner
+            fits = process.header.retained <= room or process.header.parked
+            if use.purpose == purpose and fits and not closed:
                 if process.is_alive():
                     return process
                 self._end(process)

@@ -19,10 +19,12 @@ import msgspec
 
 from shunter.errors import InvalidInput
 from shunter.limits import KIB
+from shunter.protocol.wire import Answer, Call
 from shunter.sdk.context import Gpu
 from shunter.worker.companion import Companion
 from shunter.worker.executor import footprint, fork_server, trees
 from shunter.worker.executor.job_process import DONE, GO, STOP_SIGNAL, Descriptors
+from shunter.worker.executor.line import WorkerEnd
 from shunter.worker.executor.result_buffer import Order, ResultBuffer
 from shunter.worker.executor.shutdown import EXIT_SECONDS
 
@@ -139,7 +141,7 @@ def _environment() -> dict[str, str]:
 
 
 def allow_many_descriptors() -> None:
-    """Each job process takes six of the worker's, which on a large machine passes 1,024."""
+    """Each job process takes seven of the worker's, which on a large machine passes 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
@@ -169,8 +171,12 @@ class JobProcess:
         self._output, output_in = os.pipe()
         if sys.platform == "linux":  # where pages are larger, one read would not empty it
             fcntl.fcntl(output_in, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-        descriptors = Descriptors(theirs.fileno(), self.buffer.descriptor, output_in, self._output)
-        fork_server.spawn(descriptors)
+        line, their_line = socket.socketpair()
+        ends = theirs.fileno(), their_line.fileno()
+        fork_server.spawn(Descriptors(*ends, self.buffer.descriptor, output_in, self._output))
+        their_line.close()
+        self.calls: list[Call] = []  # that it has made, for its slot to pass on
+        self._line = WorkerEnd(line)
         theirs.close()
         os.close(output_in)
         self._woken, self._waker = socket.socketpair()
@@ -179,6 +185,7 @@ class JobProcess:
         self._poller = select.poll()
         self._poller.register(self._channel, select.POLLIN)
         self._poller.register(self._woken, select.POLLIN)
+        self._poller.register(self._line.descriptor, select.POLLIN)
 
     @property
     def idle_memory(self) -> int:
@@ -215,9 +222,17 @@ class JobProcess:
             self._poller.unregister(self._output)
         if self._woken.fileno() in ready:
             self._woken.recv(4096)
+        if self._line.descriptor in ready or self._line.unsent:
+            self._tend_line()
         if self._channel.fileno() in ready:
             self._listen()
         return self._output in ready
+
+    def answer(self, answers: list[Answer]) -> None:
+        """Any thread may call it."""
+        self._line.send(answers)
+        if self._line.unsent:
+            self.wake()
 
     def wake(self) -> None:
         with suppress(OSError):
@@ -265,7 +280,7 @@ class JobProcess:
 
     def close(self) -> None:
         self.kill()
-        for end in (self._channel, self._woken, self._waker, self.buffer):
+        for end in (self._channel, self._woken, self._waker, self._line, self.buffer):
             end.close()
         os.close(self._output)
 
@@ -274,6 +289,17 @@ class JobProcess:
         self.header.cut = True
         with suppress(OSError):
             self._channel.shutdown(socket.SHUT_WR)
+
+    def _tend_line(self) -> None:
+        if self._line.unsent:
+            self._line.send([])
+        if (calls := self._line.read()) is None:
+            self.watch(self._line.descriptor, 0)
+        else:
+            self.calls += calls
+            self.watch(
+                self._line.descriptor, select.POLLIN | select.POLLOUT * bool(self._line.unsent)
+            )
 
     def _listen(self) -> None:
         try:

@@ -19,12 +19,14 @@ from shunter import limits
 from shunter.parsing.wording import storable
 from shunter.protocol.wire import End, PageRequest, ParentPage, Work
 from shunter.sdk.context import Gpu
+from shunter.worker.executor import checkpoint_buffer
 
 PACK_RESULT_BYTES = 4 * limits.MIB  # a pack ends once its entries pass this
 CHUNK_RESULT_BYTES = 12 * limits.MIB  # and a chunk, whose jobs have no children, after this
 NOTE_LENGTH = 200
 _ENTRIES_AT = 128 * limits.KIB
-_ORDER_AT = PACK_RESULT_BYTES + limits.RESULT_BYTES + limits.CHILDREN_BYTES + limits.MIB
+_CHECKPOINTS_AT = PACK_RESULT_BYTES + limits.RESULT_BYTES + limits.CHILDREN_BYTES + limits.MIB
+_ORDER_AT = _CHECKPOINTS_AT + checkpoint_buffer.BYTES
 _KEPT_BYTES = 256 * limits.KIB
 
 
@@ -53,6 +55,7 @@ class Header(ctypes.Structure):
         ("spent", ctypes.c_bool),  # it must not run another order
         ("private", ctypes.c_bool),  # a job left code at work, so it serves only that job's owner
         ("preparing", ctypes.c_bool),  # its first job is still waiting for the imports
+        ("parked", ctypes.c_int64),  # the waiting job that it could go on with, or else 0
         ("started", ctypes.c_int64),  # jobs of this order
         ("call_size", ctypes.c_int64),  # jobs in a chunk's call, from the one that started last
         ("on_loop", ctypes.c_int64),  # the job whose code a shared loop is in, or else 0
@@ -88,6 +91,7 @@ class ResultBuffer:
         self.descriptor = descriptor
         self._memory = mmap.mmap(descriptor, _ORDER_AT)
         self.header = Header.from_buffer(self._memory)
+        self.checkpoints = checkpoint_buffer.CheckpointBuffer(self._memory, _CHECKPOINTS_AT)
         self._asking = threading.Lock()
         self._open = 0  # the number of the request that the slot last saw
 

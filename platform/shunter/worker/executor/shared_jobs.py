@@ -76,7 +76,7 @@ class SharedJobs:
             joined.schema_mismatch.append(job)
             return
         joined.ends.append(end)
-        if end.outcome is not Outcome.SUCCEEDED:
+        if end.outcome not in (Outcome.SUCCEEDED, Outcome.WAITING):
             log.info("It ended as %s after %.3f s.", end.outcome, end.seconds, extra={"job": job})
 
     def take_output(self) -> None:
@@ -112,6 +112,7 @@ def _report(joined: Joined, protocol: ProtocolState, usage: ProcessUsage | None)
             ends, size = [], 0
         ends.append(end)
         size += len(end.result) + len(end.traceback)
+        size += len(end.saved.checkpoint or "") if end.saved else 0
     mismatched, partial = joined.schema_mismatch, bool(joined.running)
     protocol.report(Report(id, ends, schema_mismatch=mismatched, partial=partial, usage=usage))
     joined.ends, joined.schema_mismatch = [], []

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End, Grant, PageRequest, ParentPage
+from shunter.worker.executor.call_relay import CallRelay
 from shunter.worker.executor.page_relay import PageRelay
 from shunter.worker.executor.processes import JobProcess
 from shunter.worker.executor.suspender import Suspender
@@ -66,6 +67,7 @@ class Slot:
         self._stops: dict[int | None, Reason] = {}  # by job; None for whichever is running
         self._kill_at = math.inf
         self._pages = PageRelay(uplink)
+        self._calls = CallRelay(uplink)
 
     def stop(self, outcome: Outcome, job: int | None = None, error: str = "") -> None:
         self._stops.setdefault(job, Reason.of(outcome, error))

@@ -1,0 +1,115 @@
+from pathlib import Path
+
+import pytest
+
+from shunter import Conflict, File, JobFailed
+from tests.workloads import saving
+from tests.workloads.saving import marks
+
+PATIENCE = 90
+
+
+def waits_for(handle, words, eventually):
+    eventually(lambda: words in handle.info()["reason"])
+    assert handle.state == "new"
+
+
+@pytest.mark.parametrize("kind", [saving.release, saving.release_in_company])
+def test_steps_children_and_waits(site, folder, kind, eventually):
+    handle = kind.submit(folder)
+    waits_for(handle, "waits for event 'approval'", eventually)
+    handle.send("approval", {"by": "ann"})
+    assert handle.result(PATIENCE) == [[0, 2, 4], {"by": "ann"}]
+    assert [each for each in marks(folder) if each != "top"] == ["order", "charge", "late"]
+    assert len(handle.children()) == 4
+    with pytest.raises(Conflict, match="has ended"):
+        handle.send("approval")
+
+
+def test_a_step_that_has_returned_survives_a_crash(site, folder):
+    assert saving.steps.submit(folder, list("abc"), "b").result(PATIENCE) == list("abc")
+    assert marks(folder) == list("abc")
+
+
+def test_a_recursion_deeper_than_the_slots(site):
+    assert saving.fibonacci.submit(6).result(PATIENCE) == 8
+
+
+@pytest.mark.parametrize(
+    "kind", [saving.loop, saving.async_loop, saving.loop_in_company, saving.async_loop_in_company]
+)
+def test_a_loop_of_waits_is_not_replayed_each_time(site, folder, kind):
+    assert kind.submit(folder, 40).result(PATIENCE) == 40 * 39
+    assert len(marks(folder)) < 20
+
+
+@pytest.mark.parametrize("kind", [saving.gather, saving.gather_in_company])
+def test_gathering_and_racing(site, folder, kind, eventually):
+    handle = kind.submit(folder)
+    waits_for(handle, "event 'no'", eventually)
+    handle.send("no")
+    eventually(lambda: "no" in marks(folder))
+    waits_for(handle, "waits for event 'yes'", eventually)
+    handle.send("yes", "second")
+    assert handle.result(PATIENCE) == [[0, 2, 4], "no", "second"]
+    assert sorted(marks(folder)) == ["a0", "a1", "a2", "b0", "b1", "b2", "no"]
+
+
+def test_early_events_are_kept_and_each_is_delivered_once(site):
+    handle = saving.listen.options(start_at=0.3).submit(3)
+    for word in ("one", None, "three", "spare"):
+        handle.send("word", word)
+    assert handle.result(PATIENCE) == ["one", None, "three"]
+
+
+def test_files_trees_and_steering(site):
+    handle = saving.with_files.submit()
+    handle.send("file", File.new("event.txt", "of an event"))
+    *texts, passed_on = handle.result(PATIENCE)
+    assert texts == ["of a step", "of a child", "of an event"]
+    assert passed_on.read_text() == "of a child"
+    assert sorted(saving.await_tree.submit().result(PATIENCE)) == [0, 0, 0, 0, 1, 1, 2]
+    assert saving.steer.submit().result(PATIENCE) == [True, "cancelled", 2]
+
+
+def test_a_change_of_code_fails_the_job_until_it_is_mended(site, folder, eventually):
+    handle = saving.changing.submit(folder)
+    waits_for(handle, "event 'go'", eventually)
+    Path(folder, "changed").touch()
+    handle.send("go", "went")
+    with pytest.raises(JobFailed, match="the step mark, but now asks for the step take_order"):
+        handle.result(PATIENCE)
+    Path(folder, "changed").unlink()
+    assert site.cli("retry", handle.id).returncode == 0
+    assert handle.result(PATIENCE) == "went"
+    assert marks(folder) == ["first"]
+
+
+def test_a_retry_waits_anew_after_a_timeout(site):
+    handle = saving.listen.submit(1, 0.0)
+    assert handle.wait(PATIENCE) == "failed"
+    site.sql("UPDATE shunter_job SET args = '{\"timeout\": 900}' WHERE id = %s", [handle.id])
+    site.cli("retry", handle.id)
+    handle.send("word", "late")
+    assert handle.result(PATIENCE) == ["late"]
+
+
+@pytest.mark.parametrize("many", [0, 600])
+def test_priority_deadline_cancel_and_retry_reach_the_children(
+    site, folder, group, many, eventually
+):
+    def children(column):
+        statement = f"SELECT DISTINCT {column} FROM shunter_job WHERE parent_id = %s"
+        return [value for (value,) in site.sql(statement, [handle.id])]
+
+    handle = saving.await_held.options(priority=8, deadline="10m").submit(folder, many, group)
+    eventually(lambda: children("inherited_priority") == [8])
+    assert children("inherited_deadline IS NOT NULL") == [True]
+    eventually(lambda: handle.info()["at_risk"])  # No worker can run them.
+    handle.cancel()
+    eventually(lambda: children("state") == ["cancelled"])
+    site.cli("retry", handle.id)
+    Path(folder, "go").touch()
+    worker = site.worker("tests.workloads.saving", group=group)
+    assert handle.result(PATIENCE) == (["go"] * many or "go")
+    worker.stop()

@@ -1,0 +1,195 @@
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from shunter import File, InvalidInput, JobFailed, current, job, limits, testing
+from tests.workloads import saving
+from tests.workloads.saving import marks
+
+
+@pytest.fixture(params=["whole", "interrupted"])
+def box(request):
+    with testing.sandbox() as box:
+        if request.param == "interrupted":
+            box.interrupt()
+        yield box
+
+
+def test_steps_children_and_waits(box, tmp_path):
+    handle = saving.release.submit(str(tmp_path))
+    box.drain(allow_failures=True)
+    assert handle.info()["reason"] == "waits for event 'approval'"
+    handle.send("approval", {"by": "ann"})
+    assert handle.result() == [[0, 2, 4], {"by": "ann"}]
+    assert [each for each in marks(tmp_path) if each != "top"] == ["order", "charge", "late"]
+    assert len(box.submitted(saving.double)) == 4
+
+
+def test_gathering_and_racing(box, tmp_path):
+    handle = saving.gather.submit(str(tmp_path))
+    box.drain()
+    handle.send("no")
+    box.drain()
+    handle.send("yes", "second")
+    assert handle.result() == [[0, 2, 4], "no", "second"]
+    assert len(box.submitted(saving.double)) == 3
+    assert set(marks(tmp_path)) == {"a0", "a1", "a2", "b0", "b1", "b2", "no"}
+
+
+def test_recursion_trees_files_and_steering(box):
+    assert saving.fibonacci.submit(6).result() == 8
+    assert sorted(saving.await_tree.submit().result()) == [0, 0, 0, 0, 1, 1, 2]
+    assert saving.steer.submit().result() == [True, "cancelled", 2]
+    handle = saving.with_files.submit()
+    handle.send("file", File.new("event.txt", "of an event"))
+    assert handle.result()[:3] == ["of a step", "of a child", "of an event"]
+
+
+def test_an_interruption_after_one_step_or_checkpoint(tmp_path):
+    with testing.sandbox() as box:
+        box.interrupt(after=saving.take_order)
+        box.interrupt(after=3)
+        handle = saving.count.submit(str(tmp_path), 5, -1)
+        assert handle.result() == 5
+    assert marks(tmp_path) == ["from-None", "from-3"]
+
+
+def test_a_wait_that_nothing_ends_says_so():
+    with pytest.raises(TimeoutError, match="waits for event 'word'"):
+        testing.run(saving.listen)
+
+
+def test_cancelling_cancels_the_awaited_child():
+    @job(durable=True)
+    def parent():
+        saving.listen.submit().result()
+
+    with testing.sandbox() as box:
+        handle = parent.submit()
+        box.drain()
+        handle.cancel()
+        assert box.assert_submitted(saving.listen).state == "cancelled"
+
+
+def test_a_step_that_failed_its_job_runs_again_in_a_retry():
+    calls = []
+
+    def flaky():
+        calls.append("flaky")
+        if len(calls) < 4:
+            raise OSError("a passing fault")
+
+    @job(durable=True, retries=2)
+    def work():
+        current.step(calls.append, "first")
+        current.step(flaky)
+
+    testing.run(work)
+    assert calls == ["first", "flaky", "flaky", "flaky"]
+
+
+def test_a_failure_lets_other_tasks_steps_finish():
+    calls = []
+
+    async def slow():
+        await asyncio.sleep(0.02)
+        calls.append("slow")
+
+    async def flaky():
+        calls.append("flaky")
+        if current.attempt == 1:
+            raise OSError("a passing fault")
+
+    @job(durable=True, retries=1)
+    async def work():
+        await asyncio.gather(current.astep(slow), current.astep(flaky))
+
+    testing.run(work)
+    assert calls == ["flaky", "slow", "flaky"]
+
+
+def test_catching_everything_neither_skips_a_wait_nor_stores_a_stray_step():
+    calls = []
+
+    @job(durable=True)
+    def work():
+        try:
+            current.sleep("3d")
+        except BaseException:
+            return "skipped"
+        finally:
+            current.step(calls.append, "tidy")
+        return "slept"
+
+    assert testing.run(work) == "slept"
+    assert calls == ["tidy"]
+
+
+@pytest.mark.parametrize(
+    ("second", "complaint"),
+    [
+        (lambda: current.step(abs, 2), "step abs, but now asks for it with other arguments"),
+        (lambda: current.step(round, 1), "step abs, but now asks for the step round"),
+        (lambda: current.wait_for("go"), "step abs, but now asks for a wait for event 'go'"),
+        (lambda: None, "step abs, but now returns"),
+    ],
+)
+def test_a_replay_that_differs_fails_although_it_is_caught(second, complaint):
+    @job(durable=True, retries=3)
+    def work():
+        try:
+            second() if current.attempt > 1 else current.step(abs, 1)
+        except Exception:
+            return "caught"
+
+    with testing.sandbox() as box:
+        box.interrupt()
+        with pytest.raises(JobFailed, match=complaint):
+            work.submit().result()
+
+
+def in_a_thread():
+    with ThreadPoolExecutor() as pool:
+        pool.submit(current.step, abs, 1).result()
+
+
+@pytest.mark.parametrize(
+    ("durable", "body", "complaint"),
+    [
+        (False, lambda: current.step(abs, 1), "durable=True"),
+        (False, lambda: current.sleep(1), "durable=True"),
+        (False, lambda: saving.double.submit(1).result(), "cannot be waited for"),
+        (False, lambda: current.checkpoint(object()), "checkpoint cannot be stored"),
+        (False, lambda: current.checkpoint("x" * 2**20), "over the limit"),
+        (True, lambda: current.checkpoint(1), "takes no checkpoint"),
+        (True, lambda: current.step(object), "result of the step object cannot be stored"),
+        (True, lambda: current.step(saving.double.submit, 1), "step cannot hold a submission"),
+        (True, lambda: current.step(current.sleep, 1), "step cannot hold a sleep"),
+        (True, lambda: saving.double.submit(1).state, "would differ in a replay"),
+        (True, lambda: current.asleep(1), "Only an `async def` job"),
+        (True, in_a_thread, "Threads have no fixed order"),
+        (True, lambda: [current.step(abs, n) for n in range(11)], "limit of 10 steps"),
+        (True, lambda: [current.step(str, "x" * 600_000) for _ in "ab"], "limit of 1 MiB of steps"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(durable, body, complaint, monkeypatch):
+    monkeypatch.setattr(limits, "STEPS", 10)
+    monkeypatch.setattr(limits, "STEPS_BYTES", limits.MIB)
+    with pytest.raises(JobFailed, match=complaint):
+        testing.run(job(name="refused", durable=durable)(lambda: body()))
+
+
+def test_chunks_save_nothing():
+    def each(number: list[int]):
+        current.checkpoint(1)
+
+    with pytest.raises(InvalidInput, match="chunk or durable"):
+        job(chunk=4, durable=True)(each)
+    with pytest.raises(JobFailed, match="no checkpoint"):
+        testing.run(job(chunk=4)(each), 1)
+
+
+def test_a_plain_call_just_runs(tmp_path):
+    assert saving.steps(str(tmp_path), ["a", "b"]) == ["a", "b"]
+    assert saving.count(str(tmp_path), 3, -1) is None
