@@ -1,10 +1,13 @@
+import asyncio
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
+from functools import partial
 
 import pytest
 
+import shunter
 from shunter import Conflict, Fail, File, InvalidInput, JobFailed, Retry, current, job, testing
 from tests.contrib.host import FILE, blocks, scripts
 from tests.workloads.supervised import echo
@@ -148,3 +151,72 @@ def test_a_sandbox_takes_submissions_from_every_thread():
         handles = list(pool.map(echo.submit, range(400)))
         assert len(box.submitted(echo)) == 400
         assert [handle.result() for handle in handles] == list(range(400))
+
+
+def test_a_failure_is_raised_from_the_jobs_own_exception():
+    error = KeyError("sku")
+
+    @job
+    def fail():
+        raise error
+
+    with testing.sandbox() as jobs:
+        for wait in (partial(testing.run, fail), fail.submit().result, jobs.drain):
+            with pytest.raises(JobFailed) as failure:
+                wait()
+            assert failure.value.__cause__ is error
+            fail.submit()
+
+
+def test_a_job_can_be_given_parents():
+    @job
+    def gather():
+        return [[each.state, each.result, each.error] for each in current.parents]
+
+    @job
+    def with_its_own(parents: int) -> int:
+        return parents
+
+    given = [{"day": date(2031, 3, 1)}, testing.Parent(error="no stock")]
+    assert testing.run(gather, parents=given) == [
+        ["succeeded", {"day": "2031-03-01"}, ""],
+        ["failed", None, "no stock"],
+    ]
+    assert testing.run(with_its_own, parents=2) == 2
+
+
+def test_it_works_inside_a_running_loop():
+    @job
+    async def halve(number: int) -> int:
+        print("halving")
+        await asyncio.sleep(0)
+        if number > 1:
+            await halve.asubmit(number // 2)
+        return number // 2
+
+    @job
+    def with_a_loop_of_its_own() -> int:
+        return asyncio.run(asyncio.sleep(0, 7))
+
+    async def test():
+        assert (testing.run(halve, 4), testing.run(with_a_loop_of_its_own)) == (2, 7)
+        with testing.sandbox() as jobs:
+            handle = await halve.asubmit(4)
+            assert await handle == 2
+            jobs.drain()
+            assert (handle.logs(), handle.children()[0].result()) == ("halving\n", 1)
+            batch = await halve.asubmit_many([{"number": 0}, {"number": 2}])
+            assert [await each async for each in batch.as_completed()] == await batch == [0, 1]
+
+    asyncio.run(test())
+
+
+def test_a_job_whose_code_is_elsewhere_is_recorded_but_cannot_be_waited_for():
+    with testing.sandbox() as jobs:
+        handle = shunter.submit("billing.charge", {"order": 7}, priority=9)
+        jobs.drain()
+        jobs.assert_submitted("billing.charge", {"priority": 9}, order=7)
+        with pytest.raises(InvalidInput, match="not imported"):
+            handle.result()
+        with pytest.raises(InvalidInput, match="not imported"):
+            asyncio.run(handle.aresult())

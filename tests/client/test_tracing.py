@@ -113,6 +113,32 @@ def test_each_job_has_its_own_span_event_and_hook(installation, collector, kind)
         assert {tag for tag in tags if tag.startswith("number")} <= {f"number-{number}"}
 
 
+def test_a_durable_job_has_a_span_for_each_step_and_wake_and_none_for_a_replay(
+    installation, collector
+):
+    trace_id = secrets.token_hex(16)
+    body = {"type": "observed.durable", "args": {"group": GROUP}, "options": {"group": GROUP}}
+    header = {"traceparent": f"00-{trace_id}-{secrets.token_hex(8)}-01"}
+    handle = shunter.get(installation.client.create("jobs", body, header))
+    handle.result(30)
+
+    def named(name):
+        return spans_of(collector, trace_id, name)
+
+    def outcomes():
+        return {attributes(each)["shunter.outcome"] for each in named("process observed.durable")}
+
+    eventually(lambda: "succeeded" in outcomes() and named("process observed.plain"), 30)
+    attempts = [each["number"] for each in handle.info()["attempts"]]
+    eventually(lambda: len(named("wait observed.durable")) == len(attempts) > 1, 30)
+    waits = [attributes(each)["shunter.attempt"] for each in named("wait observed.durable")]
+    assert sorted(waits) == attempts
+    [step], [_], [_] = named("step _check"), named("step float"), named("send observed.plain")
+    assert step.parent_span_id in {each.span_id for each in named("process observed.durable")}
+    assert step.span_id in {each.parent_span_id for each in named("check")}
+    assert {each.status.code for each in named("process observed.durable")} == {0}
+
+
 def test_a_job_knows_its_owner(installation, collector):
     token = installation.token_for(name := f"ada-{secrets.token_hex(3)}", staff=True)
     with using(HttpBackend(installation.url, token)):

@@ -71,3 +71,9 @@ async def fan_out(count: int) -> None:
     for a in range(count):
         await add.asubmit(a)
     await shunter.asubmit("everyday.add", {"a": count})
+
+
+@job(name="everyday.share")
+def share(total: shunter.File) -> float:
+    parts = sum(parent.result for parent in current.parents)
+    return int(total.read_text()) / parts

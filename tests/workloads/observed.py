@@ -66,6 +66,13 @@ def chunked(number: list[int]) -> list[str | Exception]:
     return [KeyError(each) if each < 0 else seen_by_hook.get() for each in number]
 
 
+@job(name="observed.durable", durable=True)
+def durable(group: str) -> str:
+    current.step(_check, 1)
+    current.sleep(current.step(float, 1.5))
+    return plain.options(group=group).submit(2).result()
+
+
 @job(name="observed.parent")
 def parent(group: str) -> str:
     if current.attempt == 1:

@@ -21,7 +21,7 @@ from shunter.parsing.wording import nearest, quote
 
 # By the heading under which --help lists them.
 _SECTIONS = {
-    "Run": {"worker": "worker:worker"},
+    "Run": {"worker": "worker:worker", "run": "run:run"},
     "Submit": {
         "types": "submit:types",
         "submit": "submit:submit",

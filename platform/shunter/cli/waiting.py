@@ -6,6 +6,7 @@ import time
 import click
 
 from shunter.cli import FAILED
+from shunter.cli.progress import wait_with_progress
 from shunter.cli.site import connect
 from shunter.cli.terminal import counts_in_words, json_option, one_line, print_json
 from shunter.client.api import LONGEST_POLL
@@ -37,9 +38,10 @@ def wait(
         summary = record["state"]
     else:
         if tree:
-            record = connect().wait_tree(parse_id("job", job_id), seconds)
+            path = f"jobs/{parse_id('job', job_id)}/tree"
         else:
-            record = connect().wait_batch(parse_id("batch", batch), seconds)
+            path = f"batches/{parse_id('batch', batch)}"
+        record = wait_with_progress(connect(), path, seconds)
         counts = {state: count for state, count in record["counts"].items() if count}
         ended, succeeded = record["finished"], counts.keys() <= {State.SUCCEEDED}
         summary = counts_in_words(counts | {"skipped": record.get("skipped", 0)})

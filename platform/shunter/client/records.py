@@ -11,4 +11,7 @@ Record = Mapping[str, Any]
 
 def failure(record: Record) -> JobFailed:
     error = record["error"] or record.get("reason") or ""
-    return JobFailed(record["id"], record["state"], error, record["traceback"] or "")
+    failed = JobFailed(record["id"], record["state"], error, record["traceback"] or "")
+    if cause := record.get("cause"):  # Only a sandbox has the exception itself.
+        failed.__cause__ = cause
+    return failed

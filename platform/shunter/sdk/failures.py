@@ -1,7 +1,7 @@
 """Turns what a job raised into its attempt's outcome, error and traceback."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -20,8 +20,8 @@ _RUNNER_FILES = {
     str(Path(__file__).with_name(name)) for name in ("runner.py", "event_loop.py", "chunks.py")
 }
 
-# Each job's last exception, for a test or a debugger that runs jobs in its own process.
-kept: ContextVar[dict[int, BaseException] | None] = ContextVar("shunter_errors", default=None)
+# For a test or a debugger that runs jobs in its own process, and wants the exception itself.
+listener: ContextVar[Callable[[End, BaseException], None]] = ContextVar("shunter_listener")
 
 
 def leaves(error: BaseException) -> Iterator[BaseException]:
@@ -61,8 +61,8 @@ def record(end: End, outcome: Outcome, error: BaseException) -> None:
     end.error = storable("; ".join(messages), limits.ERROR_LENGTH)
     with suppress(Exception):  # The job may have left its process no memory or descriptors.
         end.traceback = storable(_traceback(error), limits.TRACEBACK_LENGTH)
-    if (errors := kept.get()) is not None:
-        errors[end.job] = error
+    if tell := listener.get(None):
+        tell(end, error)
     attempt = context.running()
     # A chunk that fails as a whole is tried in halves, until one job is at fault.
     is_own = attempt and len(attempt.chunk) < 2 and outcome is not Outcome.RETRY

@@ -7,8 +7,8 @@ from typing import Any
 
 from shunter.sdk.context import Running
 
-# Types whose library has an integration of its own, which knows which errors are expected.
-left_to_others: set[str] = set()
+# Types that are being debugged, or whose library has a Sentry integration of its own.
+unreported: set[str] = set()
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def scope(attempt: Running) -> Iterator[None]:
 
 
 def report(attempt: Running, error: Exception) -> None:
-    if (sentry := _sdk()) and attempt.type not in left_to_others:
+    if (sentry := _sdk()) and attempt.type not in unreported:
         # Whatever befalls the report, the job's own error stands.
         with suppress(Exception), sentry.new_scope() as own:
             own.set_tags(_tags(attempt))  # The job itself may have been the first to call `init`.

@@ -50,20 +50,23 @@ def send(child: Child) -> Iterator[Span]:
 @contextmanager
 def attempt(name: str, work: Work, end: End, started: int | None = None) -> Iterator[None]:
     """With `started`, in nanoseconds, the job was part of a chunk whose call began then."""
-    job: dict[str, Any] = {"messaging.message.id": str(work.job), "shunter.attempt": work.attempt}
     links = _links([work])
     if started:
         links.append(Link(trace.get_current_span().get_span_context()))
     started = started or time.time_ns()
     with _attached(_submitter(work)):
         if work.trace:
-            since = min(int(work.trace.waiting_since * 1e9), started)  # Clocks differ.
-            known = {"messaging.system": "shunter", "messaging.destination.name": name} | job
-            _tracer.start_span(f"wait {name}", attributes=known, start_time=since).end(started)
-        attributes = _attributes("process", name) | job
+            wait(name, work, int(work.trace.waiting_since * 1e9), started)
+        attributes = _attributes("process", name) | _of_job(work)
         with _current(f"process {name}", SpanKind.CONSUMER, attributes, links, started) as span:
             yield
             _conclude(span, end)
+
+
+def wait(name: str, work: Work, since: int, until: int) -> None:
+    attributes = {"messaging.system": "shunter", "messaging.destination.name": name} | _of_job(work)
+    since = min(since, until)  # They may be from two machines' clocks.
+    _tracer.start_span(f"wait {name}", attributes=attributes, start_time=since).end(until)
 
 
 @contextmanager
@@ -127,6 +130,10 @@ def _attributes(operation: str, name: str) -> dict[str, Any]:
         "messaging.operation.type": operation,
         "messaging.destination.name": name,
     }
+
+
+def _of_job(work: Work) -> dict[str, Any]:
+    return {"messaging.message.id": str(work.job), "shunter.attempt": work.attempt}
 
 
 def _conclude(span: Span, end: End) -> None:

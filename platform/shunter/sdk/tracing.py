@@ -1,6 +1,7 @@
 """What Sentry and OpenTelemetry learn of jobs. Each costs one look-up unless it is imported."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
@@ -47,6 +48,12 @@ def attempt(running: context.Running, end: End, started: int | None = None) -> B
 
 def chunk(running: context.Running, work: Sequence[Work], whole: End) -> Block:
     return _observed(running, lambda spans: spans.chunk(running.type, work, whole))
+
+
+def note_resumed(running: context.Running, since: int) -> None:
+    """A durable job's next attempt has gone on where the last one waited, so within its span."""
+    if spans := _spans():
+        spans.wait(running.type, running.work, since, time.time_ns())
 
 
 def step(name: str) -> Block:

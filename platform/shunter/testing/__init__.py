@@ -3,21 +3,32 @@
 Arguments, options and results go through the same checks, JSON and runner as on a worker.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ParamSpec
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
+
+from msgspec import Raw
 
 from shunter.client import backend, records
 from shunter.errors import JobFailed
+from shunter.protocol import wire
 from shunter.protocol.options import parse_options
 from shunter.protocol.states import FINAL, State
+from shunter.sdk.arguments import encode_result
 from shunter.sdk.definition import JobType
 from shunter.sdk.durable.actions import step_name
+from shunter.sdk.submitting import Submitter
 from shunter.testing.memory import MemoryBackend, Submitted
 
-__all__ = ["Sandbox", "Submitted", "run", "sandbox"]
+if TYPE_CHECKING:
+    from shunter.sdk.chunk_types import ChunkSubmitter
+
+__all__ = ["Parent", "Sandbox", "Submitted", "run", "sandbox"]
 
 P = ParamSpec("P")
+R = TypeVar("R")
+Item = TypeVar("Item")
 Kind = JobType[..., Any] | str  # a job type, or its name
 
 
@@ -28,13 +39,50 @@ def sandbox() -> Iterator["Sandbox"]:
         yield Sandbox(store)
 
 
-def run(job_type: JobType[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Any:
-    """Run one job, with its retries, and return its result. Raises `JobFailed`."""
-    with sandbox():
+@dataclass(frozen=True)
+class Parent:
+    """For `run`: a parent that failed, if it has an `error`."""
+
+    result: object = None
+    error: str = ""
+
+
+@overload
+def run(job_type: "ChunkSubmitter[Item, R]", /, *args: Item, **kwargs: Item) -> R: ...
+@overload
+def run(
+    job_type: Submitter[P, Coroutine[Any, Any, R]], /, *args: P.args, **kwargs: P.kwargs
+) -> R: ...
+@overload
+def run(job_type: Submitter[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+@overload
+def run(
+    job_type: Submitter[..., Coroutine[Any, Any, R]],
+    /,
+    *args: object,
+    parents: Iterable[object],
+    **kwargs: object,
+) -> R: ...
+@overload
+def run(
+    job_type: Submitter[..., R], /, *args: object, parents: Iterable[object], **kwargs: object
+) -> R: ...
+def run(job_type: Submitter[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Run one job, with its retries, and return its result. Raises `JobFailed`.
+
+    `parents` are the results, or the `Parent`s, that it finds in `current.parents`. If the function
+    has an argument of that name, it is that argument.
+    """
+    submitter = job_type.options()
+    is_own = "parents" in submitter._type.spec.schema.get("properties", {})
+    parents = [] if is_own else list(kwargs.pop("parents", ()))
+    with backend.using_everywhere(store := MemoryBackend(first_id=len(parents) + 1)):
+        handle = submitter.submit(*args, **kwargs)
+        store.give(handle.id, [_as_stored(*each) for each in enumerate(parents, 1)])
         try:
-            return job_type.submit(*args, **kwargs).result()
+            return handle.result()
         except JobFailed as failure:
-            raise _with_traceback(failure) from None
+            raise _with_traceback(failure) from failure.__cause__
 
 
 class Sandbox:
@@ -91,7 +139,7 @@ class Sandbox:
         for job in self._store.jobs:
             is_new = job.id in waiting or job.id > known
             if is_new and job.state is State.FAILED and not allow_failures:
-                raise _with_traceback(records.failure(self._store.job(job.id)))
+                raise _with_traceback(records.failure(self._store.outcome(job.id)))
 
     def _expect(self, count: int, matches: list[Submitted]) -> list[Submitted]:
         __tracebackhide__ = True
@@ -104,3 +152,9 @@ class Sandbox:
 def _with_traceback(failure: JobFailed) -> JobFailed:
     failure.add_note(failure.traceback)
     return failure
+
+
+def _as_stored(job_id: int, given: object) -> wire.Parent:
+    parent = given if isinstance(given, Parent) else Parent(given)
+    state = State.FAILED if parent.error else State.SUCCEEDED
+    return wire.Parent(job_id, state, Raw(encode_result(parent.result)), parent.error)

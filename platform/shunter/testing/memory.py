@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections import ChainMap, Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -30,7 +31,7 @@ from shunter.protocol.spec import (
 )
 from shunter.protocol.states import FINAL, Outcome, State
 from shunter.protocol.wire import End, Parent, Work
-from shunter.sdk import chunks, definition, runner
+from shunter.sdk import chunks, definition, failures, runner
 from shunter.sdk.definition import JobType
 from shunter.testing import surroundings
 from shunter.testing.saving import SavedProgress
@@ -69,6 +70,9 @@ class _Plan:
     parents: dict[int, bool] = field(default_factory=dict)  # and whether each must succeed
     awaited: set[int] = field(default_factory=set)
     counters: RetryCounters = field(default_factory=RetryCounters)
+    given: list[Parent] = field(default_factory=list)  # parents that are no jobs of the sandbox
+    owner: str | None = None
+    raised: BaseException | None = None
     orphaned: bool = False
     children: list[int] = field(default_factory=list)
     submitted: set[Ref] = field(default_factory=set)  # if it is durable
@@ -77,7 +81,8 @@ class _Plan:
 
 
 class MemoryBackend:
-    def __init__(self) -> None:
+    def __init__(self, first_id: int = 1) -> None:
+        self._first_id = first_id
         self.jobs: list[Submitted] = []
         self._plans: dict[int, _Plan] = {}
         self._batches: list[list[Submitted]] = []
@@ -112,6 +117,16 @@ class MemoryBackend:
         with self._accepting:
             return self._accept(Child(submission, True))
 
+    def give(self, job_id: int, parents: list[Parent], owner: str | None = None) -> None:
+        self._plans[job_id].given, self._plans[job_id].owner = parents, owner
+
+    def note_error(self, end: End, error: BaseException) -> None:
+        self._plans[end.job].raised = error
+
+    def outcome(self, job_id: int) -> Record:
+        is_failed = self._find(job_id).state is State.FAILED
+        return {**self.job(job_id), "cause": self._plans[job_id].raised if is_failed else None}
+
     def job(self, job_id: int) -> Record:
         job, now = self._find(job_id), datetime.now(UTC).isoformat()
         reason = job.error or self.saved.reason(job_id)
@@ -142,7 +157,7 @@ class MemoryBackend:
         self.run_until(lambda: job.state in FINAL)
         if job.state not in FINAL and not timeout and not self._plans[job_id].job_type:
             raise InvalidInput(f"Job {job_id} would never end: {_NOT_IMPORTED}.")
-        return self.job(job_id)
+        return self.outcome(job_id)
 
     def outcomes(self, job_ids: Sequence[int]) -> dict[int, Record | None]:
         known = [id for id in job_ids if id in self._plans]
@@ -199,7 +214,7 @@ class MemoryBackend:
         return self.batch(batch_id)
 
     def results(self, batch_id: int) -> Iterator[Record]:
-        return (self.job(job.id) for job in self._members(batch_id))
+        return (self.outcome(job.id) for job in self._members(batch_id))
 
     def cancel_batch(self, batch_id: int) -> int:
         return sum(self.cancel(job.id) for job in self._members(batch_id))
@@ -224,7 +239,7 @@ class MemoryBackend:
         return self.tree(job_id)
 
     def tree_results(self, job_id: int) -> Iterator[Record]:
-        return (self.job(job.id) for job in self._tree(job_id))
+        return (self.outcome(job.id) for job in self._tree(job_id))
 
     def cancel_tree(self, job_id: int) -> int:
         return sum(self.cancel(job.id) for job in self._tree(job_id))
@@ -256,7 +271,7 @@ class MemoryBackend:
                 return
             job = self._find(heapq.heappop(self._ready)[1])
             if job.state is State.QUEUED:
-                surroundings.without_a_loop(partial(self._attempt, job))
+                surroundings.without_a_loop(partial(copy_context().run, self._attempt, job))
         raise AssertionError(f"Jobs are still being submitted after {MOST_ATTEMPTS:,} attempts.")
 
     def _check(self, child: Child, taken: Mapping[_Key, tuple[Submission, int]]) -> _Key:
@@ -267,7 +282,7 @@ class MemoryBackend:
                 if submission.spec is None:
                     job_type.decode(arguments)
                 _options_of(job_type, options, arguments)
-        counts = {"job": len(self.jobs), "batch": len(self._batches)}
+        counts = {"job": self._first_id + len(self.jobs) - 1, "batch": len(self._batches)}
         for ref in _named(options):
             if ref.kind != "sibling" and ref.id > counts[ref.kind]:
                 raise InvalidInput(f"There is no {ref.kind} {ref.id} to wait for. Check the id.")
@@ -332,7 +347,7 @@ class MemoryBackend:
             own = _options_of(job_type, options, arguments) if job_type else options
             if holder := self._holder(name, own.unique):
                 continue
-            job = Submitted(len(self.jobs) + 1, name, values, own)
+            job = Submitted(self._first_id + len(self.jobs), name, values, own)
             if own.unique is not None:
                 self._unique[name, own.unique] = job
             self.jobs.append(job)
@@ -382,6 +397,7 @@ class MemoryBackend:
         jobs = [first, *self._rest_of_chunk(first, job_type)]
         if not (work := [each for job in jobs if (each := self._start(job))]):
             return
+        failures.listener.set(self.note_error)
         with surroundings.copying_output() as output:
             if job_type.is_chunked:
                 ends = [end for call in chunks.Chunk(job_type).run(work) for end in call if end]
@@ -412,8 +428,9 @@ class MemoryBackend:
                 self._finish(job, State.CANCELLED, reason)
                 return None
         seen = [Parent(each.id, each.state, each.result, each.error) for each in parents]
-        job.state = State.RUNNING
-        return Work(job.id, len(job.attempts) + 1, plan.arguments, Raw(json.encode(seen)))
+        job.state, plan.raised = State.RUNNING, None
+        entries = Raw(json.encode(plan.given + seen))
+        return Work(job.id, len(job.attempts) + 1, plan.arguments, entries, owner=plan.owner)
 
     def _record(self, job: Submitted, end: End) -> None:
         plan = self._plans[job.id]
@@ -476,9 +493,9 @@ class MemoryBackend:
         return list(map(self._find, sorted(ids)))
 
     def _find(self, job_id: int) -> Submitted:
-        if not 0 < job_id <= len(self.jobs):
+        if job_id not in self._plans:
             raise NotFound(f"There is no job {job_id} in this sandbox.")
-        return self.jobs[job_id - 1]
+        return self.jobs[job_id - self._first_id]
 
     def _members(self, batch_id: int) -> list[Submitted]:
         if not 0 < batch_id <= len(self._batches):

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from contextvars import copy_context
 from typing import Any, TextIO, TypeVar
 
 T = TypeVar("T")
@@ -28,7 +27,7 @@ def without_a_loop(function: Callable[[], T]) -> T:
     else:
         if not hasattr(_thread, "helper"):
             _thread.helper = ThreadPoolExecutor(1, "shunter-sandbox")
-        return _thread.helper.submit(copy_context().run, function).result()  # type: ignore[no-any-return]
+        return _thread.helper.submit(function).result()  # type: ignore[no-any-return]
     return function()
 
 

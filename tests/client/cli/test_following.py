@@ -63,3 +63,13 @@ def test_jobs_are_listed_by_their_parent(everyday, shunter):
     parent, child = (shunter("submit", "everyday.add", "a=1", "--json")["id"] for _ in "12")
     everyday.sql("UPDATE shunter_job SET parent_id = %s WHERE id = %s", [parent, child])
     assert [job["id"] for job in shunter("list", "--parent", parent, "--json")] == [child]
+
+
+def test_a_wait_for_a_batch_shows_its_progress_and_expected_finish(shunter, everyday):
+    body = {"type": "everyday.add", "args": [{"a": 1}, {"a": 2}], "options": {"start_at": "1h"}}
+    batch = everyday.client.create("batches", body)
+    everyday.client.cancel(next(everyday.client.results(batch))["id"])
+    waited = shunter("wait", f"--batch={batch}", "--timeout=3", status=1)
+    assert waited.stderr.startswith("1 of 2 ended, expected to finish in ")
+    assert waited.stdout == "1 new, 1 cancelled\n"
+    everyday.client.cancel_batch(batch)

@@ -61,7 +61,7 @@ def job_type(app: Any, name: str) -> JobType[..., Any]:
         )
     if _runs_in_threads(task) and task.soft_time_limit:
         raise InvalidInput(f"Task {name}: {_NO_SOFT_LIMIT} Give it soft_time_limit=0.")
-    sentry.left_to_others.add(name)
+    sentry.unreported.add(name)
     return calls.job_type(name, task.run, partial(_run, task), retry_on=(), **options)
 
 

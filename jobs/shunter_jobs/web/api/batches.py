@@ -11,6 +11,7 @@ from shunter.protocol.options import check_name
 from shunter.protocol.schemas import InvalidArguments
 from shunter.protocol.traces import carrier_in
 from shunter_jobs.queries import access, paging, records
+from shunter_jobs.queries.batch_forecast import expected_finish
 from shunter_jobs.queries.records import BatchRecord, ResultRecord
 from shunter_jobs.services.backend import DjangoBackend
 from shunter_jobs.services.submission import submit_many
@@ -34,6 +35,10 @@ router = Router(tags=["batches"])
 class BatchPage(TypedDict):
     items: list[BatchRecord]
     next: str | None
+
+
+class BatchForecast(TypedDict):
+    expected_finish: str | None
 
 
 class ResultPage(TypedDict):
@@ -75,6 +80,14 @@ def wait_for_batch(request: Request, batch_id: str, timeout: Timeout = 25) -> Ht
     batch = records.one_batch(batch_id, request.auth)
     headers = long_requests.batch_end.wait(batch.pk, timeout)
     return reply(DjangoBackend(request.auth).batch(batch.pk), headers=headers)
+
+
+@router.get("/batches/{batch_id}/forecast", **documented(BatchForecast))
+def forecast_batch(request: Request, batch_id: str) -> HttpResponse:
+    """When it should finish: null once it has, or while some of its jobs cannot start."""
+    batch = records.one_batch(batch_id, request.auth)
+    finish = expected_finish(batch, records.batch_records([batch])[0]["counts"])
+    return reply(BatchForecast(expected_finish=records.timestamp(finish)))
 
 
 @router.get("/batches/{batch_id}/results", **documented(ResultPage))

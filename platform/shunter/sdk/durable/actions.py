@@ -20,7 +20,7 @@ from shunter.parsing.wording import quote
 from shunter.protocol.options import check_name
 from shunter.protocol.references import MARK
 from shunter.protocol.saving import Entry, Kind
-from shunter.sdk import arguments
+from shunter.sdk import arguments, tracing
 from shunter.sdk.durable import exceptions
 from shunter.sdk.durable.journal import branch, digest_of
 from shunter.sdk.durable.modes import Mode
@@ -91,7 +91,8 @@ async def _step(mode: Mode, asked: Entry, call: "partial[Any]") -> Any:
 async def _run_step(mode: Mode, entry: Entry, call: "partial[Any]") -> Any:
     started, token = time.monotonic(), branch.set(None)
     try:
-        value = await mode.call(call)
+        with tracing.step(entry.name):
+            value = await mode.call(call)
     except Exception as error:
         if not isinstance(error, Retry):
             entry.value, entry.error = Raw(exceptions.encode(error)), exceptions.describe(error)

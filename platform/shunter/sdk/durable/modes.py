@@ -6,6 +6,7 @@ Each action is one coroutine that takes a mode. With `Blocking` it never yields.
 import asyncio
 import heapq
 import inspect
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -16,6 +17,7 @@ from msgspec.structs import replace
 
 from shunter.errors import Fail
 from shunter.protocol.saving import Entry, Request, Response, Sync
+from shunter.sdk import tracing
 from shunter.sdk.durable.journal import Journal, Suspended
 from shunter.sdk.event_loop import event_loop
 
@@ -68,10 +70,12 @@ class Mode(ABC):
         journal = self.journal
         journal.parked = True
         parked = journal.park()
+        since = time.time_ns()
         resumed = parked is not None and await self.result(parked)
         journal.parked = False
         if journal.halted or not resumed:
             raise journal.halt(Suspended())
+        tracing.note_resumed(journal.attempt, since)
 
 
 class Blocking(Mode):
