@@ -85,9 +85,10 @@ def memory(site):
 
 def _cases(scale):
     jobs, fetches = int(100_000 * scale), int(20_000 * scale)
+    # PgQueuer takes batches of at most half of what a process may run at once.
     peers = {
         f"PgQueuer, batches of {size}": partial(PgQueuer, batch_size=size, at_once=AT_ONCE // 2)
-        for size in (500, 2_000)
+        for size in (1_000, 2_500)
     }
     blocking = partial(fetching, kind="fetch_blocking", jobs=fetches)
     return {

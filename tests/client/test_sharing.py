@@ -49,6 +49,7 @@ def test_a_sandbox_makes_chunks_and_splits_them():
         assert [each.result() for each in handles[:9]] == [[1, 8]] * 8 + [[1, 2]]
         assert handles[-1].result() == [2, 1]
         assert [each.state for each in handles[9:11]] == ["failed", "failed"]
+        assert handles[1].logs() == "a call for 8\n"
         assert wait.submit("waits").result()["id"] == 13
 
 

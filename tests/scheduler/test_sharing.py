@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from shunter.protocol.spec import Rate, Sharing
 from shunter.protocol.wire import Status
+from shunter.worker.monitor import cpus_taken
 from shunter_scheduler.estimates import Declared, Estimator, Sample
 from shunter_scheduler.model import Limit
 from shunter_scheduler.policies import Policy
@@ -122,6 +123,16 @@ def test_a_job_goes_to_the_warm_worker_and_waits_for_it_if_that_is_quicker():
     driver.claim(offer)
     driver.now += 20
     assert driver.start() == [third]
+
+
+def test_outside_load_leaves_room_for_jobs_that_only_wait():
+    driver = Driver(worker("w", slots=8, cpus=2), estimates=Estimator())
+    first = driver.jobs[driver.add_many(8)[0]]
+    for _ in range(3):
+        driver.scheduler.observe(first, Sample(0, 1.0, None, 0.001, Declared(), True), driver.now)
+    taken = cpus_taken(outside=16, cores=2, capacity=2)
+    driver.scheduler.update("w", Status(listening=True, cpus_taken=taken), driver.now)
+    assert len(driver.start()) == 8
 
 
 def test_a_type_that_mostly_waits_and_queues_for_slots_is_pointed_out():

@@ -90,7 +90,9 @@ def backoff(earlier_retries: int) -> float:
 
 def _after_interruption(end: End, past: RetryCounters, placement: Placement) -> Decision:
     if placement.shared:
-        count = past.displacements + 1
+        # Or a few deploys would leave thousands of long waits with a process each.
+        drained = end.outcome is Outcome.HANDED_BACK and not end.displaced
+        count = past.displacements + (not drained)
         solo = past.solo or count >= DISPLACEMENTS
         return Decision(State.QUEUED, replace(past, displacements=count, solo=solo))
     counters = replace(past, solo=True)

@@ -151,6 +151,7 @@ class End(Struct, array_like=True, omit_defaults=True):
     yielded: float = 0.0  # seconds for which it was suspended, to leave its CPU to others
     suspect: bool = False  # of taking down a call, process or worker that it shared with others
     saved: Saved | None = None
+    displaced: bool = False  # handed back because of a job that it shared a process or call with
 
 
 class ProcessUsage(Struct, array_like=True):

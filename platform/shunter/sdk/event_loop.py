@@ -31,11 +31,11 @@ class EventLoop(threading.local):
             self._cancel(loop, asyncio.all_tasks(loop) - before)
             raise
         for _ in range(_TURNS):
-            if not (abandoned := _unreferenced(asyncio.all_tasks(loop) - before)):
+            if not (abandoned := unreferenced(asyncio.all_tasks(loop) - before)):
                 return value
             abandoned.clear()
             loop.run_until_complete(asyncio.sleep(0))
-        self._cancel(loop, _unreferenced(asyncio.all_tasks(loop) - before))
+        self._cancel(loop, unreferenced(asyncio.all_tasks(loop) - before))
         return value
 
     def run_until_readable(self, descriptor: int) -> None:
@@ -75,7 +75,7 @@ def _current_loop() -> asyncio.AbstractEventLoop:
     return asyncio.new_event_loop()
 
 
-def _unreferenced(tasks: set[asyncio.Task[Any]]) -> list[asyncio.Task[Any]]:
+def unreferenced(tasks: set[asyncio.Task[Any]]) -> list[asyncio.Task[Any]]:
     """Those that nothing holds but this set, and the one callback that will wake them."""
     [(least, _)] = _count_references({object()})
     return [task for count, task in _count_references(tasks) if count <= least + 1]

@@ -38,6 +38,7 @@ from shunter.testing.saving import SavedProgress
 
 T = TypeVar("T")
 
+_MOST_PASSED = 1_000  # other jobs, in the search for those that fill a chunk
 MOST_ATTEMPTS = 100_000  # in one wait, which would never end if jobs kept submitting jobs
 
 _NOT_IMPORTED = "its type is not imported, so this sandbox cannot run it"
@@ -380,16 +381,19 @@ class MemoryBackend:
         heapq.heappush(self._ready, (-(job.options.priority or DEFAULT_PRIORITY), job.id))
 
     def _rest_of_chunk(self, first: Submitted, job_type: JobType[..., Any]) -> list[Submitted]:
-        rest = []
+        rest: dict[int, Submitted] = {}
+        passed: list[tuple[int, int]] = []
         room = ((job_type.sharing and job_type.sharing.chunk) or 1) - 1
-        for _, id in sorted(set(self._ready)) if room else ():
-            job = self._find(id)
-            alike = self._plans[id].job_type is job_type and _alike(job.options, first.options)
+        while self._ready and len(rest) < room and len(passed) < _MOST_PASSED:
+            job = self._find((entry := heapq.heappop(self._ready))[1])
+            alike = self._plans[job.id].job_type is job_type and _alike(job.options, first.options)
             if alike and job.state is State.QUEUED and job is not first:
-                rest.append(job)
-                if len(rest) == room:
-                    break
-        return rest
+                rest[job.id] = job
+            else:
+                passed.append(entry)
+        for entry in passed:
+            heapq.heappush(self._ready, entry)
+        return list(rest.values())
 
     def _attempt(self, first: Submitted) -> None:
         if not (job_type := self._plans[first.id].job_type):
@@ -403,7 +407,8 @@ class MemoryBackend:
                 ends = [end for call in chunks.Chunk(job_type).run(work) for end in call if end]
             else:
                 ends = [self._run(job_type, work[0])]
-        self._plans[work[0].job].log.append({"attempt": work[0].attempt, "text": output.getvalue()})
+        for each in work:
+            self._plans[each.job].log.append({"attempt": each.attempt, "text": output.getvalue()})
         for end in ends:
             self._record(self._find(end.job), end)
 

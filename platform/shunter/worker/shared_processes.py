@@ -83,7 +83,8 @@ class SharedProcesses:
             arguments = slot, offer, grant
             threading.Thread(target=self._serve, args=arguments, name="shared", daemon=True).start()
         slot.grant.id, slot.reserved = offer.process, offer.needs.memory
-        slot.lingers = not offer.needs.named  # The next job may need its GPU.
+        # The next job may need its GPU, or be of another type of its pool.
+        slot.lingers = not (offer.needs.named or self._pool.sharing(offer.type).pool)
         slot.join(grant)
         self._granted[grant.id] = slot
 
@@ -108,5 +109,6 @@ class SharedProcesses:
             time.sleep(1)  # or its jobs would return here at once
             slot.abandon(LOST_TRACK, set())
         finally:
+            slot.tell()  # only now, so that the next job finds the process and its GPUs free
             with self._uplink.talking():
                 del self._slots[slot]

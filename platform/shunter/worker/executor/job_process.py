@@ -82,7 +82,7 @@ class JobLoop:
         for descriptor in set(self._ours) - {self._folder}:  # poll takes O_PATH for closed
             self._poller.register(descriptor, 0)
         self._poller.modify(descriptors.output_out, select.POLLIN)
-        self._stopped = self._prepared = False
+        self._stopped = self._prepared = self._was_shared = False
         self._header = header = self._buffer.header
         self._meter = Meter(header)
         header.inherited, header.reaper = self._meter.inherited, os.getppid()
@@ -166,9 +166,9 @@ class JobLoop:
         os.fchdir(self._folder)
         job_type = self._types[order.type]
         SharedLoop(job_type, order.gpus or (), self._buffer, self._line, commands, events).serve()
+        self._header.private = self._was_shared = True  # What those jobs left is not looked for.
         self._clear_up(None)
         self._inspect(None)
-        self._header.private = True  # What its jobs left at work is not looked for.
         self._note_totals()
 
     def _run_chunk(self, job_type: JobType[..., Any], order: Order) -> None:
@@ -329,7 +329,7 @@ class JobLoop:
         header = self._header
         try:
             header.spent |= self._leftovers.has_processes() or not self._integrity.holds()
-            header.private = self._leftovers.may_act()
+            header.private = self._was_shared or self._leftovers.may_act()
             if end:
                 self._meter.read(end)
         except Exception:

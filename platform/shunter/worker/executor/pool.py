@@ -71,7 +71,8 @@ class Pool:
         """The warmest process for the grant, with its GPUs assigned."""
         threads = math.ceil(grant.declared_cpus) if grant.declared_cpus else None
         pool, gpus = self.sharing(offer.type).pool, offer.needs.named.get("gpu", 0)
-        purpose = _Purpose(None if pool else offer.type, pool, bool(offer.process), gpus, threads)
+        shared = bool(offer.process) and not pool
+        purpose = _Purpose(None if pool else offer.type, pool, shared, gpus, threads)
         # A repeat must not run short because of what other jobs left in a warm process.
         room = self._memory - offer.needs.memory if grant.work[0].attempt > 1 else self._memory
         with self._lock:

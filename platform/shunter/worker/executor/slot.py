@@ -49,7 +49,7 @@ class Reason:
 def displaced(end: End, why: str, *, suspect: bool) -> End:
     """The end of a job that goes back at no cost, as others shared what was stopped."""
     error = f"{why} This job runs again{' alone' if suspect else ''}, and loses no retry."
-    return replace(end, outcome=Outcome.HANDED_BACK, error=error, suspect=suspect)
+    return replace(end, outcome=Outcome.HANDED_BACK, error=error, suspect=suspect, displaced=True)
 
 
 class Slot:
