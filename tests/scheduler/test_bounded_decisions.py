@@ -46,3 +46,15 @@ def test_a_job_can_be_withdrawn_before_a_new_policy_has_reached_its_lane(old, ne
     driver.scheduler.withdraw(ids[1:], driver.now)
     driver.scheduler.join(worker("a"), driver.now)
     assert driver.drain() == ids[:1]
+
+
+def test_a_deadline_out_of_reach_is_set_aside_once_though_a_shorter_job_follows_it():
+    driver = Driver(worker("a"))
+    driver.estimates.learn("t", seconds=lambda size: size)
+    driver.add(1e4, type="blocker")
+    driver.start()
+    driver.add(size=105, due_in=100)
+    driver.add(size=92, due_in=5000)
+    for _ in range(3):
+        driver.start()
+    assert driver.scheduler.wake_at != driver.now

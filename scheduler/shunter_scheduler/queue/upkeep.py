@@ -120,9 +120,11 @@ class Upkeep:
                 backlog.rejections.screen_later(backlog.take(lane, lane.count, now))
             elif misplaced:
                 sized = backlog.sorter.sized & {lane.profile.type}
+                # By this head's need, as they were judged. The next head's could put them back.
+                least = least_seconds(lane.need.seconds, lane.need.upper)
                 jobs = backlog.take(lane, misplaced, now)
                 backlog.sorter.sized |= sized  # forgotten if those were the type's last jobs
-                backlog.add(jobs, now, least_seconds(lane.need.seconds, lane.need.upper))
+                backlog.add(jobs, now, least)
             else:
                 backlog.refile(lane, now)
             budget -= 1 + misplaced // 8
