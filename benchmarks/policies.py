@@ -4,20 +4,27 @@ import random
 import time
 import tracemalloc
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import cache
 from heapq import heappop, heappush
-from math import inf, nan
+from itertools import filterfalse, product, starmap
+from math import inf, isnan, nan
 from pathlib import Path
 from statistics import geometric_mean
+from typing import NamedTuple
+from unittest.mock import patch
 
 import click
 
 from shunter.protocol.spec import Rate
 from shunter.protocol.wire import Resources
 from shunter.worker.settings import SLOTS_PER_CPU
+from shunter_scheduler import policies
 from shunter_scheduler.estimates import Declared, Estimator, Sample
 from shunter_scheduler.model import Job, Limit, Offer, Profile, WorkerSpec
 from shunter_scheduler.policies import Policy
+from shunter_scheduler.queue import weighing
 from shunter_scheduler.scheduler import Scheduler
 from shunter_scheduler.simulation import TraceJob, read_trace, replay
 from shunter_scheduler.simulation.fleets import machine
@@ -26,6 +33,7 @@ from shunter_scheduler.simulation.measures import Measures, Record, measure
 WORKLOADS = {"kth": 9, "ctc": 21, "lpc": 55, "hpc2n": 30, "metacentrum": 162, "ross": 23}  # CPUs
 OVERLOADED = {"kth": 5, "lpc": 24, "hpc2n": 20, "metacentrum": 70}
 LOGS = {"KTH-SP2": 100, "CTC-SP2": 338}
+GRID = {(policies, "HURRY"): (5, 20), (weighing, "YIELDING_BACKLOGS"): (2, 3)}
 STARTS = 4000
 
 
@@ -58,32 +66,75 @@ def priority_queue(trace: list[TraceJob], cpus: int, slots: int) -> Measures:
     return measure(records)
 
 
-def _against_a_priority_queue(data: Path, sizes: dict[str, int]) -> None:
+class Ratios(NamedTuple):
+    """Of `smart` over a tuned priority queue."""
+
+    delay: float
+    misses: float  # not a number where the queue misses none
+    longest: float
+
+    def __str__(self) -> str:
+        return " ".join(f"{ratio:.3f}" for ratio in self)
+
+
+def mean(rows: Iterable[Ratios]) -> Ratios:
+    columns = zip(*rows, strict=True)
+    return Ratios(*(geometric_mean(filterfalse(isnan, column)) for column in columns))
+
+
+@cache
+def _workload(data: Path, name: str, cpus: int) -> tuple[list[TraceJob], Measures]:
+    trace = read_trace(data / "workloads" / f"{name}.csv.gz")
+    tried = (priority_queue(trace, cpus, slots) for slots in (cpus, SLOTS_PER_CPU * cpus))
+    return trace, min(tried, key=lambda measures: measures.weighted_wait)
+
+
+def _ratios(data: Path, name: str, cpus: int) -> Ratios:
+    trace, base = _workload(data, name, cpus)
+    got = replay(trace, [machine(cpus, SLOTS_PER_CPU * cpus)], Policy()).measures
+    return Ratios(
+        got.weighted_wait / base.weighted_wait,
+        max(got.deadline_misses, 1) / (base.deadline_misses or nan),  # 0 would be the whole mean
+        got.longest_wait / base.longest_wait,
+    )
+
+
+def _table(rows: Iterable[tuple[str, Ratios]]) -> None:
     click.echo("Weighted delay, deadlines missed and longest delay, over a tuned priority queue's")
-    rows = []
-    for name, cpus in sizes.items():
-        trace = read_trace(data / "workloads" / f"{name}.csv.gz")
-        tried = (priority_queue(trace, cpus, slots) for slots in (cpus, SLOTS_PER_CPU * cpus))
-        base = min(tried, key=lambda measures: measures.weighted_wait)
-        began = time.process_time()
-        got = replay(trace, [machine(cpus, SLOTS_PER_CPU * cpus)], Policy()).measures
-        rate = len(trace) / (time.process_time() - began)
-        fields = ("weighted_wait", "deadline_misses", "longest_wait")
-        rows.append([getattr(got, field) / (getattr(base, field) or nan) for field in fields])
-        figures = " ".join(f"{ratio:.3f}" for ratio in rows[-1])
-        click.echo(
-            f"  {name} on {cpus}: {figures} ({got.deadline_misses} missed, {rate:.0f} jobs/s)"
-        )
-    columns = ([ratio for ratio in column if ratio > 0] for column in zip(*rows, strict=True))
-    click.echo(f"  geometric mean: {' '.join(f'{geometric_mean(each):.3f}' for each in columns)}")
+    seen = []
+    for label, ratios in rows:
+        click.echo(f"  {label}: {ratios}")
+        seen.append(ratios)
+    click.echo(f"  geometric mean: {mean(seen)}")
 
 
 def workloads(data: Path) -> None:
-    _against_a_priority_queue(data, WORKLOADS)
+    _table((f"{name} on {cpus}", _ratios(data, name, cpus)) for name, cpus in WORKLOADS.items())
 
 
 def overloaded(data: Path) -> None:
-    _against_a_priority_queue(data, OVERLOADED)
+    _table((f"{name} on {cpus}", _ratios(data, name, cpus)) for name, cpus in OVERLOADED.items())
+
+
+def held_out(data: Path) -> None:
+    """Each workload is replayed with the constants that are best on the others, at all sizes."""
+    cases = [*WORKLOADS.items(), *OVERLOADED.items()]
+    results = {}
+    for values in product(*GRID.values()):
+        setting = ", ".join(f"{name} {n}" for (_, name), n in zip(GRID, values, strict=True))
+        with ExitStack() as patches:
+            for constant, value in zip(GRID, values, strict=True):
+                patches.enter_context(patch.object(*constant, value))
+            results[setting] = {case: _ratios(data, *case) for case in cases}
+        click.echo(f"{setting}: {mean(results[setting].values())}")
+
+    def without(name: str, cpus: int) -> tuple[str, Ratios]:
+        others = [case for case in cases if case[0] != name]
+        best = min(results, key=lambda each: mean(results[each][case] for case in others).delay)
+        return f"{name} on {cpus} ({best})", results[best][name, cpus]
+
+    for sizes in WORKLOADS, OVERLOADED:
+        _table(starmap(without, sizes.items()))
 
 
 def logs(data: Path) -> None:
@@ -202,7 +253,7 @@ def scale(data: Path) -> None:
     tracemalloc.stop()
 
 
-PARTS = {part.__name__: part for part in (workloads, overloaded, logs, tardiness, scale)}
+PARTS = {part.__name__: part for part in (workloads, overloaded, held_out, logs, tardiness, scale)}
 
 
 @click.command("policies", help=__doc__)
