@@ -1,7 +1,7 @@
 """How much each waiting job weighs. Within a channel the heaviest starts first."""
 
 from collections.abc import Callable
-from math import exp, inf, isfinite, isnan, sqrt
+from math import exp, inf, isfinite, isnan, pow, sqrt
 
 from msgspec import Struct
 
@@ -24,8 +24,11 @@ HEAVY = 1e20
 PRESSED = 1e40
 END_OF_TIME = 1e12  # beyond any deadline, so that an earlier one can weigh more
 FAIRNESS = 4  # a user who holds every slot weighs a fifth
-HURRY = 20  # the most that a nearing deadline adds to a priority
+HURRY = 5  # the most that a nearing deadline adds to a priority
 MARGIN = 0.1  # of the time allowed for a job, kept in hand for estimates that prove wrong
+# A waiting job is weighed this far from its Gittins time towards its typical time. The index
+# assumes that trying a job is free, but one that proves long keeps its slot.
+COMMITMENT = 0.75
 
 
 class Candidate(Struct, gc=False):
@@ -47,7 +50,7 @@ class Candidate(Struct, gc=False):
     gittins_seconds: float | None = None  # where jobs can yield, the time that it is weighed by
     # Only of a job that has started, whose times are then those that remain.
     age: float = 0.0  # the work that it has had
-    bearable: float = 0.0  # the delay from which its weight climbs steeply
+    bearable: float = 0.0  # at half of this delay its weight has doubled, and climbs steeply
 
 
 class Policy(Struct, frozen=True):
@@ -128,7 +131,7 @@ def _smart(job: Candidate, now: float) -> tuple[float, float]:
     if job.age and job.time_left is not None:  # At full speed, its spare time does not shrink.
         lasts = max(lasts, MARGIN * (job.waited + job.time_left) / 4)
     if job.bearable:
-        lasts = min(lasts, max(job.bearable, job.waited) / 4)
+        lasts = min(lasts, max(job.bearable / 2, job.waited) / 4)
     return weight, lasts
 
 
@@ -146,9 +149,11 @@ def _hurry(job: Candidate, spare: float) -> float:
 
 def planned_seconds(job: Candidate) -> float:
     """A job that cannot yield is weighed between typical and upper: run times have a long tail."""
-    if job.gittins_seconds is not None:
-        return job.gittins_seconds + job.overrun
-    return sqrt(job.seconds * job.seconds_upper) + job.overrun
+    if job.gittins_seconds is None:
+        return sqrt(job.seconds * job.seconds_upper) + job.overrun
+    if job.age:
+        return job.gittins_seconds
+    return pow(job.gittins_seconds, 1 - COMMITMENT) * pow(job.seconds, COMMITMENT) + job.overrun
 
 
 def least_seconds(typical: float, upper: float) -> float:
@@ -163,7 +168,7 @@ def _factors(job: Candidate) -> list[tuple[str, float]]:
     if job.user_share:
         factors.append(("Its user's share of the slots", 1 / (1 + FAIRNESS * job.user_share**2)))
     if job.bearable:
-        factors.append(("Its delay", 1 + min((job.waited - job.age) / job.bearable, 100) ** 4))
+        factors.append(("Its delay", 1 + min(2 * (job.waited - job.age) / job.bearable, 100) ** 4))
     return factors
 
 

@@ -162,6 +162,15 @@ def test_a_jobs_age_says_which_kind_of_run_it_is():
     assert proved_long[1] == 970
 
 
+def test_running_jobs_that_have_outlasted_the_record_make_a_fresh_one_seem_longer():
+    alone, among_young, among_old = (
+        Spread(10, [10] * 8, *running).remaining(0) for running in ((), (20, 1), (20, 500))
+    )
+    assert among_young == pytest.approx(alone, rel=0.2)
+    assert among_old[0] > 4 * alone[0]
+    assert among_old[1] > 500
+
+
 def test_with_no_history_an_older_job_is_expected_to_need_longer():
     times = [Spread(1, []).remaining(10.0**power)[0] for power in range(9)]
     assert times == sorted(times)

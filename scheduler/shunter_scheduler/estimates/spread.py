@@ -13,15 +13,25 @@ AGE_MARGIN = 0.2  # of its age, so that no job ever seems certain to end this in
 
 
 class Spread:
-    """Made from recent run times, newest first."""
+    """Made from recent run times, newest first.
+
+    Long runs end last, so those times lean short. Each of the `running` jobs, which have lasted
+    `lasted` so far, therefore counts as one more run that took longer (as Kaplan and Meier do).
+    """
 
     __slots__ = ("_beyond", "_times", "_weights")
 
-    def __init__(self, typical: float, recent: Sequence[float]) -> None:
+    def __init__(
+        self, typical: float, recent: Sequence[float], running: int = 0, lasted: float = 0.0
+    ) -> None:
         points = [(typical * multiple, weight) for multiple, weight in SURPRISES]
         points += zip(recent, WEIGHTS, strict=False)
         points.sort()
-        self._times, self._weights = zip(*points, strict=True)
+        self._times, weights = zip(*points, strict=True)
+        self._weights: list[float] = list(weights)
+        if running and (longer := weights[(first := bisect_right(self._times, lasted)) :]):
+            factor = 1 + running / sum(longer)
+            self._weights[first:] = [weight * factor for weight in longer]
         self._beyond = list(accumulate(reversed(self._weights)))[::-1]  # of each point and later
 
     def remaining(self, age: float) -> tuple[float, float]:

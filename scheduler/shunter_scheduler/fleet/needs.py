@@ -50,9 +50,9 @@ class Need(Struct):
 
 
 def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) -> Need:
-    estimate = estimates.estimate(profile.type, size, profile.declared, profile.user)
+    estimate = whole = estimates.estimate(profile.type, size, profile.declared, profile.user)
     if profile.done:
-        estimate = _what_remains(estimate, profile.done)
+        estimate = _what_remains(whole, profile.done)
     floor = profile.declared.memory or 0
     if profile.least_memory > floor:
         floor = max(floor, min(profile.least_memory, fleet.most_memory(profile)))
@@ -88,7 +88,7 @@ def assess(profile: Profile, size: float, estimates: Estimates, fleet: Fleet) ->
     gittins_seconds = None
     if pools and all(_can_overlap(demand, pool) for pool in pools):
         recent = estimates.recent_seconds(profile.type, size, profile.declared, profile.user)
-        gittins_seconds = Spread(estimate.seconds, recent).remaining(0.0)[0]
+        gittins_seconds = Spread(whole.seconds, recent).remaining(profile.done)[0]
     return Need(
         estimate.seconds,
         estimate.seconds_upper,
@@ -110,11 +110,6 @@ def _what_remains(whole: Estimate, done: float) -> Estimate:
     """A job that is past its estimate is taken to need a tenth as long again."""
     seconds = max(whole.seconds - done, min(done, whole.seconds) / 10)
     return replace(whole, seconds=seconds, seconds_upper=max(whole.seconds_upper - done, seconds))
-
-
-def spread_of(profile: Profile, size: float, estimates: Estimates) -> Spread:
-    job = profile.type, size, profile.declared, profile.user
-    return Spread(estimates.estimate(*job).seconds, estimates.recent_seconds(*job))
 
 
 def _can_overlap(demand: Demand, pool: Pool) -> bool:

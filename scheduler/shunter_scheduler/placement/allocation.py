@@ -29,6 +29,7 @@ class Allocation(Struct, eq=False):
     mark: int = 0  # from the activity
     rank: Rank | None = None  # among its worker's runs, where they can yield
     least_weight: float = 0.0  # of the job whose turn it was given
+    work_left: float = 0.0  # as expected when it was last weighed
     reweigh_at: float = inf
     speed: float = 1.0  # less while it yields
     speed_since: float = 0.0

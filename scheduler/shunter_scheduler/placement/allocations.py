@@ -91,7 +91,9 @@ class Allocations:
         allocation.started, allocation.since = True, at
         speed, allocation.speed = allocation.speed, 1.0
         allocation.expected_end = at + need.seconds * allocation.turns
-        allocation.mark = self._activity.start(allocation.profile.type, allocation.expected_end)
+        allocation.mark = self._activity.start(
+            allocation.profile.type, need.seconds, allocation.expected_end
+        )
         self.change_speed(allocation, speed, at)
         if allocation.profile.limit:
             self._limits.start(allocation.profile.limit, at, allocation.at_once)
@@ -125,6 +127,7 @@ class Allocations:
             self.change_speed(allocation, 1.0, now)
             self._activity.end(
                 allocation.profile.type,
+                allocation.need.seconds,
                 allocation.expected_end,
                 allocation.mark,
                 allocation.age(now),

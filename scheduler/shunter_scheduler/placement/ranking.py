@@ -17,6 +17,7 @@ class Ranking:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self.yielding: list[Allocation] = []  # the weightiest first
+        self.slowed_work = 0.0  # what remains of those
         self.ranks: list[Rank] = []
         self.runs: list[Allocation] = []
         self._cpus: list[float] = []

@@ -4,11 +4,12 @@ from bisect import bisect_left, insort
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
 from math import inf, sqrt
+from operator import attrgetter
 
 from shunter.protocol.yielding import LEAST_SPEED
 from shunter_scheduler.estimates.values import KNOWN_AFTER
 from shunter_scheduler.fleet.machines import CPU_ROUNDING, Machine, Pool
-from shunter_scheduler.fleet.needs import spread_of, width
+from shunter_scheduler.fleet.needs import width
 from shunter_scheduler.model import Yield
 from shunter_scheduler.placement.allocation import Allocation, Rank
 from shunter_scheduler.placement.allocations import Allocations
@@ -24,6 +25,7 @@ OUTWEIGH = 1.5  # times a run's weight, for a waiting job to take its CPU
 AGE_STEP = 0.3  # a run is weighed again when its age has grown by this part
 SOONEST = 0.05  # seconds between two weighings of a run
 COMPARED = 16  # workers of one pool
+_WORK_LEFT = attrgetter("work_left")
 
 
 class Yielding:
@@ -47,6 +49,7 @@ class Yielding:
         if weight is None:
             self._reweigh(allocation, now)
         else:
+            allocation.work_left = allocation.need.seconds * allocation.turns
             self._rank(allocation, weight)
             self._look_again(allocation, now + max(AGE_STEP * allocation.need.seconds, SOONEST))
 
@@ -144,7 +147,7 @@ class Yielding:
         cpus = worker.capacity.cpus - machine.status.cpus_taken + CPU_ROUNDING
         left = cpus - min(lane.need.demand.cpus, worker.capacity.cpus)
         kept = ranking.cpus_of_first(keeping)
-        if (not kept or kept <= left) and weight < HEAVY and lane.channel != URGENT:
+        if (not kept or kept <= left) and lane.channel != URGENT:
             kept += sum(each.run.needs.cpus for each in _spared(lane, weight, ranking, keeping))
         return not kept or kept <= left
 
@@ -153,6 +156,9 @@ class Yielding:
         served, left = ranking.divide()
         before, ranking.yielding = ranking.yielding, ranking.yielding_after(served)
         (self._crowded.add if ranking.yielding else self._crowded.discard)(machine)
+        slowed_work = sum(map(_WORK_LEFT, ranking.yielding))
+        self._backlog.activity.slowed_work += slowed_work - ranking.slowed_work
+        ranking.slowed_work = slowed_work
         first = ranking.yielding[:1]
         for allocation in set(before).symmetric_difference(ranking.yielding) | {
             *before[:1],
@@ -177,8 +183,10 @@ class Yielding:
             self._rank(allocation, 0.0)
             return
         age = allocation.age(now) / allocation.turns
-        spread = spread_of(profile, jobs[0].size, backlog.estimates)
-        candidate = backlog.weigher.running_candidate(jobs[0], allocation.need, spread, age, now)
+        machine = allocation.machine
+        slowed = self._allocations.rankings[machine].slowed_work / machine.worker.capacity.cpus
+        candidate = backlog.weigher.running_candidate(jobs[0], allocation.need, age, slowed, now)
+        allocation.work_left = candidate.seconds * allocation.turns
         weight, lasts = weigh(backlog.policy, candidate, now)
         self._rank(allocation, weight)
         step = (
@@ -207,11 +215,13 @@ class Yielding:
 def _spared(lane: Lane, weight: float, ranking: Ranking, keeping: int) -> set[Allocation]:
     """Lighter runs that do not yield to this lane's jobs all the same."""
     profile, spared = lane.profile, set()
-    if lane.count >= FLOOD:  # Against a run of higher priority, a flood weighs as one long job.
+    # Against a run of higher priority, a flood weighs as one long job.
+    if lane.count >= FLOOD and weight < HEAVY:
         turns = max(lane.count / width(lane.need), 1.0)
         lighter = ranking.runs[keeping : ranking.count_from(lane.channel, weight / turns)]
         spared = {each for each in lighter if each.profile.priority > profile.priority}
     if lane.need.samples < KNOWN_AFTER:  # It only seems shorter than its like for being untried.
+        due = lane.at(0).deadline or -inf
         spared.update(
             each
             for each in ranking.runs[keeping:]
@@ -219,5 +229,6 @@ def _spared(lane: Lane, weight: float, ranking: Ranking, keeping: int) -> set[Al
             and each.profile.declared == profile.declared
             and each.profile.priority >= profile.priority
             and channel_of(each.profile) == lane.channel
+            and (weight < HEAVY or any((job.deadline or inf) <= due for job in each.run.jobs))
         )
     return spared

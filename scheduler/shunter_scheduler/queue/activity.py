@@ -22,6 +22,7 @@ class _Running(Struct):
     count: int = 0
     speed: float = 0.0
     offset: float = 0.0  # at any time, speed * time - offset is by how much they have overrun
+    expected: float = 0.0  # their seconds
     ended: int = 0  # runs, since the type last had none running
     ended_before: int = 0  # what `ended` was at each start
 
@@ -31,6 +32,7 @@ class Activity:
         self.shares: dict[User, float] = {}
         self.overruns: dict[str, float] = {}
         self.mean_seconds = 0.0  # of recent runs
+        self.slowed_work = 0.0  # what remains of the runs that yield
         self._mean_square = 0.0
         self._held: Counter[User] = Counter()
         self._holders = 0
@@ -78,21 +80,33 @@ class Activity:
             del self.shares[user]
         return True
 
-    def start(self, type: str, expected_end: float) -> int:
+    def start(self, type: str, expected: float, expected_end: float) -> int:
         """Returns a mark to give to `end`."""
         running = self._running.get(type) or self._running.setdefault(type, _Running())
         running.count += 1
         running.speed += 1
         running.offset += expected_end
+        running.expected += expected
         running.ended_before += running.ended
         return running.ended
+
+    def running(self, type: str, now: float) -> tuple[int, float]:
+        """How many of the type run, and their mean age."""
+        running = self._running.get(type)
+        if running is None:
+            return 0, 0.0
+        return running.count, (
+            running.speed * now - running.offset + running.expected
+        ) / running.count
 
     def change_speed(self, type: str, by: float, now: float) -> None:
         running = self._running[type]
         running.speed += by
         running.offset += by * now
 
-    def end(self, type: str, expected_end: float, mark: int, seconds: float) -> None:
+    def end(
+        self, type: str, expected: float, expected_end: float, mark: int, seconds: float
+    ) -> None:
         """For a run at full speed. Its end is expected later by the time that it has yielded."""
         self._ends += 1
         counted = min(self._ends, MEMORY * self.side_by_side)
@@ -102,6 +116,7 @@ class Activity:
         running.count -= 1
         running.speed -= 1
         running.offset -= expected_end
+        running.expected -= expected
         running.ended_before -= mark
         running.ended += 1
         if not running.count:

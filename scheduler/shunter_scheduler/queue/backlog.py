@@ -39,7 +39,7 @@ class Backlog:
         self.lines: dict[tuple[bool, str | None], Line] = defaultdict(Line)
         self.shelves = Shelves()
         self.sorter = Sorter(estimates)
-        self.weigher = Weigher(policy, fleet, self.activity, self.lines, self.by_user)
+        self.weigher = Weigher(policy, estimates, fleet, self.activity, self.lines, self.by_user)
         # What is left for the upkeep to do.
         self.stale: dict[Lane, None] = {}
         self.unsorted: set[Lane] = set()  # whose jobs an earlier policy put together

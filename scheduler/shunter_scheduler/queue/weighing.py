@@ -4,10 +4,10 @@ from collections.abc import Sized
 from math import inf
 
 from shunter_scheduler.estimates.spread import Spread
-from shunter_scheduler.fleet.needs import Need, width
+from shunter_scheduler.fleet.needs import Estimates, Need, width
 from shunter_scheduler.fleet.registry import Fleet
 from shunter_scheduler.model import Job
-from shunter_scheduler.policies import Candidate, Policy, weigh
+from shunter_scheduler.policies import Candidate, Policy, least_seconds, weigh
 from shunter_scheduler.queue.activity import Activity
 from shunter_scheduler.queue.lanes import Entry, Lane, Timing
 from shunter_scheduler.queue.lines import URGENT, Line, channel_of
@@ -15,14 +15,14 @@ from shunter_scheduler.queue.lines import URGENT, Line, channel_of
 LEAD_ENDS = 1.5  # runs whose end a job at the front may have to wait for
 # The delay that any job should bear, as a multiple of the wait under first in, first out.
 BACKLOGS = 1.3
-YIELDING_BACKLOGS = 2.0
-LONG_RUNS = 3  # in a row: the least that this wait is taken to be, where jobs yield
+YIELDING_BACKLOGS = 3.0
 
 
 class Weigher:
     def __init__(
         self,
         policy: Policy,
+        estimates: Estimates,
         fleet: Fleet,
         activity: Activity,
         lines: dict[tuple[bool, str | None], Line],
@@ -32,6 +32,7 @@ class Weigher:
         self.fleet = fleet
         self.activity = activity
         self.lines = lines
+        self._estimates = estimates
         self._users = waiting_users
 
     def candidate(self, lane: Lane, job: Job, now: float) -> Candidate:
@@ -58,35 +59,49 @@ class Weigher:
         )
 
     def running_candidate(
-        self, job: Job, need: Need, spread: Spread, age: float, now: float
+        self, job: Job, need: Need, age: float, slowed: float, now: float
     ) -> Candidate:
-        """A job that has had `age` seconds of work, weighed by what remains of it."""
-        profile = job.profile
-        gittins_seconds, seconds = spread.remaining(age)
+        """A job that has had `age` seconds of work, weighed by what remains of it.
+
+        `slowed` is the work that waits for each CPU of its worker.
+        """
+        profile, estimates = job.profile, self._estimates
+        kind = profile.type, job.size, profile.declared, profile.user
+        running, lasted = self.activity.running(profile.type, now)
+        typical, times = estimates.estimate(*kind).seconds, estimates.recent_seconds(*kind)
+        spread = Spread(typical, times, max(running - 1, 0), lasted)
+        gittins_seconds, seconds = spread.remaining(job.done + age)
         line = self.lines.get((profile.urgent, profile.group))
         recent = line.starvation_guard.bearable if line else 0.0
+        left = None if job.deadline is None else job.deadline - now
+        if left is not None and age + left < least_seconds(need.seconds, need.upper):
+            left = None
         return Candidate(
             profile.type,
             profile.user,
             profile.priority,
             seconds,
-            inf,  # it may end at any moment, so its deadline is within reach until it passes
+            inf,  # past the least time of its like, it may end at any moment
             need.demand.cpus,
             need.demand.memory,
             now - job.ready_at,
-            None if job.deadline is None else job.deadline - now,
+            left,
             self.activity.shares.get(profile.user, 0.0),
             usual=self.activity.mean_seconds or need.seconds,
             gittins_seconds=gittins_seconds,
-            bearable=max(recent, self.bearable_delay(line, yields=True)),
+            bearable=max(recent, self._bearable_with(line, slowed)),
             age=age,
         )
 
-    def bearable_delay(self, line: Line | None, *, yields: bool) -> float:
+    def bearable_delay(self, line: Line, *, yields: bool) -> float:
+        width = self.fleet.width or 1
+        if yields:
+            return self._bearable_with(line, self.activity.slowed_work / width)
+        return BACKLOGS * line.load / width
+
+    def _bearable_with(self, line: Line | None, slowed: float) -> float:
         backlog = line.load / (self.fleet.width or 1) if line else 0.0
-        if not yields:
-            return BACKLOGS * backlog
-        return YIELDING_BACKLOGS * max(backlog, LONG_RUNS * self.activity.holding_seconds)
+        return YIELDING_BACKLOGS * max(backlog + slowed, self.activity.mean_seconds)
 
     def rank(self, lane: Lane, job: Job, now: float) -> tuple[Entry, float]:
         """Where the job stands in the order, and for how many seconds that holds."""
