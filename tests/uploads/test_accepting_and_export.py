@@ -75,6 +75,13 @@ def test_each_row_meets_its_own_job_across_chunks_and_keys(accept, monkeypatch):
     assert found == ["a", "old", "b", "", "b", "c", "d"]
 
 
+def test_a_row_whose_unique_key_is_held_is_exported_with_the_holder(accept):
+    accept("sku,job.unique\nold,{sku}\n")
+    batch = accept("sku,count,job.unique\na,1,{sku}\nold,2,{sku}\na,3,{sku}\na,4,\n")
+    counts = [Job.objects.get(id=row[3]).args.get("count") for row in table(batch)[1:]]
+    assert (batch.total, counts) == (2, [1, None, 1, 4])
+
+
 AWKWARD = [
     "=1+1",
     "'=1",
