@@ -7,6 +7,14 @@ from functools import cache
 from pathlib import Path
 
 
+def add_one(number: int) -> int:
+    return number + 1
+
+
+def add_up(count: int) -> int:
+    return sum(range(count))
+
+
 def nothing(number: int) -> int:
     return number
 
