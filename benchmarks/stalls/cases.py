@@ -99,6 +99,17 @@ def children(scene, size):
     scene.expect(size, parent=parent.id, state="queued")
 
 
+@case("{:,} jobs are submitted one by one in a transaction", 5_000, most=200_000)
+def one_by_one(scene, size):
+    from django.db import transaction
+
+    unserved = workload.nothing.options(group=NO_GROUP)
+    with transaction.atomic():
+        for number in range(size):
+            unserved.submit(number)
+    scene.expect(size, state="queued")
+
+
 @case("{:,} jobs are submitted, cancelled and retried", 20_000)
 def retry(scene, size):
     workload.nothing.options(group=NO_GROUP).submit_many(numbered(size)).cancel()

@@ -4,7 +4,7 @@ import random
 
 import psycopg
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 from django.db.models.functions import Now
 
 from shunter.protocol.spec import Child, Options, Ref
@@ -178,6 +178,7 @@ def test_a_changed_deadline_outlasts_a_cancel_and_a_retry(dispatcher):
     )
 
 
+@pytest.mark.django_db(transaction=True)
 def test_a_small_write_is_read_before_the_rest_of_a_large_one(dispatcher):
     submit_batch(5 * sql.SLICE)
     small = submit(after=(submit_batch(2),))
@@ -187,11 +188,55 @@ def test_a_small_write_is_read_before_the_rest_of_a_large_one(dispatcher):
     assert Change.objects.filter(kind="jobs", turn__gt=2).exists()
 
 
+@pytest.mark.django_db(transaction=True)
 @pytest.mark.parametrize("batch", [False, True])
 def test_a_small_write_is_read_before_the_rest_of_a_jobs_children(dispatcher, batch):
     each = Child(jobs(sql.SLICE if batch else 1), batch=batch)
-    children.submit(submit().id, [each] * (8 if batch else 8 * sql.SLICE))
+    with transaction.atomic():
+        children.submit(submit().id, [each] * (8 if batch else 8 * sql.SLICE))
     small = submit(after=(submit(),))
     for _ in range(4):
         dispatcher.step()
     assert rows(small).get().review_from is None
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("act", ["submit", "cancel"])
+def test_a_small_write_is_read_before_the_rest_of_a_transaction_of_many(dispatcher, act):
+    count = min(2 * sql.SLICE, 600) + 12
+    earlier = [submit() for _ in range(count if act == "cancel" else 1)]
+    dispatcher.come_to_rest()
+    with transaction.atomic():
+        for index in range(count):
+            submit() if act == "submit" else control.cancel(rows(earlier[index]), None)
+    small = submit(after=(earlier[0],))
+    dispatcher.step(), dispatcher.step()
+    assert rows(small).get().review_from is None
+    assert Change.objects.filter(kind="jobs", turn__gt=2).exists()
+    for _ in range(count // min(sql.SLICE, 100)):  # The rest is still read by whole slices.
+        dispatcher.step()
+    assert not Change.objects.filter(turn__gt=0).exists()
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("kind", ["job", "batch"])
+def test_a_parent_that_was_locked_still_inherits_its_dependants_priority(dispatcher, kind):
+    parent = submit() if kind == "job" else submit_batch(3)
+    dispatcher.come_to_rest()
+    with psycopg.connect(**connection.get_connection_params()) as user:
+        locked = rows(parent).first().pk
+        user.execute("SELECT FROM shunter_job WHERE id = %s FOR NO KEY UPDATE", [locked])
+        submit(after=(parent,), priority=9)
+        for _ in range(5):
+            dispatcher.step()
+    Dispatcher().come_to_rest()
+    assert {job.inherited_priority for job in rows(parent)} == {9}
+
+
+def test_a_parent_whose_own_priority_is_lowered_inherits_its_dependants(dispatcher):
+    parent = submit(priority=10)
+    submit(after=(parent,), priority=9)
+    dispatcher.come_to_rest()
+    control.change(rows(parent), Options(priority=1), None)
+    dispatcher.come_to_rest()
+    assert rows(parent).get().inherited_priority == 9

@@ -71,6 +71,9 @@ class DependencyResolver:
             return self.review(change.ids)
         if change.kind == Kind.EVENTS:
             return waking.deliver_events(change.ids)
+        if change.kind == Kind.INHERITANCE:
+            _inherit(change.ids)
+            return []
         if change.kind == Kind.MEMBERS:
             return self._settle(change.ids, change.turn)
         cursors = dict(zip(change.ids, change.cursors, strict=True))
@@ -83,7 +86,7 @@ class DependencyResolver:
         changes.note_rest(kind, rest, turn + 1)
         ids = [id for each in found.values() for id in each]
         if kind == Kind.BATCH_MEMBERS:
-            changes.note_jobs(dependencies.inherit(ids))
+            _inherit(ids)
             return []
         if kind in (Kind.TREE_MEMBERS, Kind.MEMBERSHIPS):
             return self._settle(ids, turn)
@@ -99,7 +102,7 @@ class DependencyResolver:
         changes.note_slices(Kind.MEMBERS, found.partial, turn + 1)
         changes.note_slices(Kind.MEMBERS, found.ended, turn + 1)
         if found.unfinished:
-            changes.note_jobs(dependencies.inherit(found.unfinished))
+            _inherit(found.unfinished)
         ended = tree_members.have_ended(found.closed_in) if found.closed_in else []
         for root in ended:
             self._passed_to.pop((Kind.TREE_MEMBERS, root), None)
@@ -125,9 +128,9 @@ class DependencyResolver:
                 needed_by = self._needed_by(row)
                 reviews += [Review(link, row.priority, needed_by) for link in links]
         queued = self._review(reviews, reviewed=cursors.keys() - rest.keys(), cursors=rest)
-        changes.note_jobs(list(rest), turn + 1)
+        changes.note_rest(Kind.JOBS, rest, turn + 1)
         # What a retried job inherited is out of date.
-        changes.note_jobs(dependencies.inherit([id for id in cursors if not cursors[id]]))
+        _inherit([id for id in cursors if not cursors[id]])
         return queued
 
     def _review(
@@ -156,7 +159,7 @@ class DependencyResolver:
 
     def _pass_upstream(self, links: list[Link]) -> None:
         if parents := {link.parent for link in links if link.parent}:
-            changes.note_jobs(dependencies.inherit(parents))
+            _inherit(parents)
         if named := {link.parent_batch for link in links if link.parent_batch}:
             self._scan(Kind.BATCH_MEMBERS, self._asked_anew(Kind.BATCH_MEMBERS, named))
         if roots := {link.parent for link in links if link.tree and link.parent}:
@@ -175,3 +178,9 @@ class DependencyResolver:
         profile = row.for_scheduler().profile
         estimate = self._estimator.estimate(profile.type, row.size, profile.declared, profile.user)
         return max(row.deadline - max(estimate.seconds - profile.done, 0), 0)
+
+
+def _inherit(ids: Collection[int]) -> None:
+    heirs = dependencies.inherit(ids)
+    changes.note_jobs([heir.id for heir in heirs if not heir.locked])
+    changes.defer(Kind.INHERITANCE, [heir.id for heir in heirs if heir.locked])

@@ -18,6 +18,7 @@ class Change(models.Model):
         JOBS = "jobs"  # read these jobs again
         BATCHES = "batches"  # see whether these have finished
         DEPENDENCIES = "dependencies"  # review these
+        INHERITANCE = "inheritance"  # give these jobs what their dependants ask
         EVENTS = "events"  # these jobs have been sent some
         MEMBERS = "members"  # settle these members of trees
         # Scans that go on from `cursors`.

@@ -153,9 +153,13 @@ def change(jobs: QuerySet[Job], options: Options, user: User) -> int:
     if "deadline" in values:
         # A retry would count the duration that the job was submitted with.
         values["other_options"] = job_rows.without_option("deadline")
-    return _act(
-        "change", jobs, user, verb, lambda ids: Job.objects.filter(id__in=ids).update(**values)
-    )
+
+    def write(ids: list[int]) -> None:
+        Job.objects.filter(id__in=ids).update(**values)
+        if options.priority is not None:  # A priority no higher than their own was not inherited.
+            changes.note_slices(Change.Kind.INHERITANCE, ids, None)
+
+    return _act("change", jobs, user, verb, write)
 
 
 def pause(user: User, *, type: str | None = None, group: str | None = None) -> None:
@@ -267,7 +271,7 @@ def _act(
                 locked = job_rows.lock(chunk)
                 ids = [id for id, job in locked.items() if job.state in states]
                 write(ids)
-                changes.note_jobs(ids, first_turn=len(done) // sql.SLICE)
+                changes.note_jobs(ids, first_turn=len(done) // sql.SLICE or None)
             done += ids
             chunk = [id for id in chunk[1:] if id not in locked]
     if len(done) == 1:

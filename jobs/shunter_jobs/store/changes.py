@@ -20,18 +20,33 @@ class Taken(Struct):
     size: int  # about how many rows it stands for
 
 
+def _size(ids: str) -> str:
+    return f"greatest(cardinality({ids}), {max(sql.SLICE // _AT_ONCE, 1)})"
+
+
+def next_turn(ids: str) -> str:
+    """SQL for the turn of a change, behind those that its transaction has made so far.
+
+    So many small writes that commit together count as one large one.
+    """
+    so_far = "coalesce(nullif(current_setting('shunter.noted', true), ''), '0')::int"
+    with_this = f"set_config('shunter.noted', ({so_far} + {_size(ids)})::text, true)::int"
+    return f"({with_this} - {_size(ids)}) / {sql.SLICE}"
+
+
 def note(
     kind: Change.Kind,
     ids: Iterable[int] = (),
     *,
     cursors: Iterable[int] = (),
     type: str = "",
-    turn: int = 0,
+    turn: int | None = None,
 ) -> None:
     sql.run(
-        """
+        f"""
         INSERT INTO shunter_change (kind, ids, cursors, type, turn)
-        VALUES (%(kind)s, %(ids)s, %(cursors)s, %(type)s, %(turn)s)
+        SELECT %(kind)s, ids, %(cursors)s, %(type)s, coalesce(%(turn)s, {next_turn("ids")})
+        FROM CAST(%(ids)s AS bigint[]) ids
         RETURNING pg_notify(%(channel)s, '')
         """,
         kind=kind.value,
@@ -43,13 +58,14 @@ def note(
     )
 
 
-def note_jobs(ids: Sequence[int], first_turn: int = 0) -> None:
+def note_jobs(ids: Sequence[int], first_turn: int | None = 0) -> None:
     note_slices(Change.Kind.JOBS, ids, first_turn)
 
 
-def note_slices(kind: Change.Kind, ids: Sequence[int], first_turn: int) -> None:
-    for turn, part in enumerate(sql.chunks(ids, sql.SLICE), first_turn):
-        note(kind, part, turn=turn)
+def note_slices(kind: Change.Kind, ids: Sequence[int], first_turn: int | None) -> None:
+    """With no `first_turn`, they follow what this transaction has noted so far."""
+    for index, part in enumerate(sql.chunks(ids, sql.SLICE)):
+        note(kind, part, turn=None if first_turn is None else first_turn + index)
 
 
 def note_rest(kind: Change.Kind, cursors: Mapping[int, int], turn: int) -> None:
@@ -77,9 +93,8 @@ def take() -> list[Taken]:
         f"""
         WITH next AS (
             SELECT id, size, sum(size) OVER (ORDER BY turn, id) - size AS before FROM (
-                SELECT id, turn, CASE WHEN cursors = '{{}}' AND turn <= 1
-                    THEN greatest(cardinality(ids), {max(sql.SLICE // _AT_ONCE, 1)})
-                    ELSE {sql.SLICE} END AS size
+                SELECT id, turn, CASE WHEN cursors <> '{{}}' OR kind = 'members' AND turn > 1
+                    THEN {sql.SLICE} ELSE {_size("ids")} END AS size
                 FROM shunter_change WHERE turn >= 0 ORDER BY turn, id LIMIT {_AT_ONCE}
             ) sized
         )

@@ -82,6 +82,13 @@ class InheritedPriority(Struct):
     needed_by: datetime | None
 
 
+class Heir(Struct):
+    """A job for which what it inherits has changed."""
+
+    id: int
+    locked: bool  # so that is still to be stored
+
+
 class _Awaited(Struct):
     job: int
     names: list[str]
@@ -216,9 +223,10 @@ def asked_of(members: Scan, ids: Iterable[int]) -> list[InheritedPriority]:
     )
 
 
-def inherit(ids: Collection[int]) -> list[int]:
-    """Give unfinished jobs their dependants' priority and deadline. Returns those that changed."""
-    return sql.column(
+def inherit(ids: Collection[int]) -> list[Heir]:
+    """Give unfinished jobs their dependants' priority and deadline."""
+    return sql.fetch(
+        Heir,
         f"""
         WITH wanted AS MATERIALIZED (
             SELECT job.id, asked.* FROM shunter_job job,
@@ -238,14 +246,16 @@ def inherit(ids: Collection[int]) -> list[int]:
                 ) asked(most, soonest)
             WHERE job.id = ANY(%(ids)s) AND finished_at IS NULL
                 AND (inherited_priority, inherited_deadline) IS DISTINCT FROM (most, soonest)
+        ), stored AS (
+            UPDATE shunter_job job SET inherited_priority = most, inherited_deadline = soonest,
+                {REVIEW_ANEW}
+            FROM wanted, LATERAL (
+                SELECT FROM shunter_job WHERE id = wanted.id FOR NO KEY UPDATE SKIP LOCKED
+            ) free
+            WHERE job.id = wanted.id
+            RETURNING job.id
         )
-        UPDATE shunter_job job SET inherited_priority = most, inherited_deadline = soonest,
-            {REVIEW_ANEW}
-        FROM wanted, LATERAL (
-            SELECT FROM shunter_job WHERE id = wanted.id FOR NO KEY UPDATE SKIP LOCKED
-        ) free
-        WHERE job.id = wanted.id
-        RETURNING job.id
+        SELECT id, id NOT IN (TABLE stored) AS locked FROM wanted
         """,
         ids=sql.as_array(ids),
     )

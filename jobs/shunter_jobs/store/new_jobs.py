@@ -39,13 +39,8 @@ class _Stored(Struct):
     changes: int
 
 
-def insert(
-    jobs: list[NewJob], owner: Any, batch: int | None, parent: int | None, earlier: int = 0
-) -> list[int]:
-    """Store jobs and tell the dispatcher, in one statement. One whose key is taken is left out.
-
-    `earlier` counts the jobs that the same submission has already stored.
-    """
+def insert(jobs: list[NewJob], owner: Any, batch: int | None, parent: int | None) -> list[int]:
+    """Store jobs and tell the dispatcher, in one statement. One whose key is taken is left out."""
     # Watching for conflicts slows every row down.
     on_conflict = "ON CONFLICT DO NOTHING" if any(job.key for job in jobs) else ""
     [stored] = sql.fetch_often(
@@ -81,10 +76,10 @@ def insert(
             RETURNING id
         ), noted AS (
             INSERT INTO shunter_change (kind, ids, turn)
-            SELECT 'jobs', ids[first:first + {sql.SLICE - 1}],
-                (%(earlier)s::int + first - 1) / {sql.SLICE}
+            SELECT 'jobs', part, {changes.next_turn("part")}
             FROM (SELECT array_agg(id) FROM stored) every(ids),
-                generate_series(1, cardinality(ids), {sql.SLICE}) first
+                generate_series(1, cardinality(ids), {sql.SLICE}) first,
+                coalesce(ids[first:first + {sql.SLICE - 1}]) part
             RETURNING pg_notify(%(channel)s, '')
         )
         SELECT ARRAY(SELECT id FROM stored) AS ids, (SELECT count(*) FROM noted) AS changes
@@ -93,7 +88,6 @@ def insert(
         owner=get_user_model()._meta.pk.get_db_prep_value(owner, connection),
         batch=batch,
         parent=parent,
-        earlier=earlier,
         channel=changes.CHANNEL,
     )
     return stored.ids

@@ -36,7 +36,6 @@ def submit(parent_id: int, children: Iterable[Child]) -> list[Ref]:
                 made = [Ref("job", id) for id in ids]
             stored += made
             parent.made.update(made)
-            parent.jobs += sum(len(each.arguments) for each in submissions)
     if job.cancel_requested:  # It finished before its stop arrived.
         for some in sql.chunks(
             list(lookups.written_here(job.children.all()).values_list("id", flat=True))

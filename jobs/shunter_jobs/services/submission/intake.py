@@ -134,7 +134,6 @@ class _Intake:
         self.repeated: set[int] = set()  # jobs that held a key already
         self._owner = owner
         self._parent = parent.id if parent else None
-        self._earlier = parent.jobs if parent else 0
         self._compared_to = 0
         self._inserted: Iterable[tuple[int, NewJob]] = ()  # whose dependencies are yet to be
 
@@ -177,9 +176,7 @@ class _Intake:
 
     def _insert(self, jobs: list[NewJob], batch: int | None) -> list[int]:
         files = self._checked_files(jobs) if self.preparation.has_files else None
-        ids = new_ids = new_jobs.insert(
-            jobs, self._owner and self._owner.pk, batch, self._parent, self._earlier + self.stored
-        )
+        ids = new_ids = new_jobs.insert(jobs, self._owner and self._owner.pk, batch, self._parent)
         if len(new_ids) < len(jobs):
             ids = self._with_key_holders(jobs, new_ids)
             self.repeated |= set(ids) - set(new_ids)

@@ -22,7 +22,6 @@ class Submitter:
 
     id: int
     made: set[Ref] = field(default_factory=set)  # those of them that are stored so far
-    jobs: int = 0  # in all those
 
 
 class Parents:
