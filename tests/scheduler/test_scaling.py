@@ -1,6 +1,7 @@
 import pytest
 
 from shunter.protocol.spec import Rate
+from shunter.protocol.wire import Status
 from shunter_scheduler.model import Limit
 from tests.scheduler.driver import Driver, worker
 
@@ -36,6 +37,22 @@ def test_running_jobs_keep_their_workers_and_an_idle_fleet_needs_none():
     assert needed(driver) == {}
     driver.add_many(2, 3600)
     assert needed(driver) == {"default": 2}
+
+
+def test_a_draining_workers_jobs_ask_for_no_worker_in_its_place():
+    driver = Driver(worker("a"), worker("b"))
+    driver.add_many(2, 3600)
+    driver.start()
+    driver.scheduler.update("b", Status(listening=False, draining=True), driver.now)
+    assert needed(driver) == {"default": 1}
+
+
+def test_more_workers_are_needed_once_running_jobs_show_the_estimate_to_be_too_low():
+    driver = Driver(worker("a"))
+    driver.add_many(20, 1)
+    assert needed(driver) == {"default": 1}
+    driver.now += 400
+    assert needed(driver) == {"default": 20}
 
 
 @pytest.mark.parametrize(

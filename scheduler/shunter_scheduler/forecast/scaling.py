@@ -48,9 +48,11 @@ def workers_needed(
         if worker := _worker_for(profile, backlog):
             slots = side_by_side(lane.need.demand, worker, worker.capacity.memory)
             share = 1 / (slots * lane.need.jobs_at_once)
+            # Too low an estimate is corrected only by an end, which a long job is far from.
+            seconds = max(lane.need.seconds, backlog.activity.outlasted(profile.type, now))
             for job, count in _stretches(lane):
                 within = _start_within(job, lane.need, target_wait, now)
-                work = _Work(within, lane.need.seconds, count * scale * share, profile.limit, share)
+                work = _Work(within, seconds, count * scale * share, profile.limit, share)
                 waiting[worker.group].append(work)
         elif profile.group or DEFAULT_GROUP not in backlog.fleet.paused:
             needed[profile.group or DEFAULT_GROUP] = 1
@@ -58,6 +60,8 @@ def workers_needed(
     running: dict[str, list[tuple[float, float]]] = defaultdict(list)
     scale = max(len(allocations.all) / RUNS, 1.0)
     for each in islice(allocations.all.values(), RUNS):
+        if each.machine.status.draining:  # Its worker is no longer one of those asked for.
+            continue
         worker, left = each.run.worker, each.ends_at(now, each.need.seconds) - now
         share = 1 / side_by_side(each.need.demand, worker, worker.capacity.memory)
         if each.process:

@@ -99,6 +99,11 @@ class Activity:
             running.speed * now - running.offset + running.expected
         ) / running.count
 
+    def outlasted(self, type: str, now: float) -> float:
+        """The mean age of the type's runs, if they are past their estimates. Otherwise zero."""
+        running = self._running.get(type)
+        return self.running(type, now)[1] if running and running.speed * now > running.offset else 0
+
     def change_speed(self, type: str, by: float, now: float) -> None:
         running = self._running[type]
         running.speed += by
