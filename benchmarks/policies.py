@@ -117,21 +117,23 @@ def overloaded(data: Path) -> None:
 
 
 def held_out(data: Path) -> None:
-    """Each workload is replayed with the constants that are best on the others, at all sizes."""
-    cases = [*WORKLOADS.items(), *OVERLOADED.items()]
-    results = {}
-    for values in product(*GRID.values()):
-        setting = ", ".join(f"{name} {n}" for (_, name), n in zip(GRID, values, strict=True))
+    """Each workload is replayed with the constants that give the other five the least delay."""
+
+    @cache
+    def under(values: tuple[int, ...], name: str, cpus: int) -> Ratios:
         with ExitStack() as patches:
             for constant, value in zip(GRID, values, strict=True):
                 patches.enter_context(patch.object(*constant, value))
-            results[setting] = {case: _ratios(data, *case) for case in cases}
-        click.echo(f"{setting}: {mean(results[setting].values())}")
+            return _ratios(data, name, cpus)
 
     def without(name: str, cpus: int) -> tuple[str, Ratios]:
-        others = [case for case in cases if case[0] != name]
-        best = min(results, key=lambda each: mean(results[each][case] for case in others).delay)
-        return f"{name} on {cpus} ({best})", results[best][name, cpus]
+        others = [case for case in WORKLOADS.items() if case[0] != name]
+        best = min(
+            product(*GRID.values()),
+            key=lambda values: mean(under(values, *case) for case in others).delay,
+        )
+        setting = ", ".join(f"{constant} {n}" for (_, constant), n in zip(GRID, best, strict=True))
+        return f"{name} on {cpus} ({setting})", under(best, name, cpus)
 
     for sizes in WORKLOADS, OVERLOADED:
         _table(starmap(without, sizes.items()))
