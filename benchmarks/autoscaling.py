@@ -19,6 +19,7 @@ from tests.harness import Installation, Servers
 SLOTS, MOST_WORKERS = 4, 4
 TARGET_WAIT = 10.0
 LOOK_SECONDS = 0.5
+LIMITED = 100  # jobs, which come first, and which no number of workers could start in time
 
 page, report = (job(name=name)(work.nap) for name in ("page", "report"))
 fetch = job(name="fetch", rate="8/s")(work.nap)
@@ -28,9 +29,9 @@ def arrivals(seed: int) -> list[tuple[float, object, int, float, dict]]:
     """Many short jobs, many under a rate limit, and a few long ones with a deadline."""
     draw = random.Random(seed)
     return [
-        (0, fetch, 100, 0.02, {}),
+        (0, fetch, LIMITED, 0.02, {}),
         (draw.uniform(1, 4), page, 120, 0.1, {}),
-        (draw.uniform(15, 17), report, 14, 4.0, {"deadline": 9}),
+        (draw.uniform(15, 17), report, 16, 6.0, {"deadline": 20}),
     ]
 
 
@@ -82,13 +83,14 @@ def serve(servers: Servers, seed: int, rule: Callable[[int, int], int]) -> tuple
             """
             SELECT date_part('epoch', ready_at), date_part('epoch', started_at),
                 date_part('epoch', finished_at), priority, date_part('epoch', deadline)
-            FROM shunter_job
+            FROM shunter_job ORDER BY id
             """
         )
-    got = measure([Record(*row) for row in rows])
+    records = [Record(*row) for row in rows]
+    got, late = measure(records), sum(r.start - r.ready > TARGET_WAIT for r in records[LIMITED:])
     click.echo(
         f"  {worker_seconds:.0f} worker-seconds, {got.deadline_misses} of {got.deadlines} "
-        f"deadlines missed, mean wait {got.mean_wait:.1f} s, longest {got.longest_wait:.1f} s"
+        f"deadlines missed, {late} jobs past the target wait, mean wait {got.mean_wait:.1f} s"
     )
     return worker_seconds, lengths
 
@@ -103,6 +105,6 @@ def command(seed: int) -> None:
         def cost(each: int) -> float:
             return LOOK_SECONDS * sum(min(ceil(n / each), MOST_WORKERS) for n in lengths)
 
-        each = min(range(1, 500), key=lambda each: abs(cost(each) - spent))
-        click.echo(f"By queue length: a worker for {each} jobs, which should cost about the same")
+        each = max([1, *(n for n in range(1, max(lengths) + 1) if cost(n) >= spent)])
+        click.echo(f"By queue length: a worker for {each} jobs, which should cost no less")
         serve(servers, seed, lambda _, length: ceil(length / each))

@@ -28,9 +28,9 @@ def command(seconds: float) -> None:
         site.web()
         site.worker("benchmarks.yielding", slots=None)
         with using(site.client):
-            idle = timed(seconds)
+            idle = min(timed(seconds), timed(seconds))  # the first also pays for a cold start
             long = [burn.options(priority=2).submit(3600) for _ in os.sched_getaffinity(0)]
-            eventually(lambda: any(each.state == "running" for each in long))
+            eventually(lambda: all(each.state == "running" for each in long), 120)
             time.sleep(1)
             busy = [timed(seconds) for _ in range(3)]
             for each in long:
