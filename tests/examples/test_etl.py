@@ -1,9 +1,7 @@
 import csv
-import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
@@ -84,8 +82,6 @@ def test_an_interrupted_analysis_goes_on_where_it_was(home, monkeypatch):
     with testing.sandbox():
         assert etl.monthly_analysis.submit(DAY, 100).result().read_text() == whole
     assert len(calls) == len(source.PRICES_IN_CENTS) + 1
-    with closing(sqlite3.connect(home / "warehouse.sqlite3")) as tables:
-        assert tables.execute("SELECT * FROM checkpoints").fetchall() == []
 
 
 def test_no_report_is_made_of_part_of_a_day(home):

@@ -45,6 +45,7 @@ FORMATS = {
 }
 SEEN_IN_ANSWERS = {
     *("CeleryNote.meta", "Job.args", "Job.result", "Schedule.args"),
+    *("Checkpoint.value", "Event.value", "Step.value"),
     *("ChildSlice.data", "RowChunk.columns", "RowChunk.rows"),
 }
 COLUMNS = {

@@ -1,6 +1,7 @@
 import pytest
 
 MODULE = "tests.workloads.saving"
+PATIENCE = 90  # seconds
 
 
 @pytest.fixture

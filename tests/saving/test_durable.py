@@ -3,10 +3,9 @@ from pathlib import Path
 import pytest
 
 from shunter import Conflict, File, JobFailed
+from tests.saving.conftest import MODULE, PATIENCE
 from tests.workloads import saving
 from tests.workloads.saving import marks
-
-PATIENCE = 90
 
 
 def waits_for(handle, words, eventually):
@@ -110,6 +109,6 @@ def test_priority_deadline_cancel_and_retry_reach_the_children(
     eventually(lambda: children("state") == ["cancelled"])
     site.cli("retry", handle.id)
     Path(folder, "go").touch()
-    worker = site.worker("tests.workloads.saving", group=group)
+    worker = site.worker(MODULE, group=group)
     assert handle.result(PATIENCE) == (["go"] * many or "go")
     worker.stop()

@@ -79,6 +79,13 @@ def train(folder: str) -> str:
 
 
 @job
+def inch(folder: str) -> None:
+    current.checkpoint(current.attempt)
+    mark(folder, current.attempt)
+    hold(folder, "go")
+
+
+@job
 def double(number: int) -> int:
     if number < 0:
         raise ValueError("below zero")

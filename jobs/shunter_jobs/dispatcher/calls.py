@@ -121,9 +121,10 @@ class Calls:
             elif isinstance(request, SaveCheckpoint):
                 latest[call.job] = saving.checkpoint_of(call, request)
         if latest:
-            checkpoints.save(list(latest.values()))
+            self._grants.note_saved(checkpoints.save(list(latest.values())), now)
         if new:
             steps.insert(new)
+            self._grants.note_saved({each.job for each in new}, now)
         begun = [each for each in new if each.open]
         if listening := {each.job for each in begun if each.kind is Kind.EVENT}:
             waits.end_for_events(listening)
@@ -157,6 +158,7 @@ class Calls:
             for asked, response in zip(tasks, responses or (), strict=False):
                 if response:  # or else it met a lock, and its worker will ask again
                     self._reply(asked.update, asked.call, response)
+                    self._grants.note_saved([asked.call.job], now)
 
         self._under_way.update(asked.key for asked in tasks)
         work = partial(saving.carry_out, [(asked.call, asked.request) for asked in tasks])

@@ -112,6 +112,11 @@ class Grants:
             self._stopping[grant_id] = grant
             self._outbox.reply_to(grant.run.worker)
 
+    def note_saved(self, jobs: Iterable[int], now: float) -> None:
+        for job in jobs:
+            if grant := self.of_job.get(job):
+                self._scheduler.note_saved(grant.run.id, now)
+
     def stops_for(self, worker: str, listed: Iterable[int]) -> list[wire.Stop]:
         """What a worker must stop, given the grants that it says it holds."""
         own = self.held_by(worker)

@@ -114,9 +114,8 @@ def _carry_out(call: Call, request: Request) -> Response | None:
     if isinstance(request, Act):
         return None if cancelled[0] else Response(entries=[_act(call, request)])
     if isinstance(request, SaveCheckpoint):
-        checkpoints.save([saved := checkpoint_of(call, request)])
-        # A late repeat must not free the files of a newer one.
-        if checkpoints.read(call.job) == saved.value:
+        # A late repeat must not free the files that are being sent for the next one.
+        if checkpoints.save([saved := checkpoint_of(call, request)]):
             named = uses.keep(FileUse.Role.CHECKPOINT, call.job, saved.value)
             uses.release(FileUse.Role.CHECKPOINT, [call.job], but=named)
     elif isinstance(request, Sync):

@@ -29,9 +29,9 @@ class Followed(Struct):
     to_review: list[int]  # have ended while they waited for children
 
 
-def save(checkpoints: list[NewCheckpoint]) -> None:
-    """One for each job. The same value again is no progress, so it keeps its earlier attempt."""
-    sql.run(
+def save(checkpoints: list[NewCheckpoint]) -> list[int]:
+    """One for each job. Returns the jobs that got further, which the same value again is not."""
+    return sql.column(
         """
         INSERT INTO shunter_checkpoint AS old (job_id, attempt, serial, value)
         SELECT * FROM json_to_recordset(%(rows)s)
@@ -40,6 +40,7 @@ def save(checkpoints: list[NewCheckpoint]) -> None:
             value = excluded.value, saved_at = statement_timestamp()
         WHERE (old.attempt, old.serial) < (excluded.attempt, excluded.serial)
             AND old.value <> excluded.value
+        RETURNING job_id
         """,
         rows=sql.as_json(checkpoints),
     )

@@ -35,13 +35,16 @@ def cancel(as_json: bool, **selection: Any) -> None:
 @filter_options
 @all_option
 @click.option("--anyway", is_flag=True, help="Try rejected jobs, alone on the largest worker.")
+@click.option("--start-over", is_flag=True, help="Discard their checkpoints and steps.")
 @json_option
-def retry(anyway: bool, as_json: bool, **selection: Any) -> None:
+def retry(anyway: bool, start_over: bool, as_json: bool, **selection: Any) -> None:
     """Run failed or cancelled jobs again, by id or by filter."""
+    if anyway and start_over:
+        raise InvalidInput("--start-over is for failed and cancelled jobs. Leave out --anyway.")
     if anyway:
         _act("try-anyway", "Queued", "rejected", selection, as_json)
     else:
-        _act("retry", "Queued", "failed or cancelled", selection, as_json)
+        _act("retry", "Queued", "failed or cancelled", selection, as_json, start_over=start_over)
 
 
 @click.command("set")
@@ -80,7 +83,14 @@ def send(job_id: int, name: str, pairs: tuple[str, ...], value: str | None, as_j
         click.echo(f"Sent {quote(name)} to job {job_id}.")
 
 
-def _act(action: str, verb: str, applies_to: str, selection: dict[str, Any], as_json: bool) -> None:
+def _act(
+    action: str,
+    verb: str,
+    applies_to: str,
+    selection: dict[str, Any],
+    as_json: bool,
+    **query: object,
+) -> None:
     site, chosen = connect(), as_filter(selection)
     # A mistyped id stops the command before it changes anything.
     ids = {parse_id("job", text) for text in selection["ids"]}
@@ -88,7 +98,7 @@ def _act(action: str, verb: str, applies_to: str, selection: dict[str, Any], as_
         found = {job["id"] for job in site.pages("jobs", ids=",".join(map(str, some)), limit=1_000)}
         if missing := set(some) - found:
             raise NotFound(f"There is no job {min(missing)}.")
-    count = site.post(f"jobs/{action}", chosen)["count"]
+    count = site.post(f"jobs/{action}", chosen, query=query)["count"]
     if as_json:
         print_json({"count": count})
     else:

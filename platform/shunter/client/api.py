@@ -67,10 +67,16 @@ class ApiClient:
         return read_json(self.send("GET", path, query=query))
 
     def post(
-        self, path: str, body: object = None, *, method: str = "POST", resend: bool = False
+        self,
+        path: str,
+        body: object = None,
+        *,
+        method: str = "POST",
+        resend: bool = False,
+        query: Mapping[str, object] = {},
     ) -> Any:
         """Without `resend`, it is not sent again once it may have arrived."""
-        return read_json(self.send(method, path, _json(body), resend=resend))
+        return read_json(self.send(method, path, _json(body), query=query, resend=resend))
 
     def create(self, path: str, body: Mapping[str, Any], headers: Mapping[str, str] = {}) -> int:
         """Submit under an idempotency key, so that sending again cannot double anything."""

@@ -69,7 +69,9 @@ class Checkpoints:
     def _earlier(self) -> bytes:
         if self._attempt.work.attempt == 1 or not self._attempt.host:
             return b"null"
-        return bytes(self._ask(ReadCheckpoint()).checkpoint)
+        data = bytes(self._ask(ReadCheckpoint()).checkpoint)
+        self._files |= set(_FILE_ID.findall(data))
+        return data
 
     def _ask(self, request: Request) -> Response:
         assert self._attempt.host

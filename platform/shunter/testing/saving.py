@@ -201,9 +201,9 @@ class SavedProgress:
     def _consider_interrupting(self, saved: _Saved, name: str) -> None:
         saved.count += 1
         if {None, saved.count, name}.intersection(self.interrupts):
-            if attempt := context.running():
-                attempt.stopping = True
             self.interrupted = True
+            if (attempt := context.running()) and attempt.durable:
+                attempt.durable.journal.replay()
             raise runner.Stopped
 
 

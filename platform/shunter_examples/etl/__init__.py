@@ -80,27 +80,19 @@ def monthly_analysis(day: date, resamples: Resamples = 10_000) -> File:
     """Each product's mean sale in a synced month, with its 95% bootstrap interval."""
     first, last = _month_of(day)
     month = first.isoformat()[:7]
-    sales, lines = defaultdict(list), []
+    sales = defaultdict(list)
     with warehouse.connect() as tables:
         _require_synced(tables, first, last, "etl.close_month")
         query = "SELECT product, cents FROM sales WHERE hour GLOB ? ORDER BY hour, rowid"
         for product, cents in tables.execute(query, [f"{month}*"]):
             sales[product].append(cents)
-        for done, (product, amounts) in enumerate(sorted(sales.items())):
-            current.progress(done / len(sales), product)
-            # A preempted job starts from the top, so it keeps what it has worked out.
-            query = "SELECT low, high FROM checkpoints WHERE job = ? AND product = ?"
-            interval = tables.execute(query, [current.id, product]).fetchone()
-            if interval is None:
-                print(f"Resampling {product}")
-                interval = _bootstrap(amounts, resamples)
-                with tables:
-                    row = [current.id, product, *interval]
-                    tables.execute("REPLACE INTO checkpoints VALUES (?, ?, ?, ?)", row)
-            figures = map(_money, (statistics.fmean(amounts), *interval))
-            lines.append((product, len(amounts), *figures))
-        with tables:
-            tables.execute("DELETE FROM checkpoints WHERE job IS ?", [current.id])
+    lines = current.saved or []  # what an attempt that was preempted had worked out
+    for product, amounts in sorted(sales.items())[len(lines) :]:
+        current.progress(len(lines) / len(sales), product)
+        print(f"Resampling {product}")
+        figures = statistics.fmean(amounts), *_bootstrap(amounts, resamples)
+        lines.append([product, len(amounts), *map(_money, figures)])
+        current.checkpoint(lines)
     return _csv(f"analysis-{month}.csv", ["product", "sales", "mean", "low", "high"], lines)
 
 

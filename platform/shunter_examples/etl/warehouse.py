@@ -17,9 +17,6 @@ _TABLES = """
         hour TEXT, region TEXT, product TEXT, units INTEGER, cents INTEGER
     );
     CREATE INDEX IF NOT EXISTS sales_by_hour ON sales (hour);
-    CREATE TABLE IF NOT EXISTS checkpoints (
-        job INTEGER, product TEXT, low REAL, high REAL, PRIMARY KEY (job, product)
-    );
 """
 
 

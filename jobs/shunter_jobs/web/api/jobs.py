@@ -1,6 +1,7 @@
 """Submit, follow and steer jobs."""
 
 from collections.abc import Callable
+from functools import partial
 
 import msgspec
 from django.db.models import QuerySet
@@ -34,6 +35,7 @@ from shunter_jobs.web.api.exchange import (
 router = Router(tags=["jobs"])
 
 Several = QueryEx[str, P(description="One or more, between commas.")]
+StartOver = QueryEx[bool, P(description="Discard checkpoints and steps, instead of going on.")]
 Action = Callable[[QuerySet[Job], access.User], int]
 
 _LOG_PIECES = 200
@@ -120,9 +122,11 @@ def cancel_jobs(request: Request) -> HttpResponse:
 
 
 @router.post("/jobs/retry", **documented(Count, Selection))
-def retry_jobs(request: Request) -> HttpResponse:
+def retry_jobs(request: Request, start_over: StartOver = False) -> HttpResponse:
     """Queue again the failed and cancelled jobs among those selected."""
-    return _on_selection(request, read(request, Selection), control.retry)
+    return _on_selection(
+        request, read(request, Selection), partial(control.retry, start_over=start_over)
+    )
 
 
 @router.post("/jobs/try-anyway", **documented(Count, Selection))
@@ -150,9 +154,9 @@ def cancel_job(request: Request, job_id: str) -> HttpResponse:
 
 
 @router.post("/jobs/{job_id}/retry", **documented(JobRecord))
-def retry_job(request: Request, job_id: str) -> HttpResponse:
+def retry_job(request: Request, job_id: str, start_over: StartOver = False) -> HttpResponse:
     rule = "Only a failed or cancelled job can be retried."
-    return _on_one(request, job_id, control.retry, rule)
+    return _on_one(request, job_id, partial(control.retry, start_over=start_over), rule)
 
 
 @router.get("/jobs/{job_id}/wait", **documented(JobRecord))

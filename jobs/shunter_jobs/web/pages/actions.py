@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from django.contrib import messages
 from django.db.models import QuerySet
@@ -63,7 +64,8 @@ def cancel(request: HttpRequest) -> HttpResponse:
 @page
 def retry(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
-        return _perform(request, RETRY, lambda jobs: control.retry(jobs, request.user))
+        act = partial(control.retry, user=request.user, start_over="start_over" in request.POST)
+        return _perform(request, RETRY, act)
     return _confirm(request, RETRY)
 
 
@@ -94,6 +96,8 @@ def _confirm(request: HttpRequest, action: Action, form: ChangeForm | None = Non
         "others": tally.count - len(rows),
         "newest": newest,
         "form": form,
+        "may_start_over": action is RETRY
+        and Job.objects.filter(id__in=sample, saved_seconds__isnull=False).exists(),
         "back": _back(request),
     }
     return render(request, "shunter/jobs/confirm.html", context)

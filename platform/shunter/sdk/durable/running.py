@@ -81,15 +81,15 @@ async def _conducted(mode: Concurrent, function: Coroutine[Any, Any, Any]) -> An
     conductor = asyncio.create_task(conduct(), context=outside)
     try:
         return await function
-    except Exception as error:
-        # Other tasks' steps are let finish, so that a retry need not run them again.
-        if not journal.halted:
-            conductor.cancel()
-            journal.halted = Suspended()
-            try:
+    except (Exception, asyncio.CancelledError) as error:
+        # Other tasks' steps are let finish, so that the next attempt need not run them again.
+        cause, journal.halted = journal.halted or error, Suspended()
+        conductor.cancel()
+        try:
+            if not journal.attempt.stopping:
                 await mode.finish_steps()
-            finally:
-                journal.halted = error
+        finally:
+            journal.halted = cause
         raise
     finally:
         for task in (left := [conductor, *mode.tasks]):
