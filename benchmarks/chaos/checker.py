@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
+from benchmarks.chaos import saving
 from benchmarks.chaos.evidence import Attempt, Evidence, Job, Promise
 from shunter.protocol.states import FINAL
 
@@ -36,6 +37,9 @@ def check(evidence: Evidence) -> dict[str, list[str]]:
         "No job with rerun_if_lost=False starts twice": case.once,
         "No job starts again after its cancel": case.cancels,
         "No job starts before its time or its parents' end": case.order,
+        "No step runs again once it has returned": lambda: saving.repeated_steps(evidence),
+        "Each event is delivered once, in order": lambda: saving.misdelivered_events(evidence),
+        "A job goes on from its checkpoint": lambda: saving.lost_checkpoints(evidence),
         "Limits hold across workers": case.limits,
         "The schedule runs once for each due time": case.schedule,
         "No process, slot or reservation is left over": lambda: evidence.leftovers,
@@ -63,7 +67,8 @@ class _Case:
         for promise in self.evidence.promises:
             parent = self.named.get(promise.child_of)
             due = not promise.child_of or bool(parent and parent.state == "succeeded")
-            if (count := stored.pop(promise.name, 0)) != due:
+            count = stored.pop(promise.name, 0)
+            if count != due and not (promise.of_durable and count == 1):
                 yield f"{promise.name} is stored {count} times, not {due:d}"
             elif promise.id and promise.id != self.named[promise.name].id:
                 yield f"{promise.name} was accepted as job {promise.id}, which is gone"
@@ -121,6 +126,8 @@ class _Case:
         ticks = [(Promise("tick"), job) for job in self.evidence.ticks]
         for promise, job in [*self.kept, *ticks]:
             asked_for = {"succeeded", OWN_DOING.get(promise.act)}
+            if promise.events:
+                asked_for.add("waiting")
             if promise.cancelled_at:
                 asked_for.add("cancelled")
             for attempt in job.attempts:

@@ -9,7 +9,7 @@ from typing import Self
 
 import psutil
 
-from benchmarks.chaos import marks, workload
+from benchmarks.chaos import marks, saving, workload
 from benchmarks.chaos.evidence import Harm
 from tests.harness import Installation, Proxy, Running, Servers
 from tests.harness.process import PROJECT
@@ -108,7 +108,9 @@ class Cluster:
         # With CPUs to spare, so that load on this machine takes no slot away.
         size = {"slots": SLOTS, "cpus": SLOTS + psutil.cpu_count(), "memory": MEMORY}
         env = {**env, marks.WORKER_VARIABLE: name}
-        return self.site.worker(workload.__name__, name=name, env=env, wait=False, **size)
+        return self.site.worker(
+            workload.__name__, saving.__name__, name=name, env=env, wait=False, **size
+        )
 
     def _dispatcher(self, env: dict[str, str]) -> Running:
         if self._recovery:

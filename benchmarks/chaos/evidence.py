@@ -19,6 +19,8 @@ class Promise:
     after: tuple[str, ...] = ()
     after_finished: tuple[str, ...] = ()
     child_of: str | None = None
+    of_durable: bool = False  # so it is stored before its parent has succeeded
+    events: tuple[str, ...] = ()  # the values that it is sent, in order
     not_before: float = 0.0
     cancelled_at: float | None = None
     retried_by_hand: bool = False  # it, or a parent that takes it along

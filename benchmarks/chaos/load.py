@@ -4,12 +4,14 @@ import random
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from benchmarks.chaos.evidence import Promise
+from benchmarks.chaos.saving import EVENT, journey, resumable
 from benchmarks.chaos.workload import CHILDREN, brief, chunked, lasting, threaded, waiting
 from shunter.client.http import HttpBackend
-from shunter.errors import ShunterError, Unavailable
+from shunter.errors import Conflict, ShunterError, Unavailable
 from shunter.protocol.spec import Rate
 from shunter.sdk.definition import JobType
 from shunter.sdk.handles import Batch, Handle
@@ -30,6 +32,7 @@ class Load:
         self._draw = random.Random(f"load {seed}")
         self._to_cancel: list[tuple[Promise, Handle]] = []
         self._to_retry: list[Handle] = []
+        self._to_answer: list[Promise] = []
         self._accepted = 0
 
     def wave(self, until_jobs: int) -> None:
@@ -40,13 +43,16 @@ class Load:
         self._cancelled_jobs()
         self._batch(lasting, 5, [0.02, 0.02, 0.3], limited=True)
         self._sharing_jobs()
+        self._saving_jobs()
         while (left := until_jobs - self._accepted) > 0:
             # A member that runs long splits its pack.
             seconds = [0] * 300 + [0.002] * 30 + [0.4]
             self._batch(brief, min(left, self._draw.randint(20, 150)), seconds)
 
     def follow_up(self) -> bool:
-        """Cancel and retry what earlier waves left for that. Says whether all of it is done."""
+        """Answer, cancel and retry what earlier waves left for that. Says whether all is done."""
+        while self._to_answer:
+            self._send(self._to_answer.pop(), 1)
         while self._to_cancel:
             self._cancel(*self._to_cancel.pop())
         self._to_retry = [handle for handle in self._to_retry if not self._retry(handle)]
@@ -74,6 +80,17 @@ class Load:
         self._one(waiting, FOR_EVER, act="overrun", fate="failed", timeout=0.3)
         self._one(threaded, 0.1, act="raise", retries=2)
 
+    def _saving_jobs(self) -> None:
+        draw = self._draw
+        self._one(resumable, act=draw.choice(["", "raise", "crash"]), retries=2)
+        for act in ("", "crash"):
+            promise, _ = self._one(journey, draw.choice([0, 0.1, 0.4]), act)
+            promise.events = (f"{promise.name}-early", f"{promise.name}-late")
+            child = Promise(f"{promise.name}.child", child_of=promise.name, of_durable=True)
+            self.promises.append(child)
+            self._send(promise, 0)
+            self._to_answer.append(promise)
+
     def _pipeline(self) -> None:
         source, handle = self._one(lasting, 0.3, act="spawn")
         children = tuple(f"{source.name}.{n}" for n in range(CHILDREN))
@@ -83,6 +100,8 @@ class Load:
         for promise in self.promises[-len(names) :]:
             promise.after = (source.name,)
         self._one(lasting, 0.1, after=batch)[0].after = names
+        whole_tree = (source.name, *children, f"{source.name}.last")
+        self._one(brief, after=handle.tree)[0].after = whole_tree
 
     def _doomed_pipeline(self) -> None:
         source, handle = self._one(lasting, act="fail", fate="failed")
@@ -130,6 +149,12 @@ class Load:
     def _cancel(self, promise: Promise, handle: Handle) -> None:
         self._insist(handle.cancel)
         promise.cancelled_at = time.time()
+
+    def _send(self, promise: Promise, place: int) -> None:
+        value = promise.events[place]
+        event = {"name": EVENT, "value": value, "idempotency_key": value}
+        with suppress(Conflict):  # It has ended, which the checker judges.
+            self._insist(lambda: self._client.post(f"jobs/{promise.id}/events", event))
 
     def _retry(self, handle: Handle) -> bool:
         state = self._insist(lambda: handle.state)

@@ -14,7 +14,7 @@ WORKER_VARIABLE = "CHAOS_WORKER"
 
 
 class Mark(msgspec.Struct, array_like=True, frozen=True):
-    word: str  # start, end or daemon
+    word: str  # start, end, daemon, or one of those in `saving`
     name: str
     job: int
     attempt: int

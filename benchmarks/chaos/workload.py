@@ -37,10 +37,10 @@ def perform(name: str, seconds: float = 0, act: str = "") -> str:
             write("daemon", name, f"{daemon.pid}@{daemon.create_time()}")
     if seconds:
         time.sleep(seconds)
-    return _finish(name)
+    return finish(name)
 
 
-def _finish(name: str, work: Work | None = None) -> str:
+def finish(name: str, work: Work | None = None) -> str:
     token = secrets.token_hex(4)
     write("end", name, token, work)
     return token
@@ -50,7 +50,7 @@ def _finish(name: str, work: Work | None = None) -> str:
 async def waiting(name: str, seconds: float = 0, act: str = "") -> str:
     write("start", name)
     await asyncio.sleep(seconds)
-    return _finish(name)
+    return finish(name)
 
 
 @job(name="chunked", chunk=16, chunk_wait="20ms")
@@ -59,7 +59,7 @@ def chunked(name: list[str], seconds: list[float]) -> list[str]:
     for each, work in members:
         write("start", each, work=work)
     time.sleep(max(seconds))
-    return [_finish(each, work) for each, work in members]
+    return [finish(each, work) for each, work in members]
 
 
 threaded = job(name="threaded", per_process=20)(perform)

@@ -40,6 +40,18 @@ class Story:
         self.add("limited", 20, limited=True)
         self.evidence.promises.append(Promise("unborn", child_of="doomed"))
         self.tick(51)
+        self.add("durable", 40, "waiting", "succeeded", events=("yes",))
+        self.mark("durable", "made", 1, "step0 a")
+        for attempt in (1, 2):
+            self.mark("durable", "got", attempt, "step0 a")
+        self.mark("durable", "got", 2, "event0 yes")
+        self.add("resumable", 40, "crashed", "succeeded", act="crash")
+        for turn in range(1, 4):
+            self.mark("resumable", "saving", 1, str(turn), at=turn * 0.8)
+        self.mark("resumable", "resumed", 2, "1")
+
+    def mark(self, name, word, attempt, note, at=0):
+        self.evidence.marks.append(Mark(word, name, self.jobs[name].id, attempt, "w1", 1, at, note))
 
     def add(self, name, at, *outcomes, state="succeeded", seconds=0.5, **promised):
         job = self.jobs[name] = Job(len(self.jobs) + 1, name, state, created_at=at)
@@ -114,6 +126,14 @@ SPOILERS = [
     ("the run before it went on", lambda s: s.tick(51.05)),
     ("third run within one period", lambda s: (s.tick(51.3), s.tick(51.6))),
     ("has not run since", lambda s: setattr(s.evidence, "calm_since", 60)),
+    ("ran again after", lambda s: s.mark("durable", "made", 2, "step0 b")),
+    ("returned differently", lambda s: s.mark("durable", "got", 2, "step0 b")),
+    ("never made", lambda s: s.mark("durable", "got", 2, "step1 b")),
+    ("'event1 yes'", lambda s: s.mark("durable", "got", 2, "event1 yes")),
+    ("'event1 no'", lambda s: setattr(s.promises["durable"], "events", ("yes", "no"))),
+    ("0 is behind 1", lambda s: s.mark("resumable", "resumed", 2, "0")),
+    ("1 is behind 2", lambda s: setattr(s.jobs["resumable"].attempts[0], "outcome", "failed")),
+    ("no earlier attempt saved", lambda s: s.mark("resumable", "resumed", 2, "9")),
     ("outlived", lambda s: s.evidence.leftovers.append("process 7 outlived its job")),
     ("ended with status", lambda s: s.evidence.breakdowns.append("web ended with status 1")),
 ]
