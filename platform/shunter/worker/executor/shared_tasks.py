@@ -7,12 +7,10 @@ from typing import Any
 from weakref import WeakSet
 
 from shunter.sdk.context import in_shared_process
-from shunter.sdk.event_loop import unreferenced
-from shunter.worker.executor.attribution import SharedAttempt
 from shunter.worker.executor.result_buffer import Header
+from shunter.worker.executor.shared_attempt import SharedAttempt
 
 _MOST_THREADS = 1_000
-_UNWINDING_SECONDS = 0.05  # in which asyncio's own clean-up tasks end
 
 _prepared: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
 
@@ -41,17 +39,6 @@ def prepare(loop: asyncio.AbstractEventLoop, header: Header) -> None:
         return task
 
     loop.set_task_factory(create_task)
-
-
-def cancel_abandoned(attempt: SharedAttempt) -> None:
-    """Those that something holds go on, since a client that other jobs use may rely on them."""
-
-    def cancel() -> None:
-        for task in unreferenced(set(attempt.tasks or ())):
-            task.cancel()
-
-    if attempt.task and attempt.tasks:
-        attempt.task.get_loop().call_later(_UNWINDING_SECONDS, cancel)
 
 
 class _Noted(Coroutine[Any, Any, Any]):
