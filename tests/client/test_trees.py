@@ -11,7 +11,7 @@ from shunter import JobFailed, NotFound, get, testing
 from shunter.client import http
 from shunter.client.backend import using
 from shunter.client.http import HttpBackend
-from tests.workloads.branching import crawl, follow, for_ever, gather, page, split
+from tests.workloads.branching import crawl, follow, for_ever, gather, give_up, page, share, split
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +78,14 @@ def test_a_crawl_visits_each_page_once_and_hands_on_their_files(anywhere):
     assert report.result() == list(range(13))
     assert page.submit(site, 0, linked_from=99).id == first.id
     assert sum(page.submit_many([{"site": site, "number": 5}]).counts.values()) == 0
+
+
+def test_a_durable_job_waits_for_a_unique_childs_tree_or_cancels_one(anywhere):
+    site = secrets.token_hex(4)
+    both = [share.submit(site), share.submit(site)]
+    assert [handle.result("1m") for handle in both] == [[True, True]] * 2
+    cancelled, failed = give_up.submit().result("1m")
+    assert (cancelled > 0, failed) == (True, 0)
 
 
 def test_a_child_waits_only_for_what_its_parent_was_given(anywhere):

@@ -26,8 +26,7 @@ def for_ever() -> None:
 def page(site: str, number: int, linked_from: int = -1) -> File:
     for link in (number, number * 2 % 13, (number + 1) % 13):
         page.submit(site, link, number)
-    Path("page.txt").write_text(str(number))
-    return File("page.txt")
+    return File.new("page.txt", str(number))
 
 
 @job(name="branching.read_pages")
@@ -48,3 +47,31 @@ def gather() -> list[int]:
 @job(name="branching.follow")
 def follow(what: str) -> None:
     gather.options(after_finished=what).submit()
+
+
+@job(name="branching.lay_out")
+def lay_out(depth: int) -> None:
+    """Its last descendant never ends."""
+    lay_out.submit(depth - 1) if depth else stand_by.submit()
+
+
+@job(name="branching.stand_by", durable=True)
+def stand_by() -> None:
+    current.wait_for("nothing")
+
+
+@job(name="branching.give_up", durable=True)
+def give_up() -> list[int]:
+    tree = lay_out.submit(2).tree
+    try:
+        tree.wait(0.5)
+    except TimeoutError:
+        tree.cancel()
+    counts = tree.wait()
+    return [counts["cancelled"], counts["failed"]]
+
+
+@job(name="branching.share", durable=True)
+def share(site: str) -> list[bool]:
+    first, second = page.submit(site, 0), page.submit(site, 0, linked_from=1)
+    return [first.id == second.id, len(second.tree.results()) == 13]

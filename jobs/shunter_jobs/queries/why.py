@@ -137,7 +137,7 @@ class _Situation:
         found = self._waits[job.pk]
         if [kind for kind, _ in found] == [Kind.SLEEP]:
             return f"sleeping; it wakes{self._at(job.start_at)}"
-        latest = f"; it goes on{self._at(job.start_at)} at the latest" if job.start_at else ""
+        latest = f"; it resumes{self._at(job.start_at)} at the latest" if job.start_at else ""
         return describe_waits(found) + latest
 
     def _running(self, job: Job, grant: Grant) -> str:

@@ -62,13 +62,11 @@ def cancel(jobs: QuerySet[Job], user: User) -> int:
 
 def cancel_tree(root: int, user: User) -> int:
     """A job and its descendants, also those that are stored while this goes on."""
-    count, seen = 0, set[int]()
-    roots = list(access.jobs_of(user).filter(id=root).values_list("id", flat=True))
-    while roots:
-        seen.update(ids := trees.members(roots))
-        count += cancel(Job.objects.filter(paging.among(ids)), user)
-        roots = [id for id in trees.children(ids) if id not in seen]
-    return count
+    if not access.jobs_of(user).filter(id=root).exists():
+        return 0
+    return sum(
+        cancel(Job.objects.filter(paging.among(ids)), user) for ids in trees.as_it_grows(root)
+    )
 
 
 def retry(jobs: QuerySet[Job], user: User, *, start_over: bool = False) -> int:

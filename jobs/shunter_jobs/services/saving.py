@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import msgspec
 from django.db import transaction
+from django.db.models import QuerySet
 from msgspec import Raw
 
 from shunter import limits
@@ -23,10 +24,11 @@ from shunter.protocol.saving import (
 from shunter.protocol.states import UNFINISHED
 from shunter.protocol.wire import Call
 from shunter_jobs.models import FileUse, Job, Step
+from shunter_jobs.queries import paging
 from shunter_jobs.services import events
 from shunter_jobs.services.files import uses
 from shunter_jobs.services.submission import children
-from shunter_jobs.store import changes, checkpoints, sql, steps, transitions
+from shunter_jobs.store import changes, checkpoints, sql, steps, transitions, trees
 
 STALE = "its attempt is over."
 
@@ -163,9 +165,16 @@ def _steer(job: int, entry: Entry) -> int | None:
             child, entry.name, msgspec.json.decode(entry.value), f"job {job}", from_job=job
         )
         return None
+    if entry.tree and entry.job:
+        waves = (Job.objects.filter(paging.among(ids)) for ids in trees.as_it_grows(entry.job))
+        return sum(_cancel(wave, job) for wave in waves)
+    return _cancel(jobs, job)
+
+
+def _cancel(jobs: QuerySet[Job], by: int) -> int:
     unfinished = jobs.filter(state__in=UNFINISHED).order_by("id")
     ids = list(unfinished.select_for_update(no_key=True).values_list("id", flat=True))
     for some in sql.chunks(ids):
-        transitions.cancel(some, f"cancelled by job {job}")
+        transitions.cancel(some, f"cancelled by job {by}")
     changes.note_jobs(ids)
     return len(ids)

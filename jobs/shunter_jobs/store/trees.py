@@ -85,6 +85,15 @@ def members(roots: Collection[int], after: int = 0, most: int | None = None) -> 
     return [id for each in found for id in each.ids]
 
 
+def as_it_grows(root: int) -> Iterator[list[int]]:
+    """Its members, and then any that have been stored since, for a caller that stops them."""
+    roots, seen = [root], set[int]()
+    while roots:
+        seen.update(ids := members(roots))
+        yield ids
+        roots = [id for id in children(ids) if id not in seen]
+
+
 def children(ids: Collection[int]) -> list[int]:
     with by_index():
         statement = "SELECT id FROM shunter_job WHERE parent_id = ANY(%(ids)s)"

@@ -47,13 +47,14 @@ class Entry(Struct, omit_defaults=True):
     seconds: Seconds | None = None  # that a step took, or that a wait may take
     job: Id | None = None  # the child or batch that it is about
     batch: Id | None = None
+    tree: bool = False  # a cancel is of that job's descendants too
     serial: int = 0  # rises in the order in which entries were stored, and waits ended
 
     @property
     def ref(self) -> Ref | None:
         if self.batch:
             return Ref("batch", self.batch)
-        return Ref("job", self.job, tree=self.kind is Kind.TREE) if self.job else None
+        return Ref("job", self.job, tree=self.tree or self.kind is Kind.TREE) if self.job else None
 
     def __str__(self) -> str:
         return _PHRASES[self.kind].format(self.name)

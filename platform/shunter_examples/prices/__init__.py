@@ -57,14 +57,15 @@ def price_list() -> File:
     }
     if not pages:
         raise Fail(next((page.error for page in current.parents), "Submit prices.survey instead."))
-    with Path("prices.csv").open("w", newline="", encoding="utf-8") as file:
-        table = csv.DictWriter(file, ["url", "name", "price", "currency"])
+    file = File.new("prices.csv")
+    with file.open("w", newline="") as sink:
+        table = csv.DictWriter(sink, ["url", "name", "price", "currency"])
         table.writeheader()
         for url in sorted(pages):
             if name := pages[url].get("name"):
                 # A spreadsheet would run a shop's text that looks like a formula.
                 table.writerow(pages[url] | {"name": f"'{name}" if name[0] in "=+-@" else name})
-    return File("prices.csv")
+    return file
 
 
 @job(name="prices.survey")

@@ -72,7 +72,8 @@ def timeline(job: Job, attempts: Sequence[Attempt], answer: Answer) -> list[Even
 
     start = answer.start or (job.start_at if job.state == State.NEW else None)
     if start:
-        events.append(Event(start, "Expected to start", ahead=True))
+        waits = job.state == State.NEW and attempts and attempts[-1].outcome == Outcome.WAITING
+        events.append(Event(start, "Resumes by" if waits else "Expected to start", ahead=True))
     if answer.finish:
         events.append(Event(answer.finish, "Expected to finish", ahead=True))
     if job.deadline:

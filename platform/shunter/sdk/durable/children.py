@@ -108,6 +108,10 @@ class _Home:
     def cancel_batch(self, batch_id: int) -> int:
         return int(self._steer(Entry("", Kind.CANCEL, f"batch {batch_id}", batch=batch_id)))
 
+    def cancel_tree(self, job_id: int) -> int:
+        name = f"the tree of job {job_id}"
+        return int(self._steer(Entry("", Kind.CANCEL, name, job=job_id, tree=True)))
+
     def send_event(self, job_id: int, name: str, value: object) -> None:
         data = Raw(arguments.encode(value))
         self._steer(Entry("", Kind.SEND, name, str(job_id), data, job=job_id))
