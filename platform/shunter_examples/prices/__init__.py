@@ -3,7 +3,6 @@
 import csv
 from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from pydantic import HttpUrl
