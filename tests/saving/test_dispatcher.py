@@ -4,6 +4,7 @@ import itertools
 from datetime import timedelta
 
 import msgspec
+import psycopg
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -74,11 +75,15 @@ class Pair:
         pytest.fail("Nothing was granted.")
 
     def ask(self, work, request):
+        return msgspec.json.decode(self.call(work, request)[0].body, type=Response)
+
+    def call(self, work, request):
+        """The list gets the answer, whenever that comes."""
         answers = []
         body = Raw(request if isinstance(request, bytes) else msgspec.json.encode(request))
         self.protocol.call(Call(work.job, work.attempt, next(self.numbers), body), answers.extend)
         self.step(3)
-        return msgspec.json.decode(answers[0].body, type=Response)
+        return answers
 
     def end(self, outcome, seconds=0.01, **saved):
         end = End(self.grant.work[0].job, outcome, 0, seconds)
@@ -154,6 +159,20 @@ def test_an_event_between_the_last_look_and_the_report_wakes_the_job(pair, job):
     pair.end(Outcome.WAITING, cursor=cursor)
     [entry] = pair.ask(pair.start(), Sync(after=cursor)).entries
     assert bytes(entry.value) == b"7"
+
+
+@pytest.mark.django_db(transaction=True)
+def test_the_loop_touches_no_progress_that_another_transaction_is_storing(pair, job):
+    work = pair.start()
+    pair.ask(work, SaveCheckpoint(1, Raw(b"1")))
+    with psycopg.connect(**connection.get_connection_params()) as other:
+        other.execute("SELECT FROM shunter_job, shunter_checkpoint FOR NO KEY UPDATE")
+        answers = [pair.call(work, each) for each in (SaveCheckpoint(2, Raw(b"2")), Sync(after=0))]
+        pair.end(Outcome.HANDED_BACK, checkpoint="3")
+        assert answers == [[], []]
+    pair.step()
+    assert all(answers)
+    assert (Checkpoint.objects.get().value, job.get().state) == (3, "queued")
 
 
 def test_an_event_that_is_too_late_is_kept_for_the_next_wait(pair, job):

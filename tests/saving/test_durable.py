@@ -84,6 +84,20 @@ def test_a_change_of_code_fails_the_job_until_it_is_mended(site, folder, eventua
     assert marks(folder) == ["first"]
 
 
+def test_only_a_sleep_past_the_deadline_puts_it_at_risk(site, eventually):
+    listening = saving.listen.options(deadline="1h").submit(1, 86_400)
+    sleeping = saving.nap.options(deadline="1h").submit(86_400)
+    waits_for(listening, "waits for event 'word'; it goes on ", eventually)
+    waits_for(sleeping, "sleeping; it wakes ", eventually)
+    assert (listening.info()["at_risk"], sleeping.info()["at_risk"]) == (False, True)
+    assert listening.cancel()
+    assert sleeping.cancel()
+
+
+def test_a_journal_of_many_pages_and_a_wide_gather(site):
+    assert saving.wide.submit(2_500, 40).result(PATIENCE) == [2_500 * 1_000, 40 * 39]
+
+
 def test_a_retry_waits_anew_after_a_timeout(site):
     handle = saving.listen.submit(1, 0.0)
     assert handle.wait(PATIENCE) == "failed"

@@ -271,5 +271,22 @@ def steer() -> list:
 
 
 @job(durable=True)
+def nap(seconds: float) -> None:
+    current.sleep(seconds)
+
+
+async def pad(length) -> str:
+    assert current.attempt == 1
+    return "x" * length
+
+
+@job(durable=True)
+async def wide(steps: int, children: int) -> list[int]:
+    texts = await asyncio.gather(*(current.astep(pad, 1_000) for _ in range(steps)))
+    handles = await asyncio.gather(*map(double.asubmit, range(children)))
+    return [sum(map(len, texts)), sum(await asyncio.gather(*handles))]
+
+
+@job(durable=True)
 def listen(times: int = 1, timeout: float | None = None) -> list:
     return [current.wait_for("word", timeout) for _ in range(times)]

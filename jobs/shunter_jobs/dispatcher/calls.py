@@ -14,6 +14,7 @@ from msgspec import Raw
 from shunter import limits
 from shunter.protocol.references import MARK
 from shunter.protocol.saving import (
+    WAITS,
     Act,
     Kind,
     ReadCheckpoint,
@@ -29,11 +30,11 @@ from shunter_jobs.dispatcher.change_feed import ChangeFeed
 from shunter_jobs.dispatcher.grants import Grants
 from shunter_jobs.dispatcher.outbox import Outbox
 from shunter_jobs.services import saving
-from shunter_jobs.store import checkpoints, steps, waits
+from shunter_jobs.store import checkpoints, job_rows, steps, waits
 
 # A step of the loop takes no further call after this much. Reading counts as a flat amount.
 _STEP_BYTES = 2 * limits.MIB
-_CALL_BYTES = limits.KIB
+_ENTRY_BYTES = 2 * limits.KIB
 _READING_BYTES = {Sync: 32 * limits.KIB, ReadCheckpoint: 64 * limits.KIB, ReadResults: limits.MIB}
 _SLOW_BYTES = 64 * limits.KIB  # of a submission, from which it must not hold up small ones
 
@@ -63,16 +64,21 @@ class Calls:
         self._outbox = outbox
         self._background = background
         self._due: dict[_Key, tuple[Update, Call]] = {}
+        self._deferred: dict[_Key, tuple[Update, Call]] = {}  # whose jobs were locked
         self._under_way: set[_Key] = set()
 
     @property
     def behind(self) -> bool:
         return bool(self._due)
 
+    def try_deferred(self) -> None:
+        self._due, self._deferred = self._due | self._deferred, {}
+
     def answer(self, updates: list[Update], now: float) -> None:
         for update in updates:
             for call in update.calls:
                 if (key := _key(update, call)) not in self._under_way:
+                    self._deferred.pop(key, None)
                     self._due[key] = update, call
         if not self._due:
             return
@@ -87,6 +93,7 @@ class Calls:
                 beside.append(asked)
         if beside:
             self._in_background(Thread.STEPS, beside)
+        plain = self._unlocked(plain)
         self._write(plain, now)
         self._read(plain)
 
@@ -106,10 +113,21 @@ class Calls:
             except (ValueError, msgspec.DecodeError, RecursionError) as error:
                 self._reply(update, call, Response(refusal=str(error)))
                 continue
-            size += _CALL_BYTES + len(call.body)
+            entries = len(request.entries) if isinstance(request, Sync) else 0
+            size += len(call.body) + _ENTRY_BYTES * max(entries, 1)
             if not isinstance(request, Sync) or request.after is not None:
                 size += _READING_BYTES.get(type(request), 0)
             yield _Asked(update, call, request)
+
+    def _unlocked(self, plain: list[_Asked]) -> list[_Asked]:
+        """Whoever changes a job's checkpoint or waits holds its row, so the loop waits for none."""
+        if not (wanted := {asked.call.job for asked in plain if _needs_lock(asked.request)}):
+            return plain
+        held = wanted - job_rows.lock(wanted).keys()
+        self._deferred |= {
+            asked.key: (asked.update, asked.call) for asked in plain if asked.call.job in held
+        }
+        return [asked for asked in plain if asked.call.job not in held]
 
     def _write(self, plain: list[_Asked], now: float) -> None:
         new: list[steps.NewStep] = []
@@ -129,7 +147,7 @@ class Calls:
         if listening := {each.job for each in begun if each.kind is Kind.EVENT}:
             waits.end_for_events(listening)
         if on_children := [each for each in begun if each.child or each.batch]:
-            self._feed.review(waits.link(on_children), now)
+            self._feed.begin_waits(waits.link(on_children), now)
 
     def _read(self, plain: list[_Asked]) -> None:
         cursors: dict[int, int] = {}
@@ -155,6 +173,7 @@ class Calls:
     def _in_background(self, thread: Thread, tasks: list[_Asked]) -> None:
         def then(responses: list[Response | None] | None, now: float) -> None:
             self._under_way.difference_update(asked.key for asked in tasks)
+            self.try_deferred()
             for asked, response in zip(tasks, responses or (), strict=False):
                 if response:  # or else it met a lock, and its worker will ask again
                     self._reply(asked.update, asked.call, response)
@@ -171,6 +190,12 @@ class Calls:
 
 def _key(update: Update, call: Call) -> _Key:
     return update.worker, call.job, call.attempt, call.number
+
+
+def _needs_lock(request: Request) -> bool:
+    if isinstance(request, Sync):
+        return request.after is not None or any(each.kind in WAITS for each in request.entries)
+    return isinstance(request, SaveCheckpoint)
 
 
 def _has_attachments(asked: _Asked) -> bool:

@@ -69,9 +69,8 @@ class ChangeFeed:
         freed = self._resolver.parents_changed(moves.parents)
         self._read(freed + self._resolver.batches_changed(moves.batches), now)
 
-    def review(self, links: list[int], now: float) -> None:
-        """For dependencies that the loop has just made."""
-        self._read(self._resolver.review(links), now)
+    def begin_waits(self, job_of_link: dict[int, int], now: float) -> None:
+        self._read(self._resolver.begin_waits(job_of_link), now)
 
     def store_rejections(self, actions: list[Reject | Readmit]) -> None:
         readmitted = [job for each in actions if isinstance(each, Readmit) for job in each.jobs]

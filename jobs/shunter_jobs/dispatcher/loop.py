@@ -178,6 +178,7 @@ class DispatchLoop:
         self._feed.poll()
         self._pacer.adjust(len(self._workers), now)
         self._reports.try_deferred()
+        self._calls.try_deferred()
 
     def _keep_leading(self, now: float) -> None:
         self._lease.renew(self._workers.hears_broker(now))

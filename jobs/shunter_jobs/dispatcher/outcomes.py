@@ -68,6 +68,10 @@ class Completion:
         return len(self.ends) + len(self.remaining) == len(self.grant.attempts)
 
     @property
+    def has_checkpoints(self) -> bool:
+        return any(end.saved.checkpoint for end in self.ends if end.saved)
+
+    @property
     def is_last(self) -> bool:
         return self.running is None and not self.remaining
 
@@ -86,9 +90,10 @@ def record(completions: list[Completion]) -> Recorded:
 
 def record_ends(completions: list[Completion]) -> Recorded:
     """The costly half of `record`. It locks nothing that the loop would wait for."""
-    if partial := [each for each in completions if not each.is_whole]:
-        free = {each.grant.run.id for each in _lock(partial)}
-        completions = [each for each in completions if each.is_whole or each.grant.run.id in free]
+    # More is written for these than `transitions.end` does, and all of it or none.
+    if wider := [each for each in completions if each.has_checkpoints or not each.is_whole]:
+        held = {each.grant.run.id for each in wider} - {each.grant.run.id for each in _lock(wider)}
+        completions = [each for each in completions if each.grant.run.id not in held]
     failed = [
         end.job for each in completions for end in each.ends if end.outcome is not Outcome.SUCCEEDED
     ]

@@ -27,7 +27,9 @@ class SavedProgress:
         ]
         if last:
             checkpoints.save(last)
-        unfinished = {end.job: n for end, n in ends if end.outcome is not Outcome.SUCCEEDED}
+        unfinished = {
+            end.job: n for end, n in ends if end.outcome not in (Outcome.SUCCEEDED, Outcome.WAITING)
+        }
         self.jobs = checkpoints.progressed(unfinished) if unfinished else set()
 
     def follow(self, recorded: list[int]) -> None:

@@ -7,7 +7,7 @@ changes for later steps, so no width or depth holds up the loop. Each returns th
 from collections.abc import Collection, Mapping
 from functools import partial
 
-from shunter.protocol.states import FINAL, State
+from shunter.protocol.states import FINAL
 from shunter_jobs.dispatcher import waking
 from shunter_jobs.dispatcher.background import Background, Thread
 from shunter_jobs.models import Change
@@ -61,14 +61,17 @@ class DependencyResolver:
         moved = [batch.id for batch in states if batch.finished or batch.changed]
         return self._scan(Kind.BATCH_DEPENDANTS, dict.fromkeys(moved, 0))
 
-    def review(self, links: list[int]) -> list[int]:
-        return self._review(list(map(Review, links)))
+    def begin_waits(self, job_of_link: Mapping[int, int]) -> list[int]:
+        """For the dependencies that running jobs have just been given."""
+        rows = job_rows.read(set(job_of_link.values()))
+        asked = {row.id: (row.priority, self._needed_by(row)) for row in rows}
+        return self._review([Review(link, *asked[job]) for link, job in job_of_link.items()])
 
     def resume(self, change: Taken) -> list[int]:
         if change.kind == Kind.BATCHES:
             return self.batches_changed(change.ids)
         if change.kind == Kind.DEPENDENCIES:
-            return self.review(change.ids)
+            return self._review(list(map(Review, change.ids)))
         if change.kind == Kind.EVENTS:
             return waking.deliver_events(change.ids)
         if change.kind == Kind.INHERITANCE:
@@ -90,7 +93,7 @@ class DependencyResolver:
             return []
         if kind in (Kind.TREE_MEMBERS, Kind.MEMBERSHIPS):
             return self._settle(ids, turn)
-        return self.review(ids)
+        return self._review(list(map(Review, ids)))
 
     def _settle(self, members: list[int], turn: int) -> list[int]:
         """Follow these members of trees one generation down."""
@@ -173,7 +176,7 @@ class DependencyResolver:
         return {each.id: 0 for each in changed}
 
     def _needed_by(self, row: JobRow) -> float | None:
-        if row.deadline is None or row.state != State.NEW:
+        if row.deadline is None or row.state in FINAL:
             return None
         profile = row.for_scheduler().profile
         estimate = self._estimator.estimate(profile.type, row.size, profile.declared, profile.user)

@@ -21,6 +21,8 @@ SHARING_ADVICE = "; its type mostly waits, so with @job(per_process=100) many co
 MOST_UNFORECAST = 1_000  # new jobs, and rejected ones, whose deadlines are looked at
 SHORTEST_OVERRUN = 60  # seconds of running, before which it is not worth a remark
 
+_Waits = dict[int, list[tuple[Kind, str]]]
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -58,16 +60,25 @@ def jobs_at_risk(forecast: Forecast) -> set[int]:
     for state in (State.NEW, State.REJECTED):  # The scheduler forecasts neither.
         newest = paging.beyond(paging.along(Job.objects.all(), "state", state.value), None)
         due = Job.objects.filter(id__in=newest.values("id")[:MOST_UNFORECAST], deadline__gt=now)
-        due = due.only("type", "state", "start_at", "deadline")
-        found.update(job.pk for job in due if _cannot_be_in_time(job, forecast, now))
+        jobs = list(due.only("type", "state", "start_at", "deadline", "saved_seconds"))
+        waiting = _waits_of(jobs)
+        found.update(job.pk for job in jobs if _cannot_be_in_time(job, waiting, forecast, now))
     return found
 
 
-def _cannot_be_in_time(job: Job, forecast: Forecast, now: datetime) -> bool:
+def _waits_of(jobs: list[Job]) -> _Waits:
+    return waits.open_of(
+        [job.pk for job in jobs if job.state == State.NEW and job.saved_seconds is not None]
+    )
+
+
+def _cannot_be_in_time(job: Job, waiting: _Waits, forecast: Forecast, now: datetime) -> bool:
     """For a job that has no forecast."""
     if job.deadline is None:
         return False
-    time_left = (job.deadline - max(job.start_at or now, now)).total_seconds()
+    # Any other wait may end long before its timeout.
+    sleeps = all(kind is Kind.SLEEP for kind, _ in waiting.get(job.pk, ()))
+    time_left = (job.deadline - max((sleeps and job.start_at) or now, now)).total_seconds()
     return job.state == State.REJECTED or time_left < forecast.seconds.get(job.type, 0)
 
 
@@ -75,9 +86,7 @@ class _Situation:
     def __init__(self, jobs: list[Job]) -> None:
         ids = [job.pk for job in jobs]
         self._awaited = dependencies.awaited([job.pk for job in jobs if job.blocked])
-        self._waits = waits.open_of(
-            [job.pk for job in jobs if job.state == State.NEW and job.saved_seconds is not None]
-        )
+        self._waits = _waits_of(jobs)
         self._scheduled = job_rows.scheduler_jobs(
             job.pk for job in jobs if job.state in (State.QUEUED, State.RUNNING)
         )
@@ -92,7 +101,9 @@ class _Situation:
         reason = self._known_reason(job, grant)
         if self._forecast is None or self._leader is None or job.pk not in self._scheduled:
             forecast = self._forecast or Forecast()
-            at_risk = job.pk in forecast.at_risk or _cannot_be_in_time(job, forecast, self._now)
+            at_risk = job.pk in forecast.at_risk or _cannot_be_in_time(
+                job, self._waits, forecast, self._now
+            )
             at_risk |= bool(job.deadline and self._leader is None and not grant)
             return Answer(reason or "just submitted", at_risk=at_risk, grant=grant)
         expected = explain(

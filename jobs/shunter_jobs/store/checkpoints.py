@@ -30,7 +30,7 @@ class Followed(Struct):
 
 
 def save(checkpoints: list[NewCheckpoint]) -> list[int]:
-    """One for each job. Returns the jobs that got further, which the same value again is not."""
+    """One for each job, which the caller has locked. Returns those whose value is new."""
     return sql.column(
         """
         INSERT INTO shunter_checkpoint AS old (job_id, attempt, serial, value)

@@ -143,7 +143,7 @@ def unblock(ids: Collection[int], reviewed: Collection[int]) -> Moves:
 def wake(ids: Iterable[int]) -> Moves:
     """Queue durable jobs that have news, if they wait for any. The caller has locked them."""
     waits = """
-        NOT blocked AND (
+        NOT blocked AND NOT cancel_requested AND (
             SELECT outcome FROM shunter_attempt WHERE job_id = job.id AND number = attempts_ended
         ) = 'waiting'
     """

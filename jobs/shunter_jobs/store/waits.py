@@ -33,6 +33,11 @@ class Id(Struct):
     id: int
 
 
+class _NewLink(Struct):
+    id: int
+    job: int
+
+
 class Child(Struct):
     link: int
     id: int
@@ -62,10 +67,10 @@ def add_event(job: int, name: str, value: str, sender: str, key: str) -> bool:
     )
 
 
-def link(waits: list[NewStep]) -> list[int]:
-    """Give each of these stored waits for children a new dependency, and return those."""
+def link(waits: list[NewStep]) -> dict[int, int]:
+    """Give each of these stored waits for children a new dependency. Returns each one's job."""
     links = sql.fetch_often(
-        Id,
+        _NewLink,
         """
         WITH wait AS MATERIALIZED (
             SELECT step.* FROM json_to_recordset(%(rows)s) AS given(job bigint, key text), LATERAL (
@@ -85,11 +90,12 @@ def link(waits: list[NewStep]) -> list[int]:
         INSERT INTO shunter_dependency (
             job_id, parent_id, parent_batch_id, must_succeed, tree, step
         )
-        SELECT job_id, child_id, child_batch_id, false, kind = 'tree', id FROM wait RETURNING id
+        SELECT job_id, child_id, child_batch_id, false, kind = 'tree', id FROM wait
+        RETURNING id, job_id AS job
         """,
         rows=sql.as_json([{"job": each.job, "key": each.key} for each in waits]),
     )
-    return [each.id for each in links]
+    return {each.id: each.job for each in links}
 
 
 def end_for_children(links: Collection[int]) -> list[int]:
@@ -133,7 +139,8 @@ def end_for_children(links: Collection[int]) -> list[int]:
 
 def end_for_events(jobs: Collection[int]) -> list[int]:
     """Pair these jobs' waits and events by name, oldest first. Returns the jobs that have news."""
-    return sql.column(
+    ended = sql.fetch_often(
+        Id,
         f"""
         WITH event AS MATERIALIZED (
             SELECT id, job_id, name, sent_at,
@@ -152,10 +159,11 @@ def end_for_events(jobs: Collection[int]) -> list[int]:
             RETURNING step_id, value
         )
         UPDATE shunter_step step SET {_OVER}, value = taken.value FROM taken
-        WHERE step.id = step_id RETURNING job_id
+        WHERE step.id = step_id RETURNING job_id AS id
         """,
         ids=sql.as_array(jobs),
     )
+    return [each.id for each in ended]
 
 
 def end_in_time(jobs: Collection[int]) -> list[int]:

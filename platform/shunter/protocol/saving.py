@@ -14,6 +14,7 @@ from shunter.protocol.states import State
 from shunter.protocol.wire import Id
 
 NULL = Raw(b"null")
+ENTRIES_AT_ONCE = 200
 
 Name = Annotated[str, Meta(max_length=limits.NAME_LENGTH, pattern=r"\A[^\x00]*\Z")]
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
@@ -82,9 +83,9 @@ def describe_waits(waits: list[tuple[Kind, str]]) -> str:
 
 
 class Sync(Struct, tag=True, omit_defaults=True):
-    """Store these. With `after`, the answer has the entries past that serial."""
+    """Store these, or with `after` read those past that serial. One with files comes alone."""
 
-    entries: list[Entry] = []
+    entries: Annotated[list[Entry], Meta(max_length=ENTRIES_AT_ONCE)] = []
     after: Id | None = None
 
 

@@ -12,7 +12,7 @@ from shunter.errors import Fail, InvalidInput
 from shunter.protocol.references import MARK
 from shunter.protocol.saving import ReadCheckpoint, Request, Response, SaveCheckpoint
 from shunter.sdk import arguments
-from shunter.sdk.context import Running
+from shunter.sdk.context import Running, result_of
 from shunter.sdk.file import revive
 from shunter.sdk.sending import Sender
 
@@ -75,7 +75,7 @@ class Checkpoints:
 
     def _ask(self, request: Request) -> Response:
         assert self._attempt.host
-        response = self._attempt.host.call(self._attempt.work, request).result()
+        response = result_of(self._attempt.host.call(self._attempt.work, request))
         if response.refusal:
             raise Fail(f"The checkpoint cannot be used: {response.refusal}")
         return response

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from shunter.client import backend
 from shunter.errors import Fail, ShunterError
@@ -15,6 +16,8 @@ from shunter.protocol.wire import PageRequest, Parent, ParentPage, Work
 if TYPE_CHECKING:
     from shunter.sdk.checkpoints import Checkpoints
     from shunter.sdk.durable.modes import Modes
+
+T = TypeVar("T")
 
 Gpu = int | str  # an index, or a UUID if the worker's CUDA_VISIBLE_DEVICES names devices that way
 OnProgress = Callable[[float | None, str], None]
@@ -111,6 +114,13 @@ def running() -> Running | None:
         return _running
     attempt = in_shared_process.get()
     return attempt if attempt and not attempt.ended else None
+
+
+def result_of(future: Future[T]) -> T:
+    """A stop that is raised in a thread reaches it only between two waits."""
+    while True:
+        with suppress(TimeoutError):
+            return future.result(timeout=0.25)
 
 
 def switch(attempt: Running | None) -> Running | None:

@@ -61,7 +61,7 @@ async def wait(mode: Mode, asked: Entry, seconds: float | None) -> Entry:
     """One that was stored but is not over is sent again, as a retry may have unhooked it."""
     stored = mode.journal.entries.get(asked.key)
     if stored is None or stored.open:
-        await mode.store(replace(asked, open=True, seconds=seconds and min(seconds, 1e10)))
+        mode.journal.add(replace(asked, open=True, seconds=seconds and min(seconds, 1e10)))
     entry = await mode.outcome(asked.key)
     mode.journal.count_bytes(len(entry.value))
     return entry
@@ -110,7 +110,8 @@ async def _run_step(mode: Mode, entry: Entry, call: "partial[Any]") -> Any:
         mode.journal.fail(f"The result of {entry} cannot be stored: {error}")
     mode.journal.count_bytes(len(data))
     entry.value = Raw(data)
-    await mode.store(entry)
+    mode.journal.add(entry)
+    await mode.store()
     return _typed(entry, call.func)
 
 

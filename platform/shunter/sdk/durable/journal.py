@@ -14,6 +14,7 @@ from shunter import limits
 from shunter.errors import Fail
 from shunter.protocol.saving import Entry, Kind, Request, Response
 from shunter.sdk.context import Running
+from shunter.sdk.durable.outgoing import Outgoing
 from shunter.sdk.file import File
 
 _PARK_FROM = 10  # entries, below which a replay costs less than keeping a process for the job
@@ -52,7 +53,7 @@ class Journal:
         self.cursor = 0  # the last serial that it has read
         self.halted: BaseException | None = None  # raised by every further action
         self.parked = False
-        self.outgoing: list[Entry] = []  # to be stored with whatever is next
+        self.outgoing = Outgoing()
         self._failed: list[Entry] = []  # steps that a retry runs again, unless the job goes on
         self._actions = self._bytes = self._children = 0
 
@@ -104,13 +105,19 @@ class Journal:
         if self._children > limits.CHILDREN:
             self._outgrow(f"{limits.CHILDREN:,} children")
 
+    def add(self, *entries: Entry) -> None:
+        """They are stored with whatever is next."""
+        for entry in entries:
+            self.entries[entry.key] = entry
+            self.outgoing.add(entry)
+
     def note_failure(self, entry: Entry) -> None:
         self._failed.append(entry)
 
     def go_past_failures(self, path: str = "") -> None:
         """The job has caught what these steps raised, so a replay must raise the same."""
         if self._failed:
-            self.outgoing += [each for each in self._failed if each.key.startswith(path)]
+            self.add(*(each for each in self._failed if each.key.startswith(path)))
             self._failed = [each for each in self._failed if not each.key.startswith(path)]
 
     def call(self, request: Request) -> Future[Response]:

@@ -17,13 +17,14 @@ from msgspec.structs import replace
 
 from shunter.errors import Fail
 from shunter.protocol.saving import Entry, Request, Response, Sync
-from shunter.sdk import tracing
+from shunter.sdk import context, tracing
 from shunter.sdk.durable.journal import Journal, Suspended
 from shunter.sdk.event_loop import event_loop
 
 T = TypeVar("T")
 
 _SETTLING_TURNS = 8  # of the loop, in which the end of one wait reaches whoever gathers it
+_REQUESTS_AT_ONCE = 16  # so that one job's submissions hold up no other's
 _LOOK_SECONDS = 0.1  # between looks at the waits, while a step runs
 
 
@@ -48,12 +49,16 @@ class Mode(ABC):
             self.journal.fail(f"The job's progress cannot be stored: {response.refusal}")
         return response
 
-    async def store(self, *entries: Entry) -> None:
-        journal = self.journal
-        outgoing, journal.outgoing = [*journal.outgoing, *entries], []
-        if outgoing:
-            journal.entries.update((entry.key, entry) for entry in outgoing)
-            await self.ask(Sync(outgoing))
+    async def store(self) -> None:
+        """Returns when all that has been added to the journal so far is stored."""
+        await self._store_up_to(self.journal.outgoing.added)
+
+    async def _store_up_to(self, count: int) -> None:
+        outgoing = self.journal.outgoing
+        while outgoing.confirmed < count:
+            entries, confirmed = outgoing.next()
+            await self.ask(Sync(entries))
+            outgoing.confirm(confirmed)
 
     async def refresh(self) -> list[Entry]:
         """Read what has been stored, or has ended, since the last time."""
@@ -80,7 +85,7 @@ class Mode(ABC):
 
 class Blocking(Mode):
     async def result(self, future: Future[T]) -> T:
-        return future.result()
+        return context.result_of(future)
 
     async def call(self, function: Callable[[], Any]) -> Any:
         value = function()
@@ -109,10 +114,22 @@ class Concurrent(Mode):
         self._waiting: dict[str, asyncio.Future[None]] = {}
         self._over: list[tuple[int, str]] = []  # a heap of those
         self._stirred = asyncio.Event()
+        self._storing = asyncio.Lock()
+        self._asking = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+
+    async def ask(self, request: Request) -> Response:
+        with self._working():
+            async with self._asking:
+                return await super().ask(request)
+
+    async def store(self) -> None:
+        count = self.journal.outgoing.added
+        with self._working():
+            async with self._storing:
+                await self._store_up_to(count)
 
     async def result(self, future: Future[T]) -> T:
-        with self._working():
-            return await asyncio.wrap_future(future)
+        return await asyncio.wrap_future(future)
 
     async def call(self, function: Callable[[], Any]) -> Any:
         with self._working():
@@ -131,7 +148,7 @@ class Concurrent(Mode):
         except asyncio.CancelledError:
             if journal.entries[key].open and not (journal.halted or journal.attempt.stopping):
                 # Or it would take an event that a later wait is for.
-                journal.outgoing.append(replace(entry, open=False, error="It was abandoned."))
+                journal.add(replace(entry, open=False, seconds=None, error="It was abandoned."))
             raise
         finally:
             del self._waiting[key]
