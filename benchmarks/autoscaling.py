@@ -53,8 +53,11 @@ class Fleet:
         return sum(each.running for each in (*self.serving, *self.draining))
 
 
-def serve(servers: Servers, seed: int, rule: Callable[[int, int], int]) -> tuple[float, list[int]]:
-    """`rule` is given the workers needed and the unfinished jobs. Returns worker-time and those."""
+def serve(servers: Servers, seed: int, rule: Callable[[int, int], int]) -> tuple[int, list[int]]:
+    """`rule` is given the workers needed and the unfinished jobs.
+
+    Returns the workers that it asked for, summed over all looks, and those jobs at each look.
+    """
     with Installation(servers) as site:
         site.django(
             f"from shunter_jobs.models import Config; Config(1, target_wait={TARGET_WAIT}).save()"
@@ -62,6 +65,7 @@ def serve(servers: Servers, seed: int, rule: Callable[[int, int], int]) -> tuple
         site.dispatcher()
         site.web()
         fleet, coming, lengths, worker_seconds = Fleet(site), arrivals(seed), [], 0.0
+        asked = 0
         headers = {"Authorization": f"Bearer {site.token}"}
         began = then = time.monotonic()
         with using(site.client):
@@ -76,6 +80,7 @@ def serve(servers: Servers, seed: int, rule: Callable[[int, int], int]) -> tuple
                 )
                 lengths.append(len(site.sql("SELECT FROM shunter_job WHERE finished_at IS NULL")))
                 fleet.resize(rule(answer.json()["default"], lengths[-1]))
+                asked += len(fleet.serving)
                 time.sleep(LOOK_SECONDS)
                 worker_seconds += len(fleet) * (time.monotonic() - then)
                 then = time.monotonic()
@@ -92,7 +97,7 @@ def serve(servers: Servers, seed: int, rule: Callable[[int, int], int]) -> tuple
         f"  {worker_seconds:.0f} worker-seconds, {got.deadline_misses} of {got.deadlines} "
         f"deadlines missed, {late} jobs past the target wait, mean wait {got.mean_wait:.1f} s"
     )
-    return worker_seconds, lengths
+    return asked, lengths
 
 
 @click.command("autoscaling", help=__doc__)
@@ -100,11 +105,11 @@ def serve(servers: Servers, seed: int, rule: Callable[[int, int], int]) -> tuple
 def command(seed: int) -> None:
     with Servers() as servers:
         click.echo("By workers_needed")
-        spent, lengths = serve(servers, seed, lambda needed, _: needed)
+        asked, lengths = serve(servers, seed, lambda needed, _: needed)
 
-        def cost(each: int) -> float:
-            return LOOK_SECONDS * sum(min(ceil(n / each), MOST_WORKERS) for n in lengths)
+        def cost(each: int) -> int:
+            return sum(min(ceil(n / each), MOST_WORKERS) for n in lengths)
 
-        each = max([1, *(n for n in range(1, max(lengths) + 1) if cost(n) >= spent)])
+        each = max([1, *(n for n in range(1, max(lengths) + 1) if cost(n) >= asked)])
         click.echo(f"By queue length: a worker for {each} jobs, which should cost no less")
         serve(servers, seed, lambda _, length: ceil(length / each))

@@ -30,10 +30,13 @@ def command(seconds: float) -> None:
         with using(site.client):
             idle = min(timed(seconds), timed(seconds))  # the first also pays for a cold start
             long = [burn.options(priority=2).submit(3600) for _ in os.sched_getaffinity(0)]
-            eventually(lambda: all(each.state == "running" for each in long), 120)
-            time.sleep(1)
+            eventually(lambda: any(each.state == "running" for each in long))
+            time.sleep(2)
+            running = sum(each.state == "running" for each in long)
             busy = [timed(seconds) for _ in range(3)]
             for each in long:
                 each.cancel()
     ratios = ", ".join(f"{each / idle:.2f}" for each in busy)
-    click.echo(f"Idle: {idle:.2f} s. Behind {len(long)} long jobs: {ratios} times that.")
+    click.echo(f"Idle: {idle:.2f} s. Behind {running} long jobs: {ratios} times that.")
+    if running < len(long):
+        raise click.ClickException("Other programs kept a CPU. Run this on a quiet machine.")
