@@ -7,7 +7,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from functools import partial
 from types import CoroutineType
 from typing import Any, NoReturn
@@ -31,6 +31,10 @@ Call = Callable[[dict[str, Any]], Any]
 around_call: list[Callable[[Call, dict[str, Any]], Any]] = []
 # Those would hold up the loop of a shared process. There, these follow each async job instead.
 after_task: list[Callable[[], None]] = []
+
+# Its keys are the variable that `decimal` keeps to itself.
+_HOLDING_DECIMAL = Context()
+_HOLDING_DECIMAL.run(decimal.getcontext)
 
 
 class SchemaMismatch(InvalidInput):
@@ -182,7 +186,9 @@ def end_if_forked(attempt: context.Running) -> None:
 
 def _own_decimal_context() -> None:
     # Unlike most values of context variables, this one is changed in place.
-    decimal.setcontext(decimal.getcontext().copy())
+    for variable in _HOLDING_DECIMAL:
+        if inherited := variable.get(None):
+            variable.set(inherited.copy())
 
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
