@@ -1,9 +1,21 @@
 """The whole site. A project includes it under any prefix."""
 
-from django.urls import include, path
+from django.urls import path
 
 from shunter_jobs.web.api import api
-from shunter_jobs.web.pages import account, actions, batches, frame, jobs, signing_in, steps, submit
+from shunter_jobs.web.dashboard import flower, overview, probes, what_if
+from shunter_jobs.web.pages import (
+    account,
+    actions,
+    batches,
+    frame,
+    jobs,
+    signing_in,
+    steps,
+    submit,
+    upload,
+    upload_preview,
+)
 from shunter_jobs.web.pages.downloads import download
 
 app_name = "shunter"
@@ -34,6 +46,14 @@ urlpatterns = [
     path("status/", frame.status, name="status"),
     path("htmx.js", frame.htmx, name="htmx"),
     path("api/v1/", api.urls),
-    path("", include("shunter_jobs.web.pages.upload_urls")),
-    path("", include("shunter_jobs.web.dashboard.urls")),
+    path("upload/", upload.upload, name="upload"),
+    path("upload/template/", upload.template, name="upload-template"),
+    path("upload/<uuid:id>/", upload_preview.preview, name="upload-preview"),
+    path("batches/<int:id>/export.<slug:format>", upload.export_batch, name="export"),
+    path("dashboard/", overview.dashboard, name="dashboard"),
+    path("dashboard/what-if/", what_if.what_if, name="what_if"),
+    path("flower/", flower.flower, name="flower"),
+    path("flower/<path:path>", flower.flower, name="flower"),
+    path("metrics", probes.metrics, name="metrics"),
+    path("healthz", probes.healthz, name="healthz"),
 ]
