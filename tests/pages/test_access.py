@@ -9,6 +9,7 @@ from django.db import transaction
 from django.test import Client
 from django.urls import URLResolver, get_resolver, resolve
 
+from shunter.protocol.saving import Kind
 from shunter_jobs.models import Job, Token
 from shunter_jobs.models.notifications import Notice
 from shunter_jobs.models.uploads import Upload
@@ -33,6 +34,7 @@ TABLE = {
     "GET /jobs/{job}/": OWNER_AND_STAFF,
     "GET /jobs/{job}/log/1/": OWNER_AND_STAFF,
     "GET /jobs/{job}/result/": OWNER_AND_STAFF,
+    "POST /jobs/{waiting}/answer/{step}/": (LOGIN, 404, 302, 302),
     "GET /jobs/cancel/?ids={waiting}": USERS,
     "GET /jobs/retry/?ids={failed}": USERS,
     "GET /jobs/change/?ids={waiting}": USERS,
@@ -100,6 +102,7 @@ def ids(cast):
     return {
         "job": job.pk,
         "waiting": waiting.pk,
+        "step": waiting.steps.create(key="a", kind=Kind.EVENT, name="ok", attempt=1, serial=1).pk,
         "failed": failed.pk,
         "batch": batch.pk,
         "file": storage.store(BytesIO(SECRET.encode()), len(SECRET), "a.txt", user.pk).pk,

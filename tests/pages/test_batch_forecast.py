@@ -1,6 +1,7 @@
 """Batches as the dispatcher leaves them after 100 seconds, beside a forecast that is far out."""
 
 from datetime import timedelta
+from unittest.mock import patch
 
 import pytest
 from django.utils import timezone
@@ -8,6 +9,7 @@ from django.utils import timezone
 from shunter_jobs.models import Batch, Job
 from shunter_jobs.queries import records
 from shunter_jobs.queries.batch_forecast import expected_finish
+from shunter_jobs.store import sql
 from tests.pages import rows
 
 pytestmark = pytest.mark.django_db
@@ -24,7 +26,8 @@ def seconds_left(starts, waiting, done={}, left={}):  # noqa: B006
         + [Job(state="queued", **common, **left) for _ in range(waiting)]
     )
     rows.lead(seconds={"nap": 0.001}, online={"default": None})
-    finish = expected_finish(batch, records.batch_records([batch])[0]["counts"])
+    with patch.object(sql, "now", lambda: now):  # Writing the rows may have taken seconds.
+        finish = expected_finish(batch, records.batch_records([batch])[0]["counts"])
     return finish and (finish - now).total_seconds()
 
 
