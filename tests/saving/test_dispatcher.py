@@ -21,6 +21,7 @@ from shunter_jobs.maintenance.retention import Pruner
 from shunter_jobs.models import Checkpoint, Config, Event, Job, Step
 from shunter_jobs.services import control, events, submission
 from shunter_jobs.store import changes, job_rows, sql
+from shunter_jobs.store.lease import Deposed
 from tests.dispatcher.inline import lead
 from tests.dispatcher.stepping import SPEC, jobs
 
@@ -148,6 +149,16 @@ def test_a_repeated_submission_makes_one_child_also_after_a_takeover(pair, job):
     pair.take_over()
     [second] = pair.ask(work, act).entries
     assert first.job == second.job == Job.objects.get(parent=work.job).pk
+
+
+def test_a_deposed_leader_stores_no_step(pair, job):
+    work, old = pair.start(), pair.loop
+    pair.take_over()
+    body = Raw(msgspec.json.encode(Sync([Entry("1", Kind.STEP, "late")])))
+    pair.protocol.call(Call(work.job, work.attempt, 1, body), print)
+    with pytest.raises(Deposed):
+        old.step(Inbox([pair.protocol.next_update(pair.now, Status(listening=True))]))
+    assert not Step.objects.exists()
 
 
 def test_an_event_between_the_last_look_and_the_report_wakes_the_job(pair, job):

@@ -87,7 +87,7 @@ def test_a_change_of_code_fails_the_job_until_it_is_mended(site, folder, eventua
 def test_only_a_sleep_past_the_deadline_puts_it_at_risk(site, eventually):
     listening = saving.listen.options(deadline="1h").submit(1, 86_400)
     sleeping = saving.nap.options(deadline="1h").submit(86_400)
-    waits_for(listening, "waits for event 'word'; it goes on ", eventually)
+    waits_for(listening, "waits for event 'word'; it resumes ", eventually)
     waits_for(sleeping, "sleeping; it wakes ", eventually)
     assert (listening.info()["at_risk"], sleeping.info()["at_risk"]) == (False, True)
     assert listening.cancel()

@@ -5,6 +5,7 @@ come from. Those with children or files are carried out beside the loop.
 """
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -31,6 +32,7 @@ from shunter_jobs.dispatcher.grants import Grants
 from shunter_jobs.dispatcher.outbox import Outbox
 from shunter_jobs.services import saving
 from shunter_jobs.store import checkpoints, job_rows, steps, waits
+from shunter_jobs.store.lease import Lease
 
 # A step of the loop takes no further call after this much. Reading counts as a flat amount.
 _STEP_BYTES = 2 * limits.MIB
@@ -57,8 +59,9 @@ class _Asked:
 
 class Calls:
     def __init__(
-        self, grants: Grants, feed: ChangeFeed, outbox: Outbox, background: Background
+        self, lease: Lease, grants: Grants, feed: ChangeFeed, outbox: Outbox, background: Background
     ) -> None:
+        self._lease = lease
         self._grants = grants
         self._feed = feed
         self._outbox = outbox
@@ -93,9 +96,12 @@ class Calls:
                 beside.append(asked)
         if beside:
             self._in_background(Thread.STEPS, beside)
-        plain = self._unlocked(plain)
-        self._write(plain, now)
-        self._read(plain)
+        # Steps alone take one statement. A transaction would triple their trips to Postgres.
+        only_steps = all(_are_steps(asked.request) for asked in plain)
+        with nullcontext() if only_steps else self._lease.fenced():
+            plain = self._unlocked(plain)
+            self._write(plain, now)
+            self._read(plain)
 
     def _next(self) -> Iterator[_Asked]:
         size = 0
@@ -121,7 +127,7 @@ class Calls:
 
     def _unlocked(self, plain: list[_Asked]) -> list[_Asked]:
         """Whoever changes a job's checkpoint or waits holds its row, so the loop waits for none."""
-        if not (wanted := {asked.call.job for asked in plain if _needs_lock(asked.request)}):
+        if not (wanted := {asked.call.job for asked in plain if not _are_steps(asked.request)}):
             return plain
         held = wanted - job_rows.lock(wanted).keys()
         self._deferred |= {
@@ -141,7 +147,7 @@ class Calls:
         if latest:
             self._grants.note_saved(checkpoints.save(list(latest.values())), now)
         if new:
-            steps.insert(new)
+            steps.insert(new, self._lease.epoch)
             self._grants.note_saved({each.job for each in new}, now)
         begun = [each for each in new if each.open]
         if listening := {each.job for each in begun if each.kind is Kind.EVENT}:
@@ -192,10 +198,10 @@ def _key(update: Update, call: Call) -> _Key:
     return update.worker, call.job, call.attempt, call.number
 
 
-def _needs_lock(request: Request) -> bool:
-    if isinstance(request, Sync):
-        return request.after is not None or any(each.kind in WAITS for each in request.entries)
-    return isinstance(request, SaveCheckpoint)
+def _are_steps(request: Request) -> bool:
+    if not isinstance(request, Sync) or request.after is not None:
+        return False
+    return not any(each.kind in WAITS for each in request.entries)
 
 
 def _has_attachments(asked: _Asked) -> bool:

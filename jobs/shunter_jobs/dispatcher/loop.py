@@ -91,7 +91,7 @@ class DispatchLoop:
 
             self._feed = ChangeFeed(scheduler, estimator, grants, background, configure)
             self._reports = Reports(scheduler, estimator, grants, self._feed, outbox, background)
-            self._calls = Calls(grants, self._feed, outbox, background)
+            self._calls = Calls(lease, grants, self._feed, outbox, background)
             configure(now)
 
     @property
@@ -192,6 +192,6 @@ class DispatchLoop:
 
 
 def _is_idle(update: Update) -> bool:
-    """Whether it needs no transaction."""
+    """Whether it needs no transaction. Calls see to their own."""
     said = update.claims or update.reports or update.output or update.progress
-    return not (said or update.calls or update.page_requests or update.leaving)
+    return not (said or update.page_requests or update.leaving)

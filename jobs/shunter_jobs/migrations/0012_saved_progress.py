@@ -255,7 +255,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="event",
-            index=models.Index(fields=["job", "step"], name="shunter_event_job"),
+            index=models.Index(fields=["job", "step", "id"], name="shunter_event_job"),
         ),
         migrations.AddConstraint(
             model_name="event",

@@ -79,7 +79,7 @@ class Event(models.Model):
     )
 
     class Meta:
-        indexes = [models.Index(fields=["job", "step"], name="shunter_event_job")]
+        indexes = [models.Index(fields=["job", "step", "id"], name="shunter_event_job")]
         constraints = [
             models.UniqueConstraint(
                 fields=["job", "idempotency_key"],

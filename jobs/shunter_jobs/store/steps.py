@@ -8,6 +8,7 @@ from shunter.protocol.saving import Entry, Kind, Response, Result
 from shunter.protocol.spec import Ref
 from shunter.protocol.states import State
 from shunter_jobs.store import sql
+from shunter_jobs.store.lease import Deposed
 from shunter_jobs.store.parent_results import PAGE_BYTES, PAGE_ROWS
 
 # A row's id is its first serial.
@@ -73,12 +74,18 @@ class _Member(Struct, gc=False):
     count: int
 
 
-def insert(steps: list[NewStep]) -> None:
-    """A repeat changes nothing. One that is over ends an open wait with its key."""
-    sql.fetch_often(
+def insert(steps: list[NewStep], epoch: int | None = None) -> None:
+    """A repeat changes nothing. One that is over ends an open wait with its key.
+
+    With the leader's `epoch` it fences itself, and needs no transaction around it.
+    """
+    [leaders] = sql.fetch_often(
         _Count,
         f"""
-        WITH stored AS (
+        WITH leader AS (
+            SELECT FROM shunter_leader
+            WHERE epoch = coalesce(%(epoch)s::bigint, epoch) FOR KEY SHARE
+        ), stored AS (
             INSERT INTO shunter_step AS old (
                 job_id, attempt, key, kind, name, digest, value, error, child_id, child_batch_id,
                 id, serial, started_at, until, finished_at
@@ -92,16 +99,18 @@ def insert(steps: list[NewStep]) -> None:
                     job bigint, attempt int, key text, kind text, name text, digest text,
                     value text, error text, open bool, seconds float, child bigint, batch bigint
                 )
-            ) given
+            ) given WHERE EXISTS (TABLE leader)
             ON CONFLICT (job_id, key) DO UPDATE
             SET finished_at = excluded.finished_at, error = excluded.error, serial = excluded.serial
             WHERE old.finished_at IS NULL AND excluded.finished_at IS NOT NULL
-            RETURNING id
         )
-        SELECT count(*) FROM stored
+        SELECT count(*) FROM leader
         """,
         rows=sql.as_json(list({(each.job, each.key): each for each in steps}.values())),
+        epoch=epoch,
     )
+    if not leaders.count:
+        raise Deposed
 
 
 def read(cursors: Mapping[int, int]) -> dict[int, Response]:

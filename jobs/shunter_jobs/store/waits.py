@@ -142,16 +142,21 @@ def end_for_events(jobs: Collection[int]) -> list[int]:
     ended = sql.fetch_often(
         Id,
         f"""
-        WITH event AS MATERIALIZED (
-            SELECT id, job_id, name, sent_at,
+        WITH wait AS MATERIALIZED (
+            SELECT id, job_id, name, until,
                 row_number() OVER (PARTITION BY job_id, name ORDER BY id) AS place
-            FROM shunter_event WHERE job_id = ANY(%(ids)s) AND step_id IS NULL
-        ), wait AS MATERIALIZED (
-            SELECT step.id, job_id, name, until,
-                row_number() OVER (PARTITION BY job_id, name ORDER BY step.id) AS place
-            FROM shunter_step step
-            WHERE job_id = ANY(ARRAY(SELECT job_id FROM event))
-                AND finished_at IS NULL AND kind = 'event'
+            FROM shunter_step WHERE finished_at IS NULL AND kind = 'event' AND job_id = ANY(ARRAY(
+                SELECT job FROM unnest(%(ids)s::bigint[]) job WHERE EXISTS (
+                    SELECT FROM shunter_event WHERE job_id = job AND step_id IS NULL OFFSET 0
+                )
+            ))
+        ), event AS MATERIALIZED (
+            SELECT next.*, row_number() OVER (PARTITION BY job, wanted.name ORDER BY id) AS place
+            FROM (SELECT job_id AS job, name, count(*) FROM wait GROUP BY 1, 2) wanted, LATERAL (
+                SELECT id, job_id, name, sent_at FROM shunter_event
+                WHERE job_id = job AND step_id IS NULL AND name = wanted.name
+                ORDER BY job_id, step_id, id LIMIT count
+            ) next
         ), taken AS (
             UPDATE shunter_event kept SET step_id = wait.id
             FROM event JOIN wait USING (job_id, name, place)

@@ -67,7 +67,7 @@ def draw(since: datetime, now: datetime) -> Timeline | None:
         ends = lane_ends[name]
         lane = next((n for n, free_at in enumerate(ends) if free_at <= run.start), len(ends))
         ends[lane : lane + 1] = [run.end]
-        went_well = run.outcome in (Outcome.SUCCEEDED, "running")
+        went_well = run.outcome in (Outcome.SUCCEEDED, Outcome.WAITING, "running")
         bars[name].append(
             Bar(
                 run.job,

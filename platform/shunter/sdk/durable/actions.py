@@ -120,8 +120,9 @@ def _typed(entry: Entry, function: Callable[..., Any]) -> Any:
     value, plain = msgspec.json.decode(entry.value), inspect.unwrap(function)
     if not (code := getattr(plain, "__code__", None)):
         return revive(value)
-    if code not in _result_types:
+    key = code, plain.__module__, str(plain.__annotations__.get("return"))
+    if key not in _result_types:
         from shunter.sdk.results import ResultType
 
-        _result_types[code] = ResultType(entry.name, function, chunked=False)
-    return _result_types[code].read(value, None)
+        _result_types[key] = ResultType(entry.name, function, chunked=False)
+    return _result_types[key].read(value, None)
