@@ -37,9 +37,9 @@ def start(one_cpu, tmp_path):
     """Starts a job that uses a CPU, and returns its grant and pid."""
     started = {}
 
-    def start(name, timeout=None, **more):
+    def start(name, timeout=None, job="spin", **more):
         arguments = {"folder": str(tmp_path), "name": name, **more}
-        started[name] = one_cpu.offer("spin", arguments, timeout=timeout, over_cpu=True)
+        started[name] = one_cpu.offer(job, arguments, timeout=timeout, over_cpu=True)
         return started[name], pid_in(tmp_path / f"{name}.started")
 
     yield start
@@ -81,6 +81,18 @@ def test_time_yielded_is_not_counted_as_run_time_or_against_the_timeout(one_cpu,
     assert end.outcome == "succeeded"
     assert end.seconds < 2 < end.seconds + end.yielded
     assert not is_suspended(pid)
+
+
+def test_time_yielded_is_not_counted_against_a_soft_limit(one_cpu, start, tmp_path):
+    _, weighty = start("weighty")
+    light, _ = start("light", job="spin_until_alarm", seconds=2)
+    tell_to_yield(one_cpu, light)
+    let_use(weighty, 2.2)
+    (tmp_path / "weighty.go").touch()
+    end = one_cpu.end(light)
+    assert "TimeoutError" in end.error
+    assert end.yielded > 0.5
+    assert end.seconds >= 2
 
 
 def test_a_slowed_job_is_stopped_at_once_and_cleans_up(one_cpu, start, tmp_path):

@@ -17,6 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from shunter import Fail, File, Retry, current, job
+from shunter.sdk import alarms
 
 MIB = 1024 * 1024
 _kept = []
@@ -79,6 +80,12 @@ def spin(folder: str, name: str, with_daemon: bool = False):
             pass
     finally:
         Path(folder, f"{name}.ended").touch()
+
+
+@job
+def spin_until_alarm(folder: str, name: str, seconds: float):
+    with alarms.raising(TimeoutError, after=seconds):
+        spin(folder, name)
 
 
 @job

@@ -29,13 +29,14 @@ class Closable(Protocol):
 
 
 class Host(NamedTuple):
-    """How an attempt saves its progress."""
+    """What an attempt can ask of its worker."""
 
     call: Callable[[Work, Request], Future[Response]]
     note_checkpoint: Callable[[Work, int, bytes], None]  # with its serial
     # Report that the attempt waits, with its cursor, but keep it for so many seconds. The future
     # says whether the job's next attempt has come meanwhile. If there is none, nothing was done.
     park: Callable[["Running", int, float], Future[bool] | None]
+    yielded: Callable[[], float] = lambda: 0.0  # seconds for which it has been suspended
 
 
 class Running:

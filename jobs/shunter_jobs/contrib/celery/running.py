@@ -1,12 +1,11 @@
 """A task as a job type: sending its message, and handing that to Celery's tracer."""
 
 import os
-import signal
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache, partial
-from typing import Any, NoReturn
+from typing import Any
 
 from billiard.einfo import ExceptionInfo
 from celery import states
@@ -20,7 +19,7 @@ from shunter.errors import InvalidInput
 from shunter.limits import RETRIES_ASKED
 from shunter.protocol.spec import Submission
 from shunter.protocol.states import Outcome
-from shunter.sdk import handles, sentry
+from shunter.sdk import alarms, handles, sentry
 from shunter_jobs.contrib import calls, connections
 from shunter_jobs.contrib.celery import (
     chords,
@@ -158,8 +157,9 @@ def _trace(task: Any, sent: Message, *, redelivered: bool) -> tuple[Any, Any, bo
         raise Fail(f"This call was not run: {_NO_SOFT_LIMIT}")
     # Celery's guard against waiting for a result is one switch for the whole process.
     guard = nullcontext() if _runs_in_threads(task) else denied_join_result()
+    alarm = alarms.raising(SoftTimeLimitExceeded, after=soft_limit) if soft_limit else nullcontext()
     try:
-        with guard, _soft_limit(soft_limit):
+        with guard, alarm:
             value, trouble, seconds, shown = tracer(
                 request.id, request.args, request.kwargs, request.request_dict
             )
@@ -240,20 +240,3 @@ def _with_outcome(task: Any, replace: Callable[[Any], Any]) -> Callable[[Any], A
             return replace(sig)
 
     return call
-
-
-@contextmanager
-def _soft_limit(seconds: float | None) -> Iterator[None]:
-    def interrupt(*_: object) -> NoReturn:
-        raise SoftTimeLimitExceeded
-
-    if not seconds:
-        yield
-        return
-    before = signal.signal(signal.SIGALRM, interrupt)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, before)

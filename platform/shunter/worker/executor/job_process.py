@@ -73,7 +73,12 @@ class JobLoop:
         self._folder = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
         self._ours = (0, 1, 2, self._folder, *set(descriptors) - {descriptors.output_in})
         self._line = ProcessEnd(descriptors.line)
-        self._host = Host(self._line.call, self._buffer.checkpoints.write, self._park)
+        self._host = Host(
+            self._line.call,
+            self._buffer.checkpoints.write,
+            self._park,
+            lambda: self._header.yielded,
+        )
         self._order: Order | None = None  # None once a parked job has been dropped
         self._cpu_before = 0.0  # when the order began
         self._integrity = Integrity(self._ours)

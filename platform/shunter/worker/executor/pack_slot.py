@@ -54,7 +54,7 @@ class PackSlot(Slot):
     def suspend(self) -> None:
         """A pack is soon over, so only a job that has the grant to itself is suspended."""
         if (process := self.process) and self._narrowed and process.buffer.running() is not None:
-            self.suspender.suspend(process.header.pid, self.descendants)
+            self.suspender.suspend(process.header, self.descendants)
 
     def observe(
         self, index: int, *, memory: int = 0, cpu_seconds: float = 0.0, cpu_wait: float = 0.0

@@ -76,6 +76,7 @@ class Header(ctypes.Structure):
         ("page_bytes", ctypes.c_int64),  # which follow the order
         ("answers", ctypes.c_int64),  # the value of `requests` that the page answers
         ("most_mapped", ctypes.c_int64),  # bytes of files that the monitor has seen it map
+        ("yielded", ctypes.c_double),  # seconds for which this order has been suspended
         ("cut", ctypes.c_bool),  # start no more jobs
         ("stop", ctypes.c_int64),  # the index of the job that the stop signal is meant for
     )
@@ -112,7 +113,7 @@ class ResultBuffer:
         header = self.header
         header.started = header.finished = header.entry_bytes = header.progress_of = 0
         header.cut, header.stop, header.most_mapped, header.call_size = False, -1, 0, 1
-        header.answers, header.page_bytes = header.requests, 0
+        header.answers, header.page_bytes, header.yielded = header.requests, 0, 0.0
         header.order_bytes = os.pwrite(self.descriptor, _encode(order), _ORDER_AT)
 
     def order(self) -> Order:
