@@ -14,29 +14,36 @@ def nothing(number: int) -> int:
     return number
 
 
+def connections_to(site):
+    """The client keeps them open, so this is also the most that it had at once."""
+    port = int(site.url.rpartition(":")[2])
+    return sum(each.raddr[1:] == (port,) for each in psutil.Process().net_connections())
+
+
 async def await_all(site, jobs, start_worker):
-    batch = await nothing.asubmit_many({"number": number} for number in range(jobs))
-    handles = [shunter.Handle(each["id"], site.client) for each in site.client.results(batch.id)]
+    start = time.monotonic()
+    handles = await asyncio.gather(*map(nothing.asubmit, range(jobs)))
+    figures = {"single submits a second": jobs / (time.monotonic() - start)}
     all_ended = asyncio.gather(*handles)
     await asyncio.sleep(1)
 
     cpu = time.process_time()
     await asyncio.sleep(5)
-    figures = {"CPU while nothing ends, %": 100 * (time.process_time() - cpu) / 5}
-    await asyncio.to_thread(start_worker)
-    stall = connections = 0
+    figures["CPU while nothing ends, %"] = 100 * (time.process_time() - cpu) / 5
+    starting = asyncio.create_task(asyncio.to_thread(start_worker))
+    stall = 0
     while not all_ended.done():
-        connections = max(connections, len(psutil.Process().net_connections("tcp")))
         before = time.monotonic()
         await asyncio.wait([all_ended], timeout=0.01)
         stall = max(stall, time.monotonic() - before - 0.01)
     seen_at = time.time()
-    assert len(all_ended.result()) == jobs
+    await starting
+    assert all_ended.result() == list(range(jobs))
     [(last_end,)] = site.sql("SELECT date_part('epoch', max(finished_at)) FROM shunter_job")
     return figures | {
         "from the last job's end to its result, ms": 1000 * (seen_at - last_end),
         "longest stall of the loop, ms": 1000 * stall,
-        "most connections": connections,
+        "connections, with those of the submits": connections_to(site),
     }
 
 

@@ -67,7 +67,7 @@ def test_a_wait_that_times_out_gives_the_reason_and_leaves_the_job():
 
 
 def test_a_wait_without_end_says_when_nothing_can_run_the_job(group, caplog, monkeypatch):
-    monkeypatch.setattr("shunter.client.waiting._SILENT_SECONDS", 0.1)
+    monkeypatch.setattr("shunter.client.waiting.SILENT_SECONDS", 0.1)
     handle = add.options(group=group).submit(1)
     eventually(lambda: group in handle.info()["reason"])
     with ThreadPoolExecutor(1) as thread:
@@ -150,7 +150,7 @@ def test_bad_input_stores_nothing(everyday, group, submit):
 
 
 def test_a_wait_without_end_says_what_holds_a_new_job(caplog, monkeypatch):
-    monkeypatch.setattr("shunter.client.waiting._SILENT_SECONDS", 0.1)
+    monkeypatch.setattr("shunter.client.waiting.SILENT_SECONDS", 0.1)
     first = add.options(start_at="1h").submit(1)
     handle = add.options(after=[first.id]).submit(1)
     with ThreadPoolExecutor(1) as thread:

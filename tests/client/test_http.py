@@ -1,13 +1,15 @@
+import asyncio
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import psutil
 import pytest
 import urllib3
 
-from shunter import Forbidden, InvalidInput, Unavailable
+from shunter import Forbidden, Handle, InvalidInput, Unavailable
 from shunter.client.backend import using
 from shunter.client.http import HttpBackend
-from tests.harness import Proxy
+from tests.harness import Proxy, eventually
 from tests.workloads.everyday import add
 
 
@@ -49,6 +51,30 @@ def test_a_wait_outlasts_a_cut_connection(everyday):
         proxy.cut()
         threading.Timer(2, proxy.restore).start()  # Later than the resends of one request.
         assert handle.result(30) == 2
+
+
+def test_many_awaited_handles_share_a_connection_and_outlast_its_loss(everyday, group, caplog):
+    with using(everyday.client):
+        batch = add.options(group=group).submit_many({"a": a} for a in range(2_000))
+    ids = [each["id"] for each in everyday.client.results(batch.id)]
+
+    async def await_all(proxy):
+        site = HttpBackend(proxy.url, everyday.token)
+        handles = [Handle(job_id, site) for job_id in ids]
+        late = await asyncio.gather(*(each.aresult(0) for each in handles), return_exceptions=True)
+        assert {type(each) for each in late} == {TimeoutError}
+        ours = psutil.Process().net_connections()
+        assert sum(each.raddr[1:] == (proxy.port,) for each in ours) == 1
+
+        all_ended = asyncio.gather(*(each.await_end() for each in handles))
+        proxy.cut()
+        await asyncio.to_thread(eventually, lambda: "Trying again" in caplog.text)
+        proxy.restore()
+        await batch.acancel()
+        return await all_ended
+
+    with Proxy(everyday.url) as proxy:
+        assert asyncio.run(await_all(proxy)) == ["cancelled"] * len(ids)
 
 
 def test_a_wrong_address_or_token_is_named(everyday):

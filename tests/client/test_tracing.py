@@ -139,6 +139,16 @@ def test_a_durable_job_has_a_span_for_each_step_and_wake_and_none_for_a_replay(
     assert {each.status.code for each in named("process observed.durable")} == {0}
 
 
+def test_a_worker_that_stops_sends_what_it_still_holds(installation, group):
+    with Collector() as collector:
+        env = collector.env | {"OTEL_BSP_SCHEDULE_DELAY": "600000"}
+        worker = installation.worker("tests.workloads.observed", group=group, env=env)
+        shunter.submit("observed.plain", {"number": -1}, group=group).wait(30)
+        worker.stop()
+        assert len(collector.events) == 1
+        assert {span.name for span in collector.spans} == {"process observed.plain", "check"}
+
+
 def test_a_job_knows_its_owner(installation, collector):
     token = installation.token_for(name := f"ada-{secrets.token_hex(3)}", staff=True)
     with using(HttpBackend(installation.url, token)):

@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.contrib.auth.models import Group
 from django.db import connection, transaction
 
@@ -50,6 +51,18 @@ def test_a_job_runs_although_its_submitter_is_killed_just_after_the_commit(every
     )
     assert killed.returncode == -signal.SIGKILL
     assert shunter.get(killed.stdout.strip()).result(30) == 42
+
+
+def test_async_calls_join_the_transaction_too():
+    async def submit_and_wait():
+        handles.append(await add.asubmit(1))
+        await handles[0]
+
+    handles = []
+    with pytest.raises(InvalidInput, match="until your transaction commits"), transaction.atomic():
+        async_to_sync(submit_and_wait)()
+    with pytest.raises(NotFound):
+        handles[0].info()
 
 
 def test_waiting_for_an_uncommitted_job_raises_at_once():

@@ -63,6 +63,9 @@ def test_up_runs_the_projects_jobs_on_a_broker_of_its_own(host, servers):
     up.wait_for(lambda: "Shunter is up" in up.log)
     code = "from shop.jobs import count_users; print(count_users.submit('x').result(60))"
     assert host.django(code) == 0
+    source = host.folder / "shop" / "jobs.py"
+    source.write_text(source.read_text().replace(".count()", ".count() + 1"))
+    up.wait_for(lambda: host.django(code) == 1)
     parts = psutil.Process(up.pid).children()
     up.stop()
     assert up.exit_code == 0

@@ -15,6 +15,7 @@ class Collector(ThreadingHTTPServer):
         self.events, self.spans = [], []
         self.env = {
             "SENTRY_DSN": f"http://key@127.0.0.1:{self.server_port}/1",
+            "OTEL_BSP_SCHEDULE_DELAY": "50",
             "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{self.server_port}",
         }
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()

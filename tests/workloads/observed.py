@@ -16,7 +16,7 @@ from shunter import Retry, current, job
 
 sentry_sdk.init(os.environ["SENTRY_DSN"], auto_enabling_integrations=False)
 provider = TracerProvider()
-provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(), schedule_delay_millis=50))
+provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
 trace.set_tracer_provider(provider)
 tracer = trace.get_tracer("shop")
 

@@ -4,13 +4,11 @@ What the client does is written once, as coroutines that take a `Waiter`. With `
 suspend, so `finish` runs them without a loop.
 """
 
-import asyncio
 import logging
 import math
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
-from contextvars import Context
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -22,11 +20,10 @@ from shunter.protocol.states import FINAL, WAITING
 
 T = TypeVar("T")
 
-_SILENT_SECONDS = 10
+SILENT_SECONDS = 10
 _SHORTEST_PAUSE = 0.01
 _LONGEST_PAUSE = 0.5
 _LONGEST_REST = 5
-_CROWD = 20  # waits, above which those that time out are not each told why
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +51,7 @@ class _Blocking:
         time.sleep(seconds)
 
     async def job(self, home: Backend, job_id: int, timeout: float | None) -> Record:
-        if timeout is None and (record := _say_if_stuck(home, job_id, _SILENT_SECONDS)):
+        if timeout is None and (record := say_if_stuck(home, job_id, SILENT_SECONDS)):
             return record
         return _ended(home.wait(job_id, timeout))
 
@@ -65,15 +62,21 @@ class _Blocking:
 
 
 class _OnLoop:
+    """It imports asyncio late, which takes a third as long as all the rest of the client."""
+
     async def call(self, home: Backend, function: Callable[[], T]) -> T:
         return await home.off_loop(function)
 
     async def pause(self, seconds: float) -> None:
+        import asyncio
+
         await asyncio.sleep(seconds)
 
     async def job(self, home: Backend, job_id: int, timeout: float | None) -> Record:
+        from shunter.client.watcher import Watcher
+
         deadline = deadline_in(timeout)
-        while not (record := await _Watcher.of(home).outcome(job_id, deadline)):
+        while not (record := await Watcher.of(home).outcome(job_id, deadline)):
             # Only the caller's own connection can tell a job that is gone from an uncommitted one.
             record = await home.off_loop(partial(home.wait, job_id, 0))
             if record["state"] in FINAL or time.monotonic() >= deadline:
@@ -88,7 +91,7 @@ class _OnLoop:
             record = await pace.look(home.off_loop(partial(wait, 0)), deadline)
             if record and (record["finished"] or time.monotonic() >= deadline):
                 return record
-            await asyncio.sleep(pace.pause(deadline))
+            await self.pause(pace.pause(deadline))
 
 
 blocking: Waiter = _Blocking()
@@ -146,84 +149,7 @@ def outcomes(home: Backend, job_ids: Sequence[int]) -> dict[int, Record | None]:
     return found
 
 
-class _Watcher:
-    """One task that asks about all the jobs that a loop awaits, so that they share a connection."""
-
-    _running: dict[tuple[asyncio.AbstractEventLoop, int], "_Watcher"] = {}
-
-    @classmethod
-    def of(cls, home: Backend) -> "_Watcher":
-        key = asyncio.get_running_loop(), id(home)
-        watcher = cls._running.get(key)
-        if watcher is None or watcher._task.done() or watcher._task.cancelling():
-            watcher = cls._running[key] = cls(home)
-            watcher._task.add_done_callback(lambda _: watcher._close(key))
-        return watcher
-
-    def __init__(self, home: Backend) -> None:
-        self._home = home
-        self._waits: dict[asyncio.Future[Record | None], tuple[int, float]] = {}
-        self._joined = asyncio.Event()
-        self._pace = Pace()
-        # It outlives the caller that started it, so it takes nothing from that one's context.
-        self._task = asyncio.create_task(self._watch(), name="shunter-watcher", context=Context())
-
-    async def outcome(self, job_id: int, deadline: float) -> Record | None:
-        """None if the caller has to ask for itself: the job is not found, or the time is up."""
-        answer = asyncio.get_running_loop().create_future()
-        self._waits[answer] = job_id, deadline
-        self._pace.news_at = time.monotonic()
-        self._joined.set()
-        try:
-            return await answer  # type: ignore[no-any-return]
-        finally:
-            del self._waits[answer]
-            if not self._waits:
-                self._task.cancel()
-
-    async def _watch(self) -> None:
-        say_why_at = time.monotonic() + _SILENT_SECONDS
-        while True:
-            self._joined.clear()
-            waits = self._waits.copy()
-            soonest = min((deadline for _, deadline in waits.values()), default=math.inf)
-            try:
-                await self._look(waits)
-                if time.monotonic() >= say_why_at and (oldest := next(iter(waits.values()), None)):
-                    say_why_at = math.inf
-                    await self._ask(partial(_say_if_stuck, self._home, oldest[0], 0))
-            except Exception as error:
-                for answer in waits:
-                    if not answer.done():
-                        answer.set_exception(error)
-            pause = self._pace.pause(soonest)
-            await asyncio.sleep(rest := min(self._pace.rest, pause))
-            with suppress(TimeoutError):
-                async with asyncio.timeout(pause - rest):
-                    await self._joined.wait()
-
-    async def _look(self, waits: dict[asyncio.Future[Record | None], tuple[int, float]]) -> None:
-        ids, now = list(dict.fromkeys(job_id for job_id, _ in waits.values())), time.monotonic()
-        found = await self._pace.look(self._ask(partial(outcomes, self._home, ids)), math.inf) or {}
-        for answer, (job_id, deadline) in waits.items():
-            if answer.done():
-                continue
-            if job_id in found or (deadline <= now and len(waits) <= _CROWD):
-                answer.set_result(found.get(job_id))
-            elif deadline <= now:
-                answer.set_exception(TimeoutError(f"Job {job_id} has not ended."))
-
-    async def _ask(self, function: Callable[[], T]) -> T:
-        return await self._home.off_loop(function, ahead=True)
-
-    def _close(self, key: tuple[asyncio.AbstractEventLoop, int]) -> None:
-        if self._running.get(key) is self:
-            del self._running[key]
-        for answer in self._waits:
-            answer.cancel()
-
-
-def _say_if_stuck(home: Backend, job_id: int, seconds: float) -> Record | None:
+def say_if_stuck(home: Backend, job_id: int, seconds: float) -> Record | None:
     """A long wait must not hide that, say, no worker has the job's type. Gives a job that ended."""
     with suppress(Unavailable, LookupError):  # The wait that follows deals with these.
         record = home.wait(job_id, seconds)

@@ -92,8 +92,9 @@ class _Submitted:
         return hash(self._number)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The site's address and token stay behind."""
-        return _unpickle, (type(self), self.id, self._type and self._type.name)
+        """The site's address and token stay behind, as does a durable parent's journal."""
+        kind = next(each for each in type(self).__mro__ if each.__module__ == __name__)
+        return _unpickle, (kind, self.id, self._type and self._type.name)
 
     def _place(self) -> Backend | list[Child]:
         return backend.chosen() if self._home is None else self._home

@@ -17,6 +17,7 @@ from shunter.protocol.schemas import InvalidArguments
 from shunter.protocol.spec import Options, ScheduleSpec, Submission
 from shunter.sdk import context, handles
 from shunter.sdk.arguments import check_size, encode
+from shunter.sdk.file import by_token
 from shunter.sdk.handles import Batch, Handle
 from shunter.sdk.option_types import JobOptions
 from shunter.sdk.sending import Sender
@@ -154,8 +155,10 @@ async def _off_loop(submitting: Callable[[], T]) -> T:
         from shunter.sdk.durable.children import submit_on_loop
 
         return await submit_on_loop(submitting)
-    if running:  # A job only notes its children, in the order of its calls.
-        return submitting()
+    if running:  # A job only notes its children, unless there are files to send.
+        import asyncio
+
+        return await asyncio.to_thread(submitting) if by_token else submitting()
     return await backend.for_submitting().off_loop(submitting)
 
 
