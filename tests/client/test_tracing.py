@@ -4,6 +4,7 @@ import json
 import secrets
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -204,6 +205,22 @@ def test_hooks_nest_in_order_and_can_change_the_outcome(monkeypatch):
     with pytest.raises(JobFailed, match="no zeros"):
         testing.run(look_up, 0)
     assert calls.count("inner") == 3
+
+
+def test_a_hook_cannot_turn_a_wait_into_a_success(monkeypatch):
+    monkeypatch.setattr(hooks, "registered", [])
+
+    @shunter.around
+    def careless():
+        with suppress(BaseException):
+            yield
+
+    @job(durable=True)
+    def nap() -> str:
+        current.sleep("1h")
+        return "awake"
+
+    assert testing.run(nap) == "awake"
 
 
 def test_a_hook_must_be_a_generator_without_arguments():

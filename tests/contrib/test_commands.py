@@ -71,3 +71,12 @@ def test_up_runs_the_projects_jobs_on_a_broker_of_its_own(host, servers):
     assert up.exit_code == 0
     assert parts
     assert [part for part in parts if part.is_running()] == []
+
+
+def test_run_starts_the_project_and_finds_its_job(host, installation, group):
+    host.env |= {"DATABASE_URL": installation.database_url, "SHUNTER_URL": installation.url}
+    host.append("mysite/settings.py", 'AUTH_USER_MODEL = "auth.User"')
+    submit = f"count_users.options(group={group!r}).submit('nowhere.example')"
+    job_id = host.django(f"from shop.jobs import count_users; print({submit}.id)")
+    ran = host.run(f"python manage.py shunter run {job_id}", SHUNTER_TOKEN=installation.token)
+    assert (ran.returncode, ran.stdout) == (0, "0\n"), ran.stderr

@@ -209,7 +209,7 @@ def test_an_edit_is_loaded_even_after_a_slip_and_cuts_no_job_short(terminal, fre
 def test_given_addresses_replace_the_private_servers(terminal, fresh_installation):
     terminal.env["SHUNTER_DATABASE_URL"] = fresh_installation.database_url
     terminal.env["SHUNTER_BROKER_URL"] = fresh_installation.broker_url
-    up = terminal.up(f"--port={free_port()}")
+    up = terminal.up("--no-reload", f"--port={free_port()}")
     assert fresh_installation.sql("SELECT username FROM auth_user") == [("operator",)]
     assert not {"postgres", "beam.smp"} & {process.name() for process in up.family()}
     # With no module, it loads the examples, and they start nothing by themselves.

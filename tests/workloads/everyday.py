@@ -77,3 +77,9 @@ async def fan_out(count: int) -> None:
 def share(total: shunter.File) -> float:
     parts = sum(parent.result for parent in current.parents)
     return int(total.read_text()) / parts
+
+
+@job(name="everyday.add_later", durable=True)
+def add_later(a: int) -> int:
+    current.sleep("1d")
+    return current.step(abs, add.submit(a).result())

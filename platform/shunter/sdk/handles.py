@@ -24,7 +24,6 @@ from shunter.protocol.spec import Child, Ref, Submission
 from shunter.protocol.states import FINAL, State
 from shunter.sdk import arguments, context, tracing
 from shunter.sdk.completion import Completion
-from shunter.sdk.current import current
 from shunter.sdk.file import revive
 from shunter.sdk.option_types import Duration
 from shunter.sdk.sending import Sender
@@ -194,7 +193,7 @@ class Handle(_Submitted, Generic[R]):
         return await self._off_loop(self.children)
 
     async def _ended(self, waiter: Waiter, timeout: Timeout) -> Record:
-        if self.id == current.id:
+        if (running := context.running()) and running.work.job == self.id:
             raise InvalidInput("A job cannot wait for itself.")
         return self._success or await waiter.job(self._backend(), self.id, _seconds(timeout))
 
@@ -336,7 +335,7 @@ class Tree(Batch[Any]):
         return self._backend().tree(self.id)
 
     def _record_once_ended(self, timeout: float | None) -> Record:
-        if self.id == current.id:
+        if (running := context.running()) and running.work.job == self.id:
             raise InvalidInput("A job cannot wait for its own tree.")
         return self._backend().wait_tree(self.id, timeout)
 

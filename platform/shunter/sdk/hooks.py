@@ -33,9 +33,17 @@ def around(hook: Hook) -> Hook:
     return hook
 
 
-def entered() -> ExitStack:
+@contextmanager
+def entered() -> Iterator[None]:
+    """A hook can catch an error, but not a stop, nor the wait that suspends a durable job."""
+    ending = None
     with ExitStack() as stack:
         for hook in registered:
             stack.enter_context(hook())
-        return stack.pop_all()
-    raise RuntimeError("One function under @shunter.around raised, and another hid that.")
+        try:
+            yield
+        except BaseException as raised:
+            ending = None if isinstance(raised, Exception) else raised
+            raise
+    if ending:
+        raise ending

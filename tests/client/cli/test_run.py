@@ -2,7 +2,7 @@
 
 from shunter import File
 from shunter.client.backend import using
-from tests.workloads.everyday import add, fan_out, invert, share
+from tests.workloads.everyday import add, add_later, fan_out, invert, share
 
 
 def test_pdb_reaches_the_failing_line_with_the_jobs_files_and_parents(everyday):
@@ -31,3 +31,10 @@ def test_it_prints_the_result_or_the_traceback_and_stores_nothing(everyday, grou
     assert (failed.returncode, "1 / number" in failed.stderr) == (1, True)
     elsewhere = everyday.cli("run", failing.id, "tests.workloads.reporting")
     assert (elsewhere.returncode, len(elsewhere.stderr.splitlines())) == (2, 1)
+
+
+def test_a_durable_job_runs_through_its_waits(everyday, group):
+    with using(everyday.client):
+        handle = add_later.options(group=group).submit(-5)
+    ran = everyday.cli("run", handle.id)
+    assert (ran.returncode, ran.stdout) == (0, "4\n"), ran.stderr
