@@ -77,6 +77,15 @@ def test_many_awaited_handles_share_a_connection_and_outlast_its_loss(everyday, 
         assert asyncio.run(await_all(proxy)) == ["cancelled"] * len(ids)
 
 
+def test_an_awaited_timeout_holds_although_the_site_hangs(everyday, monkeypatch):
+    monkeypatch.setattr("shunter.client.watcher._LAST_LOOK_SECONDS", 0.1)
+    with Proxy(everyday.url) as proxy, using(HttpBackend(proxy.url, everyday.token)):
+        handle = add.submit(1)
+        proxy.stall()
+        with pytest.raises(TimeoutError):
+            asyncio.run(handle.aresult(0.1))
+
+
 def test_a_wrong_address_or_token_is_named(everyday):
     with pytest.raises(InvalidInput, match="SHUNTER_URL"):
         HttpBackend("jobs.example.com", everyday.token)

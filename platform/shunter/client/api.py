@@ -76,7 +76,8 @@ class ApiClient:
         query: Mapping[str, object] = {},
     ) -> Any:
         """Without `resend`, it is not sent again once it may have arrived."""
-        return read_json(self.send(method, path, _json(body), query=query, resend=resend))
+        answer = self.send(method, path, _json(body), query=query, resend=resend, quick=resend)
+        return read_json(answer)
 
     def create(self, path: str, body: Mapping[str, Any], headers: Mapping[str, str] = {}) -> int:
         """Submit under an idempotency key, so that sending again cannot double anything."""
@@ -123,6 +124,7 @@ class ApiClient:
         headers: Mapping[str, str] = _JSON,
         resend: bool = True,
         stream: bool = False,
+        quick: bool = False,
     ) -> urllib3.BaseHTTPResponse:
         """A successful response, or else the error that the site named."""
         given = {name: value for name, value in query.items() if value is not None}
@@ -142,7 +144,7 @@ class ApiClient:
                 # A write may be a million jobs. The connect timeout also covers sending the body.
                 timeout=urllib3.Timeout(
                     connect=3 if is_small else 600,
-                    read=60 if method == "GET" and not stream else 600,
+                    read=60 if quick or (method == "GET" and not stream) else 600,
                 ),
             )
         except urllib3.exceptions.HTTPError as error:

@@ -16,6 +16,7 @@ from shunter.client.records import Record
 T = TypeVar("T")
 
 _CROWD = 20  # waits, above which those that time out are not each told why
+_LAST_LOOK_SECONDS = 10  # past a deadline, after which a site that hangs is not waited for
 
 
 class Watcher:
@@ -46,8 +47,10 @@ class Watcher:
         self._waits[answer] = job_id, deadline
         self._pace.news_at = time.monotonic()
         self._joined.set()
+        left = deadline - time.monotonic()
         try:
-            return await answer  # type: ignore[no-any-return]
+            async with asyncio.timeout(None if left == math.inf else left + _LAST_LOOK_SECONDS):
+                return await answer  # type: ignore[no-any-return]
         finally:
             del self._waits[answer]
             if not self._waits:
@@ -76,10 +79,8 @@ class Watcher:
 
     async def _look(self, waits: dict[asyncio.Future[Record | None], tuple[int, float]]) -> None:
         ids, now = list(dict.fromkeys(job_id for job_id, _ in waits.values())), time.monotonic()
-        found = (
-            await self._pace.look(self._ask(partial(waiting.outcomes, self._home, ids)), math.inf)
-            or {}
-        )
+        asking = self._ask(partial(waiting.outcomes, self._home, ids))
+        found = await self._pace.look(asking, math.inf) or {}
         for answer, (job_id, deadline) in waits.items():
             if answer.done():
                 continue
