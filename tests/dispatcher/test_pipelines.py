@@ -153,6 +153,20 @@ def test_a_job_that_no_worker_can_run_is_at_risk_and_so_is_its_dependant(tracker
     parent.cancel()
 
 
+@pytest.mark.parametrize("held", [{"start_at": "1h"}, {"memory": "1000GiB"}], ids=str)
+def test_a_parent_that_may_not_start_yet_puts_its_dependant_at_risk(tracker, held):
+    tracker.worker()
+    [(now,)] = tracker.installation.sql("SELECT now()")
+    parent = tracker.submit("step", **held)
+    in_time, late = (
+        tracker.submit("report", deadline=now + timedelta(minutes=minutes), after=parent)
+        for minutes in (600, 30)
+    )
+    eventually(lambda: tracker.record(late)["at_risk"])
+    assert not tracker.record(in_time)["at_risk"]
+    parent.cancel()
+
+
 def test_a_batch_has_the_priority_of_its_most_pressing_dependant_that_still_waits(tracker, group):
     batch = tracker.submit_many(["one", "two"], priority=1, group=group)
 

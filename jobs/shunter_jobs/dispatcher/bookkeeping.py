@@ -10,6 +10,7 @@ from shunter.protocol.wire import Status
 from shunter_jobs.dispatcher.background import Background, Thread
 from shunter_jobs.models import Alert, Dependency, Snapshot
 from shunter_jobs.models.dispatching import THE_ROW
+from shunter_jobs.queries import why
 from shunter_jobs.store import dependencies, fleet, job_rows
 from shunter_scheduler.forecast.snapshot import Forecast, explain
 from shunter_scheduler.model import Reject
@@ -88,7 +89,10 @@ def _endangered(forecast: Forecast) -> list[int]:
     """Blocked jobs whose deadline is at risk, because a parent is too late for them."""
     if not Dependency.objects.filter(open=True, needed_by__isnull=False).exists():
         return []
-    finishes: dict[int, float] = {}
+    finishes = {
+        id: finish or forecast.at + _LEAST_STUCK
+        for id, finish in why.held_parents(forecast).items()
+    }
     for row in job_rows.read({*forecast.at_risk, *forecast.running, *forecast.turns}):
         # A parent that anything needs in time has inherited a deadline.
         if row.deadline:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import msgspec
+from django.db.models import Q
 from django.utils import timezone
 
 from shunter.parsing.units import format_duration
@@ -56,14 +57,32 @@ def answers(jobs: Iterable[Job]) -> dict[int, Answer]:
 
 def jobs_at_risk(forecast: Forecast) -> set[int]:
     """Those whose deadline is still ahead, and likely to be missed."""
-    now, found = sql.now(), set(forecast.at_risk)
+    now = sql.now()
+    jobs = _unforecast(Q(deadline__gt=now))
+    waiting = _waits_of(jobs)
+    late = (job.pk for job in jobs if _cannot_be_in_time(job, waiting, forecast, now))
+    return {*forecast.at_risk, *late}
+
+
+def held_parents(forecast: Forecast) -> dict[int, float | None]:
+    """The soonest finish of jobs that a deadline needs, but that may not start yet.
+
+    One that is rejected has none.
+    """
+    now = sql.now()
+    held = Q(start_at__gt=now) | Q(state=State.REJECTED)
+    jobs = _unforecast(held & Q(inherited_deadline__isnull=False))
+    waiting = _waits_of(jobs)
+    return {job.pk: _soonest_finish(job, waiting, forecast, now) for job in jobs}
+
+
+def _unforecast(condition: Q) -> list[Job]:
+    jobs: list[Job] = []
     for state in (State.NEW, State.REJECTED):  # The scheduler forecasts neither.
         newest = paging.beyond(paging.along(Job.objects.all(), "state", state.value), None)
-        due = Job.objects.filter(id__in=newest.values("id")[:MOST_UNFORECAST], deadline__gt=now)
-        jobs = list(due.only("type", "state", "start_at", "deadline", "saved_seconds"))
-        waiting = _waits_of(jobs)
-        found.update(job.pk for job in jobs if _cannot_be_in_time(job, waiting, forecast, now))
-    return found
+        found = Job.objects.filter(condition, id__in=newest.values("id")[:MOST_UNFORECAST])
+        jobs += found.only("type", "state", "start_at", "deadline", "saved_seconds")
+    return jobs
 
 
 def _waits_of(jobs: list[Job]) -> _Waits:
@@ -76,10 +95,17 @@ def _cannot_be_in_time(job: Job, waiting: _Waits, forecast: Forecast, now: datet
     """For a job that has no forecast."""
     if job.deadline is None:
         return False
+    finish = _soonest_finish(job, waiting, forecast, now)
+    return finish is None or finish > job.deadline.timestamp()
+
+
+def _soonest_finish(job: Job, waiting: _Waits, forecast: Forecast, now: datetime) -> float | None:
+    if job.state == State.REJECTED:
+        return None
     # Any other wait may end long before its timeout.
     sleeps = all(kind is Kind.SLEEP for kind, _ in waiting.get(job.pk, ()))
-    time_left = (job.deadline - max((sleeps and job.start_at) or now, now)).total_seconds()
-    return job.state == State.REJECTED or time_left < forecast.seconds.get(job.type, 0)
+    start = max((sleeps and job.start_at) or now, now)
+    return start.timestamp() + forecast.seconds.get(job.type, 0)
 
 
 class _Situation:
