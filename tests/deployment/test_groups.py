@@ -67,7 +67,8 @@ def say(partner):
     with closing(Sender(partner)) as sender:
 
         def say(**fields):
-            update = wire.Update(number=1, status=wire.Status(listening=False), **fields)
+            status = wire.Status(listening=False)
+            update = wire.Update(number=1, status=status, protocol=wire.PROTOCOL, **fields)
             sender.send(msgspec.json.encode(update), topology.UPDATES.name)
 
         yield say

@@ -11,7 +11,17 @@ from django.db import connection
 
 from shunter.protocol.spec import Child, Options, Ref, Submission, TypeSpec
 from shunter.protocol.states import MOVES, IllegalMove, Outcome, State
-from shunter.protocol.wire import End, Hello, PageRequest, Reply, Report, Resources, Status, Update
+from shunter.protocol.wire import (
+    PROTOCOL,
+    End,
+    Hello,
+    PageRequest,
+    Reply,
+    Report,
+    Resources,
+    Status,
+    Update,
+)
 from shunter.worker.protocol import ProtocolState
 from shunter_jobs.dispatcher.loop import Inbox
 from shunter_jobs.models import Alert, Attempt, Config, Grant, Job, Watch
@@ -324,7 +334,9 @@ def test_another_groups_worker_cannot_touch_an_open_offer(word):
     hello = Hello(name="x", host="", release="", slots=1, capacity=Resources(1, 2**32), types=[])
     for worker in ("stranger", *network.workers):  # under its own id, and under a borrowed one
         said = {"hello": hello, "status": Status(listening=True), word: [offer]}
-        network.deliver((None, Update(worker=worker, group="other", number=99, **said)))
+        network.deliver(
+            (None, Update(worker=worker, group="other", number=99, protocol=PROTOCOL, **said))
+        )
     network.wait(0)
     assert not Grant.objects.exists()
     network.flight = offers

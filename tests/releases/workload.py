@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from datetime import date
+from pathlib import Path
 
 from shunter import File, Retry, current, job
 from shunter_jobs.celery import Celery
@@ -52,6 +53,15 @@ def stumble(acts: list[str]) -> int:
             print("hanging")
             current.progress(0.5, "half way")
             time.sleep(600)
+    return current.attempt
+
+
+@job(name="wait_for_file", public=True)
+def wait_for_file(path: str) -> int:
+    current.progress(0.5)
+    while not Path(path).exists():
+        time.sleep(0.05)
+    print("found")
     return current.attempt
 
 

@@ -9,7 +9,7 @@ from kombu import Queue
 
 from shunter.broker import topology
 from shunter.broker.link import Receiver, Sender
-from shunter.protocol.wire import Grant, Offer, Reply, Resources, Update, Work
+from shunter.protocol.wire import PROTOCOL, Grant, Offer, Reply, Resources, Update, Work
 from tests.harness import eventually
 
 MIB = 1024 * 1024
@@ -88,7 +88,7 @@ class FakeDispatcher:
 
     def reply(self, **fields):
         queue = topology.reply_queue(self.group, self.updates[0].worker, self.status.reply_queue)
-        reply = Reply(epoch=1, heartbeat=0.2, yielding=self.yielding, **fields)
+        reply = Reply(epoch=1, heartbeat=0.2, protocol=PROTOCOL, yielding=self.yielding, **fields)
         self._sender.send(msgspec.json.encode(reply), routing_key=queue.name)
 
     def has_ended(self, grant_id):

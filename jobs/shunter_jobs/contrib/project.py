@@ -13,6 +13,7 @@ from django.db import OperationalError, connection
 
 from shunter import instance
 from shunter.errors import InvalidInput, Unavailable
+from shunter_jobs.store import schema
 
 NO_BROKER = (
     "Set SHUNTER_BROKER_URL, in the settings or the environment, to the amqp:// address of "
@@ -64,7 +65,8 @@ def set_up() -> None:
     _refuse_errors(checks.run_checks(tags=["shunter"]))
     with suppress(OperationalError):  # The dispatcher waits for Postgres, and says so.
         _refuse_errors(checks.run_checks(tags=["shunter"], databases=["default"]))
-        _refuse_unmigrated()
+        if schema.is_behind():
+            raise InvalidInput(f"{schema.BEHIND} Run `manage.py migrate`.")
     connection.close()
 
 
@@ -72,11 +74,3 @@ def _refuse_errors(messages: list[checks.CheckMessage]) -> None:
     for message in messages:
         if message.is_serious() and not message.is_silenced():
             raise InvalidInput(f"{message.msg} {message.hint}")
-
-
-def _refuse_unmigrated() -> None:
-    from django.db.migrations.executor import MigrationExecutor
-
-    executor = MigrationExecutor(connection)
-    if executor.migration_plan(executor.loader.graph.leaf_nodes("shunter")):
-        raise InvalidInput("Shunter's tables are missing or out of date. Run `manage.py migrate`.")

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Protocol
+from typing import Protocol, cast
 
-from shunter.protocol.wire import Answer, Reply, Status, Stop, Update
+from shunter.protocol.states import Outcome
+from shunter.protocol.wire import OUTDATED_WORKER, PROTOCOL, Answer, Reply, Status, Stop, Update
 from shunter_jobs.dispatcher.pacing import Pacer
 from shunter_scheduler.model import Offer, WorkerSpec
 from shunter_scheduler.placement.packing import TINY_SECONDS
@@ -58,6 +59,16 @@ class Outbox:
         if known:
             self._held[update.worker] = update.held
 
+    def tell_to_upgrade(self, update: Update) -> None:
+        """A worker of protocol 1 compares no versions, but it logs a value that it cannot read."""
+        if update.protocol == 1:
+            stops = [Stop(0, cast(Outcome, OUTDATED_WORKER))]
+            notice = Reply(epoch=self._epoch, heartbeat=self._heartbeat, stops=stops)
+            self._transport.reply(update.group, update.worker, notice)
+
+    def drain(self, update: Update) -> None:
+        self._reply(update.group, update.worker).drain = True
+
     def confirm(self, update: Update) -> None:
         self._reply(update.group, update.worker).confirmed.append(update.number)
 
@@ -85,5 +96,7 @@ class Outbox:
 
     def _reply(self, group: str, worker: str) -> Reply:
         if (group, worker) not in self._replies:
-            self._replies[group, worker] = Reply(epoch=self._epoch, heartbeat=self._heartbeat)
+            self._replies[group, worker] = Reply(
+                epoch=self._epoch, heartbeat=self._heartbeat, protocol=PROTOCOL
+            )
         return self._replies[group, worker]

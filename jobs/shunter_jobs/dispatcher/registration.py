@@ -8,7 +8,7 @@ from django.db import DataError
 from django.db.models.functions import Now
 
 from shunter.protocol.spec import DEFAULT_GROUP
-from shunter.protocol.wire import Update
+from shunter.protocol.wire import PROTOCOL, Update
 from shunter_jobs.dispatcher import versions
 from shunter_jobs.models import Alert, Worker, WorkerGroup
 from shunter_jobs.store import sql
@@ -61,6 +61,16 @@ def deregister(id: str, *, lost: bool) -> bool:
         Alert.note(Alert.Kind.LOST_WORKER, row.group, message)
         log.warning("%s", message)
     return True
+
+
+def note_mismatch(update: Update) -> None:
+    older = update.protocol < PROTOCOL
+    message = (
+        f"A worker of group {update.group!r} has {'an older' if older else 'a newer'} Shunter than "
+        f"the dispatcher, and gets no jobs. Upgrade {'the worker' if older else 'the dispatcher'}."
+    )
+    Alert.note(Alert.Kind.VERSION_MISMATCH, update.group, message)
+    log.warning("%s", message)
 
 
 def _describe(names: Collection[str]) -> None:

@@ -1,6 +1,7 @@
 """Which workers are alive. Their rows, types and schedules are written in the background."""
 
 import logging
+from collections import deque
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -8,7 +9,7 @@ from functools import partial
 import msgspec
 from django.db.models.functions import Now
 
-from shunter.protocol.wire import Status, Update
+from shunter.protocol.wire import PROTOCOL, Status, Update
 from shunter_jobs.dispatcher import registration, versions
 from shunter_jobs.dispatcher.background import Background, Thread
 from shunter_jobs.dispatcher.outbox import Outbox
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 # A large worker that is away for the night or the weekend still keeps its jobs from rejection.
 REMEMBERED_FOR = timedelta(days=3)
+_STRANGERS_REMEMBERED = 1000
 
 
 @dataclass
@@ -52,6 +54,7 @@ class WorkerRegistry:
         self._unheard: list[Update] = []  # what those said that have now joined
         self._departing: dict[str, LiveWorker] = {}  # until their grants are closed
         self._heard: dict[str, Status] = {}
+        self._turned_away: deque[str] = deque(maxlen=_STRANGERS_REMEMBERED)
         self._hearing_since = self._last_probe_at = now
         for row in live_workers():
             outbox.greet(self._enter(row, now).spec, row.status)
@@ -65,6 +68,8 @@ class WorkerRegistry:
         known = []
         for update in updates:
             worker = self._live.get(update.worker)
+            if update.protocol != PROTOCOL:
+                self._turn_away(update, now)
             if worker is None and update.hello:
                 self._register(update)
             elif worker is None or worker.spec.group != update.group:
@@ -123,6 +128,21 @@ class WorkerRegistry:
     def recall_departed(self) -> None:
         departed = Worker.objects.filter(ended_at__gt=Now() - REMEMBERED_FOR)
         self._scheduler.know(map(spec_of, departed.order_by("name", "-ended_at").distinct("name")))
+
+    def _turn_away(self, update: Update, now: float) -> None:
+        """A worker of another protocol starts nothing. An older one drains; a newer one waits."""
+        for offer in update.claims:
+            self._outbox.refuse(update, offer)
+        update.claims, update.declines = [], update.declines + update.claims
+        if update.worker not in self._turned_away:
+            self._turned_away.append(update.worker)
+            self._outbox.tell_to_upgrade(update)
+            self._background.run(Thread.REGISTRY, partial(registration.note_mismatch, update))
+        if (worker := self._live.get(update.worker)) and worker.spec.group == update.group:
+            worker.drain_requested = True
+            self._tell_scheduler(worker, now)
+        elif update.protocol < PROTOCOL:
+            self._outbox.drain(update)
 
     def _register(self, update: Update) -> None:
         def joined(row: Worker | None, now: float) -> None:

@@ -37,7 +37,7 @@ def review() -> None:
 
 def _is_over(alert: Alert, now: datetime, overruns: dict[str, str]) -> bool:
     match alert.kind:
-        case Alert.Kind.FAILURE:
+        case Alert.Kind.FAILURE | Alert.Kind.VERSION_MISMATCH:
             return now - alert.last_at > QUIET
         case Alert.Kind.LOST_WORKER:
             missing = load.missing_workers().filter(group=alert.subject, ended_at__gt=now - QUIET)

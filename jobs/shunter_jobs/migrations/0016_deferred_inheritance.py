@@ -28,4 +28,19 @@ class Migration(migrations.Migration):
                 ]
             ),
         ),
+        migrations.AlterField(
+            model_name="alert",
+            name="kind",
+            field=models.TextField(
+                choices=[
+                    ("rejection", "Rejection"),
+                    ("stall", "Stall"),
+                    ("lost_worker", "Lost worker"),
+                    ("no_dispatcher", "No dispatcher"),
+                    ("overrun", "Far overrun"),
+                    ("failure", "Failure"),
+                    ("version_mismatch", "Version mismatch"),
+                ]
+            ),
+        ),
     ]

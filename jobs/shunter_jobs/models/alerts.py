@@ -16,6 +16,7 @@ class Alert(models.Model):
         NO_DISPATCHER = "no_dispatcher", "No dispatcher"
         OVERRUN = "overrun", "Far overrun"
         FAILURE = "failure", "Failure"
+        VERSION_MISMATCH = "version_mismatch", "Version mismatch"
 
     kind = models.TextField(choices=Kind)
     subject = models.TextField(blank=True, help_text="What like events have in common.")

@@ -12,15 +12,25 @@ repeated:
 - It repeats a running job's call until that is answered.
 - The dispatcher repeats a stop for as long as the grant is listed as held.
 - Every reply lists all the grants that are to yield.
+
+Every version must be able to read another's `Update` and `Reply` as far as `protocol`. The
+dispatcher takes in only workers of its own protocol. One of another that it knows already may
+report the jobs that it holds, and is drained.
 """
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, field
 
 from shunter.protocol.spec import Child, TypeSpec
 from shunter.protocol.states import Outcome, State
 from shunter.protocol.traces import Carrier
+
+PROTOCOL = 2  # rises when a worker and a dispatcher of different releases cannot work together
+OUTDATED_WORKER = "This worker's Shunter is older than the dispatcher's. Upgrade it to get jobs."
+OUTDATED_DISPATCHER = (
+    "The dispatcher's Shunter is older than this worker's. No job starts here until it is upgraded."
+)
 
 # One that Postgres cannot hold would fail the dispatcher's step, each time that it is repeated.
 Id = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -228,7 +238,9 @@ class Update(Struct, kw_only=True, omit_defaults=True):
     number: int  # rises with each update of this worker
     status: Status
     held: list[int] = []  # grants that are running; of very many, only with each heartbeat
-    hello: Hello | None = None  # until a reply says that the worker is known
+    protocol: int = 1
+    # Until a reply says that the worker is known. Its name hides it from other protocols.
+    hello: Hello | None = field(default=None, name=f"hello{PROTOCOL}")
     by_group_login: bool = False  # set on arrival, whatever the worker says
     claims: list[int] = []
     declines: list[int] = []
@@ -251,6 +263,7 @@ class Reply(Struct, kw_only=True, omit_defaults=True):
 
     epoch: int  # a worker ignores any below the highest that it has seen
     heartbeat: float  # the longest time to leave between updates
+    protocol: int = 1
     pace: float = 0.0  # the time for which reports, output and status may wait to go together
     known: bool = True  # when false nothing was read: send `hello`, and all that is unanswered
     confirmed: list[int] = []  # numbers of updates whose content Postgres now holds

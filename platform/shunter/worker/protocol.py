@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from shunter.limits import KIB
 from shunter.protocol.wire import (
+    PROTOCOL,
     Answer,
     Call,
     ChildSlice,
@@ -302,6 +303,7 @@ class ProtocolState:
             group=self.group,
             number=self._number,
             status=status,
+            protocol=PROTOCOL,
             hello=None if self.known else self._hello,
             claims=claims,
             declines=self._declines,

@@ -14,7 +14,14 @@ from shunter.broker import topology
 from shunter.broker.connection import connect
 from shunter.broker.link import Receiver, Sender
 from shunter.errors import Unavailable
-from shunter.protocol.wire import Reply, Status, Update
+from shunter.protocol.wire import (
+    OUTDATED_DISPATCHER,
+    OUTDATED_WORKER,
+    PROTOCOL,
+    Reply,
+    Status,
+    Update,
+)
 from shunter.worker.protocol import Events, ProtocolState
 
 log = logging.getLogger(__name__)
@@ -49,6 +56,7 @@ class Uplink:
         self._warned_at: float | None = None
         self._announced: tuple[int, int] | None = None  # the numbers of the worker's queues
         self._left = False
+        self._their_protocol = PROTOCOL
 
     def start(
         self,
@@ -127,5 +135,8 @@ class Uplink:
         if self._warned_at is not None:
             self._warned_at = None
             log.info("A dispatcher answers again.")
+        if reply.protocol not in (PROTOCOL, self._their_protocol):
+            log.error(OUTDATED_DISPATCHER if reply.protocol < PROTOCOL else OUTDATED_WORKER)
+        self._their_protocol = reply.protocol
         with self.talking() as protocol:
             self._on_events(protocol, protocol.receive(reply))

@@ -86,11 +86,20 @@ def dispatcher() -> None:
         instance.require("SHUNTER_DATABASE_URL")
         instance.require("SHUNTER_SECRET_KEY")  # It signs each attempt's access to files.
         setup_django()
+        _refuse_unmigrated()
     broker_url = instance.require("SHUNTER_BROKER_URL")
     topology.connect(broker_url)  # A bad option is told now, and not when a standby takes over.
     from shunter_jobs.dispatcher import run
 
     run(broker_url)
+
+
+def _refuse_unmigrated() -> None:
+    from shunter_jobs.store import schema, sql
+
+    with suppress(*sql.FAILURES):  # The dispatcher waits for Postgres, and says so.
+        if schema.is_behind():
+            raise InvalidInput(f"{schema.BEHIND} Run `shunter manage migrate`.")
 
 
 @click.command()
