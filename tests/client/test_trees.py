@@ -11,7 +11,18 @@ from shunter import JobFailed, NotFound, get, testing
 from shunter.client import http
 from shunter.client.backend import using
 from shunter.client.http import HttpBackend
-from tests.workloads.branching import crawl, follow, for_ever, gather, give_up, page, share, split
+from tests.workloads.branching import (
+    crawl,
+    follow,
+    for_ever,
+    gather,
+    give_up,
+    page,
+    share,
+    split,
+    square,
+    square_twice,
+)
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +89,15 @@ def test_a_crawl_visits_each_page_once_and_hands_on_their_files(anywhere):
     assert report.result() == list(range(13))
     assert page.submit(site, 0, linked_from=99).id == first.id
     assert sum(page.submit_many([{"site": site, "number": 5}]).counts.values()) == 0
+
+
+def test_a_batchs_results_line_up_with_its_rows_though_keys_are_held(anywhere):
+    salt, numbers = secrets.token_hex(4), [3, 1, 2, 1, 4, 3]
+    square.options(start_at=1, priority=1).submit(salt, 3)
+    batch = square.submit_many({"salt": salt, "number": number} for number in numbers)
+    assert batch.results("1m") == [number**2 for number in numbers]
+    with pytest.raises(JobFailed, match="would not line up"):
+        square_twice.submit(salt).result("1m")
 
 
 def test_a_durable_job_waits_for_a_unique_childs_tree_or_cancels_one(anywhere):

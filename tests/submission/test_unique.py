@@ -87,6 +87,8 @@ def test_a_batch_leaves_out_the_jobs_whose_keys_are_held():
     visit.submit("a")
     batch = visit.submit_many({"url": url, "depth": n} for n, url in enumerate("abcb"))
     assert sum(batch.counts.values()) == 2
+    ids = {job.args["url"]: job.pk for job in Job.objects.all()}
+    assert DjangoBackend().stand_ins(batch.id) == {0: ids["a"], 3: ids["b"]}
     assert [job.args["depth"] for job in Job.objects.filter(batch=batch.id).order_by("id")] == [
         1,
         2,

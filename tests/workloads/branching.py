@@ -75,3 +75,13 @@ def give_up() -> list[int]:
 def share(site: str) -> list[bool]:
     first, second = page.submit(site, 0), page.submit(site, 0, linked_from=1)
     return [first.id == second.id, len(second.tree.results()) == 13]
+
+
+@job(name="branching.square", unique="{salt}{number}")
+def square(salt: str, number: int) -> int:
+    return number**2
+
+
+@job(name="branching.square_twice", durable=True)
+def square_twice(salt: str) -> list[int]:
+    return square.submit_many([{"salt": salt, "number": 2}] * 2).results()

@@ -9,7 +9,7 @@ from shunter_jobs.models.history import Ledger, LedgerEntry, OwnedType, Period
 from shunter_jobs.models.jobs import Batch, Job
 from shunter_jobs.models.logins import Throttle
 from shunter_jobs.models.notifications import Notice, Watch
-from shunter_jobs.models.pipelines import Dependency, Schedule, TreeMember, UniqueKey
+from shunter_jobs.models.pipelines import Dependency, Schedule, StandIn, TreeMember, UniqueKey
 from shunter_jobs.models.saved import Checkpoint, Event, Step
 from shunter_jobs.models.uploads import RowChunk, RowFingerprint, Upload
 
@@ -44,6 +44,7 @@ __all__ = [
     "RowFingerprint",
     "Schedule",
     "Snapshot",
+    "StandIn",
     "Step",
     "StoredFile",
     "Throttle",

@@ -107,6 +107,20 @@ class UniqueKey(models.Model):
         return f"Key of job {self.job_id}"
 
 
+class StandIn(models.Model):
+    """A row that a batch was given and left out, because this job held its key."""
+
+    batch = models.ForeignKey(Batch, models.CASCADE, related_name="stand_ins", db_index=False)
+    row = models.PositiveIntegerField(help_text="Counts from 0.")
+    job = models.ForeignKey(Job, models.DO_NOTHING, related_name="+", **UNCHECKED)
+
+    class Meta:
+        indexes = [models.Index(fields=["batch", "id"], name="shunter_standin_batch")]
+
+    def __str__(self) -> str:
+        return f"Job {self.job_id} for row {self.row} of batch {self.batch_id}"
+
+
 class Schedule(models.Model):
     name = models.CharField(max_length=200, unique=True)
     cron = models.CharField(max_length=200, help_text='As in crontab: "30 6 * * MON-FRI".')

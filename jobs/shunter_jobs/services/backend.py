@@ -93,6 +93,9 @@ class DjangoBackend:
         batch = records.one_batch(batch_id, self._user)
         return _pages(partial(records.result_page, batch, limit=RESULTS_AT_ONCE))
 
+    def stand_ins(self, batch_id: int) -> dict[int, int]:
+        return dict(records.one_batch(batch_id, self._user).stand_ins.values_list("row", "job"))
+
     def cancel_batch(self, batch_id: int) -> int:
         return control.cancel(records.one_batch(batch_id, self._user).jobs.all(), self._user)
 

@@ -74,6 +74,9 @@ class Backend(FileStore, Protocol):
     def results(self, batch_id: int) -> Iterator[Record]:
         """Each job's id, state, result, error and traceback, in the order of submission."""
 
+    def stand_ins(self, batch_id: int) -> dict[int, int]:
+        """For each row that the batch left out, the job that held its key."""
+
     def cancel_batch(self, batch_id: int) -> int:
         """How many jobs were cancelled."""
 

@@ -81,6 +81,9 @@ class HttpBackend(ApiClient):
     def results(self, batch_id: int) -> Iterator[Record]:
         return self.pages(f"batches/{batch_id}/results", limit=RESULTS_AT_ONCE)
 
+    def stand_ins(self, batch_id: int) -> dict[int, int]:
+        return {each["row"]: each["job"] for each in self.pages(f"batches/{batch_id}/stand-ins")}
+
     def cancel_batch(self, batch_id: int) -> int:
         return int(self.post(f"batches/{batch_id}/cancel")["count"])
 

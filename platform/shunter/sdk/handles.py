@@ -4,6 +4,7 @@ Each method that asks the backend has a twin for asyncio, whose name starts with
 """
 
 import threading
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Protocol, cast, overload
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from typing_extensions import TypeVar
 
 from shunter import limits
-from shunter.client import backend
+from shunter.client import backend, waiting
 from shunter.client.backend import Backend, parse_id
 from shunter.client.records import Record, failure
 from shunter.client.waiting import Waiter, blocking, finish, on_loop
@@ -222,7 +223,7 @@ class Batch(_Submitted, Generic[R]):
         self, timeout: Timeout = None, *, return_exceptions: bool
     ) -> list[R | JobFailed]: ...
     def results(self, timeout: Timeout = None, *, return_exceptions: bool = False) -> list[Any]:
-        """Wait, then give each job's result in the order of submission.
+        """Wait, then give a result for each row submitted, also where another job held its key.
 
         The first job that did not succeed raises `JobFailed`. With `return_exceptions`, that
         exception takes the job's place in the list instead.
@@ -284,9 +285,18 @@ class Batch(_Submitted, Generic[R]):
     async def _results(
         self, waiter: Waiter, timeout: Timeout, return_exceptions: bool
     ) -> list[Any]:
+        home, deadline = self._backend(), waiting.deadline_in(_seconds(timeout))
         await self._wait(waiter, timeout)
-        values = partial(self._values, self._members(), return_exceptions)
-        return await waiter.call(self._backend(), values)
+        records: Iterable[Record] = self._members()
+        if not self._grows and (held := await waiter.call(home, partial(home.stand_ins, self.id))):
+            ids = list(set(held.values()))
+            ended = await waiter.call(home, partial(waiting.outcomes, home, ids))
+            holders = {}
+            for id in ids:
+                left = None if timeout is None else max(deadline - time.monotonic(), 0)
+                holders[id] = ended.get(id) or await waiter.job(home, id, left)
+            records = _in_rows(records, {row: holders[id] for row, id in held.items()})
+        return await waiter.call(home, partial(self._values, records, return_exceptions))
 
     def _values(self, records: Iterable[Record], return_exceptions: bool) -> list[Any]:
         def value(record: Record) -> Any:
@@ -393,6 +403,14 @@ def _unpickle(kind: type[_Submitted], number: int, type_name: str | None) -> _Su
     from shunter.sdk.definition import named
 
     return kind(number, None, named(type_name) if type_name else None)
+
+
+def _in_rows(own: Iterable[Record], others: dict[int, Record]) -> Iterator[Record]:
+    """Each of `others` in its row, and a batch's `own` jobs in the rows between."""
+    rest, row = iter(own), 0
+    while record := others.get(row) or next(rest, None):
+        yield record
+        row += 1
 
 
 def _seconds(timeout: Timeout) -> float | None:

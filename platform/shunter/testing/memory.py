@@ -88,6 +88,7 @@ class MemoryBackend:
         self._plans: dict[int, _Plan] = {}
         self._batches: list[list[Submitted]] = []
         self._keys: dict[_Key, tuple[Submission, int]] = {}
+        self._stand_ins: dict[int, dict[int, int]] = {}
         self._unique: dict[tuple[str, str], Submitted] = {}  # the last to take each type's key
         self._dependants: defaultdict[int, list[Submitted]] = defaultdict(list)
         self._ready: list[tuple[int, int]] = []  # a heap, by priority and then arrival
@@ -217,6 +218,9 @@ class MemoryBackend:
     def results(self, batch_id: int) -> Iterator[Record]:
         return (self.outcome(job.id) for job in self._members(batch_id))
 
+    def stand_ins(self, batch_id: int) -> dict[int, int]:
+        return self._stand_ins[batch_id]
+
     def cancel_batch(self, batch_id: int) -> int:
         return sum(self.cancel(job.id) for job in self._members(batch_id))
 
@@ -341,12 +345,13 @@ class MemoryBackend:
         key = self._check(child, self._keys)
         if key in self._keys:
             return self._keys[key][1]
-        jobs, holder = [], None
+        jobs, stand_ins = [], {}
         name = job_type.name if job_type else submission.type
-        for arguments in submission.arguments:
+        for row, arguments in enumerate(submission.arguments):
             values = job_type.decode(arguments) if job_type else json.decode(arguments)
             own = _options_of(job_type, options, arguments) if job_type else options
             if holder := self._holder(name, own.unique):
+                stand_ins[row] = holder.id
                 continue
             job = Submitted(self._first_id + len(self.jobs), name, values, own)
             if own.unique is not None:
@@ -357,7 +362,8 @@ class MemoryBackend:
             self._enter(job)
         if child.batch:
             self._batches.append(jobs)
-        number = len(self._batches) if child.batch else (holder or jobs[0]).id
+            self._stand_ins[len(self._batches)] = stand_ins
+        number = len(self._batches) if child.batch else stand_ins.get(0) or jobs[0].id
         if options.idempotency_key:
             self._keys[key] = submission, number
         return number

@@ -13,7 +13,7 @@ from shunter.errors import Conflict, InvalidInput
 from shunter.protocol.equality import equal_arguments
 from shunter.protocol.references import Reference
 from shunter.protocol.spec import Submission
-from shunter_jobs.models import Batch, Job
+from shunter_jobs.models import Batch, Job, StandIn
 from shunter_jobs.models.files import FileUse
 from shunter_jobs.queries import access
 from shunter_jobs.services import notifications
@@ -102,6 +102,8 @@ def submit_batch(
             fingerprint.update("".join([job.type + job.args for job in chunk]).encode())
             if earlier is None:
                 stored = intake.store(chunk, batch.pk)
+                if intake.stored < total:
+                    intake.note_stand_ins(batch, enumerate(stored, total - len(chunk)))
                 if ids is not None:
                     ids.extend(stored)
             else:
@@ -135,19 +137,29 @@ class _Intake:
         self._owner = owner
         self._parent = parent.id if parent else None
         self._compared_to = 0
-        self._inserted: Iterable[tuple[int, NewJob]] = ()  # whose dependencies are yet to be
+        self._inserted: tuple[list[int], list[NewJob]] = [], []  # by the last `store`
 
     def store(self, jobs: list[NewJob], batch: int | None) -> list[int]:
         """Returns an id for each job: its own, or that of the job that holds its key."""
+        self._inserted = [], []
         if any(job.unique is not None for job in jobs):
             ids = self._insert_unique(jobs, batch)
         else:
             ids = self._insert(jobs, batch)
         if batch is None:
             self.preparation.parents.sibling_ids += ids
-        self.preparation.parents.store(self._inserted)
-        self._inserted = ()
+        self.preparation.parents.store(zip(*self._inserted, strict=True))
         return ids
+
+    def note_stand_ins(self, batch: Batch, rows: Iterable[tuple[int, int]]) -> None:
+        """For the rows, each with its job, that the last `store` left out."""
+        new, stand_ins = set(self._inserted[0]), []
+        for row, id in rows:
+            if id in new:
+                new.remove(id)
+            else:
+                stand_ins.append(StandIn(batch=batch, row=row, job_id=id))
+        StandIn.objects.bulk_create(stand_ins)
 
     def _insert_unique(self, jobs: list[NewJob], batch: int | None) -> list[int]:
         """Leave out those whose `unique` key another job holds, or an earlier one of these."""
@@ -182,7 +194,7 @@ class _Intake:
             self.repeated |= set(ids) - set(new_ids)
             job_of = dict(zip(ids[::-1], jobs[::-1], strict=True))
             jobs = [job_of[id] for id in new_ids]
-        self._inserted = zip(new_ids, jobs, strict=True)
+        self._inserted = new_ids, jobs
         if files:
             named = [files[job.args] for job in jobs]
             uses.add(FileUse.Role.INPUT, zip(new_ids, named, strict=True))

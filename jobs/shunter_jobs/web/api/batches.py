@@ -46,6 +46,16 @@ class ResultPage(TypedDict):
     next: str | None
 
 
+class StandInRecord(TypedDict):
+    row: int
+    job: int
+
+
+class StandInPage(TypedDict):
+    items: list[StandInRecord]
+    next: str | None
+
+
 @router.post("/batches", **documented(Created, NewBatch, status=201))
 def submit_batch(request: Request) -> HttpResponse:
     """Store one job for each item of `args`: all of them, or none."""
@@ -100,6 +110,17 @@ def list_results(
     """Every job's outcome so far, in the order of submission."""
     items, following = records.result_page(records.one_batch(batch_id, request.auth), cursor, limit)
     return reply(ResultPage(items=items, next=following))
+
+
+@router.get("/batches/{batch_id}/stand-ins", **documented(StandInPage))
+def list_stand_ins(
+    request: Request, batch_id: str, cursor: Cursor = "", limit: Limit = 1_000
+) -> HttpResponse:
+    """The items of `args`, counted from 0, that it left out, and the jobs that held their keys."""
+    rows = records.one_batch(batch_id, request.auth).stand_ins.all()
+    found, following = paging.page(rows, cursor, limit, newest_first=False)
+    items = [StandInRecord(row=each.row, job=each.job_id) for each in found]
+    return reply(StandInPage(items=items, next=following))
 
 
 @router.post("/batches/{batch_id}/cancel", **documented(Count))

@@ -48,6 +48,9 @@ def submit(modes: Modes, child: Child, job_type: Typed | None) -> Any:
     kind = ChildBatch if child.batch else ChildHandle
     handle = kind(0, cast(Backend, _Home(modes)), job_type)
 
+    if isinstance(handle, ChildBatch):
+        handle.rows = len(submission.arguments)
+
     async def store(mode: Mode) -> None:
         entry = await _act(mode, asked, child)
         handle._number = entry.job or entry.batch or 0
@@ -140,6 +143,8 @@ class ChildHandle(Handle[Any]):
 
 
 class ChildBatch(Batch[Any]):
+    rows = 0  # that were submitted
+
     def as_completed(self, timeout: Timeout = None) -> Any:
         """A replay must meet them in the same order, so they come once all have ended."""
         return _InOrder(self, timeout)
@@ -174,7 +179,12 @@ class ChildBatch(Batch[Any]):
     async def _results(
         self, waiter: Waiter, timeout: Timeout, return_exceptions: bool
     ) -> list[Any]:
-        return self._values(await self._records(waiter, timeout), return_exceptions)
+        if len(records := await self._records(waiter, timeout)) < self.rows:
+            raise Fail(
+                f"Batch {self.id} left out rows whose unique keys other jobs held, so its results "
+                "would not line up with them. Submit those one by one, or use as_completed()."
+            )
+        return self._values(records, return_exceptions)
 
     async def _end(self, mode: Mode, timeout: Timeout) -> BatchEnd:
         entry = await _wait(mode, self._begin_wait(mode), timeout)
