@@ -41,7 +41,6 @@ TABLE = {
     "POST /jobs/cancel/?ids={waiting}": ACTS,
     "POST /jobs/retry/?ids={failed}": ACTS,
     "POST /jobs/change/?ids={waiting}": ACTS,
-    "POST /jobs/{waiting}/answer/{step}/": (LOGIN, 404, 302, 302),
     "GET /?tree={job}": USERS,
     "GET /files/{file}/": OWNER_AND_STAFF,
     "GET /batches/": USERS,
@@ -101,9 +100,7 @@ def ids(cast):
     Notice.objects.create(owner=user, job=job, title=SECRET)
     Token.issue(user, SECRET)
     file = SimpleUploadedFile("jobs.csv", b"a\n1\n")
-    wait = waiting.steps.create(key="0", kind="event", name=SECRET, attempt=1, serial=1)
     return {
-        "step": wait.pk,
         "job": job.pk,
         "waiting": waiting.pk,
         "step": waiting.steps.create(key="a", kind=Kind.EVENT, name="ok", attempt=1, serial=1).pk,

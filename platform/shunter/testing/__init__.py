@@ -19,7 +19,8 @@ from shunter.sdk.arguments import encode_result
 from shunter.sdk.definition import JobType
 from shunter.sdk.durable.actions import step_name
 from shunter.sdk.submitting import Submitter
-from shunter.testing.memory import MemoryBackend, Submitted
+from shunter.testing.memory import MemoryBackend
+from shunter.testing.store import Submitted
 
 if TYPE_CHECKING:
     from shunter.sdk.chunk_types import ChunkSubmitter
