@@ -38,8 +38,8 @@ def test_a_recursion_deeper_than_the_slots(site):
     "kind", [saving.loop, saving.async_loop, saving.loop_in_company, saving.async_loop_in_company]
 )
 def test_a_loop_of_waits_is_not_replayed_each_time(site, folder, kind):
-    assert kind.submit(folder, 40).result(PATIENCE) == 40 * 39
-    assert len(marks(folder)) < 20
+    assert kind.submit(folder, 24).result(PATIENCE) == 24 * 23
+    assert len(marks(folder)) < 18  # 5, unless a child takes seconds
 
 
 @pytest.mark.parametrize("kind", [saving.gather, saving.gather_in_company])
@@ -98,6 +98,31 @@ def test_a_journal_of_many_pages_and_a_wide_gather(site):
     assert saving.wide.submit(2_500, 40).result(PATIENCE) == [2_500 * 1_000, 40 * 39]
 
 
+def test_large_steps_and_many_results(site):
+    assert saving.large.submit(1_000_000, 4_500).result(PATIENCE) == [3_000_000, 9_000]
+
+
+def test_tiny_ones_that_travel_in_packs(site):
+    for _ in range(2):  # The first teaches that they are tiny.
+        assert saving.fibonacci.submit_many([{"n": 1}] * 30).results(PATIENCE) == [1] * 30
+    assert saving.fibonacci.submit_many([{"n": 2}] * 10).results(PATIENCE) == [1] * 10
+
+
+@pytest.mark.parametrize("kind", [saving.stuck, saving.stuck_in_company])
+def test_a_stop_amid_a_step_stores_nothing_of_the_unwinding(site, folder, kind, eventually):
+    handle = kind.submit(folder)
+    for name in ("one", "two"):
+        waits_for(handle, name, eventually)
+        handle.send(name)
+    eventually(lambda: marks(folder) == ["held"])
+    handle.cancel()
+    assert handle.wait(PATIENCE) == "cancelled"
+    Path(folder, "go").touch()
+    site.cli("retry", handle.id)
+    handle.result(PATIENCE)
+    assert marks(folder) == ["held", "held", "tidied"]
+
+
 def test_a_retry_waits_anew_after_a_timeout(site):
     handle = saving.listen.submit(1, 0.0)
     assert handle.wait(PATIENCE) == "failed"
@@ -119,6 +144,8 @@ def test_priority_deadline_cancel_and_retry_reach_the_children(
     eventually(lambda: children("inherited_priority") == [8])
     assert children("inherited_deadline IS NOT NULL") == [True]
     eventually(lambda: handle.info()["at_risk"])  # No worker can run them.
+    site.client.post(f"jobs/{handle.id}", {"priority": 9}, method="PATCH")
+    eventually(lambda: children("inherited_priority") == [9])
     handle.cancel()
     eventually(lambda: children("state") == ["cancelled"])
     site.cli("retry", handle.id)

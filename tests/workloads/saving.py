@@ -271,6 +271,34 @@ def steer() -> list:
 
 
 @job(durable=True)
+def large(size: int, children: int) -> list[int]:
+    texts = [current.step(str.ljust, letter, size) for letter in "abc"]
+    results = double.submit_many({"number": 1} for _ in range(children)).results()
+    return [sum(map(len, texts)), sum(results)]
+
+
+def _stuck(folder):
+    for _ in range(12):
+        current.step(abs, 1)
+    current.wait_for("one")
+    current.wait_for("two")  # Here it is parked.
+    try:
+        current.step(held, folder)
+    finally:
+        current.step(mark, folder, "tidied")
+
+
+@job(durable=True)
+def stuck(folder: str) -> None:
+    _stuck(folder)
+
+
+@job(durable=True, per_process=10)
+def stuck_in_company(folder: str) -> None:
+    _stuck(folder)
+
+
+@job(durable=True)
 def nap(seconds: float) -> None:
     current.sleep(seconds)
 

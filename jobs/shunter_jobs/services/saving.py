@@ -151,13 +151,12 @@ def _act(call: Call, act: Act) -> Entry:
 def _steer(job: int, entry: Entry) -> int | None:
     submitted = Step.objects.filter(job=job, kind=Kind.SUBMIT, error="")
     if entry.batch:
-        jobs, is_own = (
-            Job.objects.filter(batch=entry.batch),
-            submitted.filter(child_batch=entry.batch),
-        )
+        jobs = Job.objects.filter(batch=entry.batch)
+        submitted = submitted.filter(child_batch=entry.batch)
     else:
-        jobs, is_own = Job.objects.filter(id=entry.job or 0), submitted.filter(child=entry.job or 0)
-    if not is_own.exists():
+        jobs = Job.objects.filter(id=entry.job or 0)
+        submitted = submitted.filter(child=entry.job or 0)
+    if not submitted.exists():
         raise InvalidInput("A durable job may cancel, or send to, only what it submitted.")
     if entry.kind is Kind.SEND:
         child = jobs.only("type", "state").get()

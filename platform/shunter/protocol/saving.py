@@ -83,7 +83,7 @@ def describe_waits(waits: list[tuple[Kind, str]]) -> str:
 
 
 class Sync(Struct, tag=True, omit_defaults=True):
-    """Store these, or with `after` read those past that serial. One with files comes alone."""
+    """Store these, and with `after` read those past that serial. One with files comes alone."""
 
     entries: Annotated[list[Entry], Meta(max_length=ENTRIES_AT_ONCE)] = []
     after: Id | None = None
