@@ -16,13 +16,12 @@ from django.conf import global_settings
 from shunter import instance
 from shunter.errors import InvalidInput
 from shunter_site import database
+from shunter_site.extras import install_command
 
 
 def _require_extra(extra: str, *modules: str) -> None:
     if not all(map(find_spec, modules)):
-        raise InvalidInput(
-            f"The settings need the {extra} extra. Run `pip install '.[{extra}]'` in the clone."
-        )
+        raise InvalidInput(f"The settings need the {extra} extra. Run `{install_command(extra)}`.")
 
 
 SHUNTER_URL = (instance.setting("SHUNTER_URL") or "http://127.0.0.1:8000").rstrip("/")

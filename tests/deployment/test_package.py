@@ -59,7 +59,7 @@ def test_up_serves_pages_and_runs_the_example_that_needs_no_extra(shunter, elsew
         files = re.findall(r'"(/static/[^"]+)"', login)
         assert any(file.endswith(".css") for file in files)
         assert {urllib3.request("GET", site + file).status for file in files} == {200}
-        assert "pip install '.[examples]'" in up.log
+        assert "pip install 'shunter[examples]'" in up.log
         submit = ("submit", "etl.close_day", "--wait", "--json")
         assert json.loads(output(shunter, *submit, **elsewhere))["state"] == "succeeded"
     finally:

@@ -7,6 +7,7 @@ import click
 
 from shunter import instance, logs
 from shunter.errors import InvalidInput
+from shunter_site.extras import install_command
 from shunter_site.local.instance import LocalInstance
 from shunter_site.local.modules import try_modules
 from shunter_site.local.reloading import Reloader, wait_for_ctrl_c
@@ -73,7 +74,7 @@ def _welcome(local: LocalInstance, modules: tuple[str, ...]) -> None:
         if HAS_EXTRA:
             rows["Try"] += ", or texts.summary with any text file"
         else:
-            rows["More"] = "`pip install '.[examples]'` in the clone adds two more examples"
+            rows["More"] = f"`{install_command('examples')}` adds two more examples"
     if instance.setting("SHUNTER_URL") != local.url:
         rows["Note"] = "SHUNTER_URL sends this shell's other commands elsewhere; unset it"
     lines = [f"  {label:<8} {text}" for label, text in rows.items()]
