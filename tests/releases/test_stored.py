@@ -16,7 +16,7 @@ from shunter.protocol.spec import Options, TypeSpec
 from shunter.protocol.wire import Resources, Status
 from shunter_jobs.models.fields import JsonText
 from shunter_jobs.store.totals import Totals
-from shunter_scheduler.estimates.learned import Learned
+from shunter_scheduler.estimates.learned import LEAST_JUDGED, Learned
 from shunter_scheduler.forecast.snapshot import Forecast
 from shunter_scheduler.model import Limit
 from tests.releases.asking import ask, celery_results, start_worker
@@ -65,6 +65,13 @@ def as_much_as(stored, found):
     return found
 
 
+def as_changed(record):
+    """A stored answer, with the changes to it that the changelog gives."""
+    if "median_error" in record and len(record["recent"]) < LEAST_JUDGED:
+        return record | {"median_error": None}
+    return record
+
+
 @pytest.fixture(params=sorted(STORED.iterdir()), ids=lambda folder: folder.name)
 def release(request):
     return request.param
@@ -72,7 +79,7 @@ def release(request):
 
 @pytest.fixture
 def expected(release):
-    return json.loads((release / "expected.json").read_bytes())
+    return json.loads((release / "expected.json").read_bytes(), object_hook=as_changed)
 
 
 @pytest.fixture
