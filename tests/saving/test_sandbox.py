@@ -160,6 +160,7 @@ def in_a_thread():
         (False, lambda: current.step(abs, 1), "durable=True"),
         (False, lambda: current.sleep(1), "durable=True"),
         (False, lambda: saving.double.submit(1).result(), "cannot be waited for"),
+        (False, lambda: [saving.double.submit(1), current.checkpoint(1)], "would lose those"),
         (False, lambda: current.checkpoint(object()), "checkpoint cannot be stored"),
         (False, lambda: current.checkpoint("x" * 2**20), "over the limit"),
         (True, lambda: current.checkpoint(1), "takes no checkpoint"),

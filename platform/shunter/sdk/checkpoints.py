@@ -33,6 +33,12 @@ class Checkpoints:
 
     def save(self, value: object) -> None:
         attempt = self._attempt
+        if attempt.children:
+            raise Fail(
+                "A job's children are stored when it succeeds, so an attempt that went on from "
+                "this checkpoint would lose those submitted so far. Submit them after the last "
+                "checkpoint, or use durable=True, which stores each at once."
+            )
         try:
             data = arguments.encode(value)
             arguments.check_size(data, limits.RESULT_BYTES)
