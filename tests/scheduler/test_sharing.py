@@ -99,6 +99,15 @@ def test_a_chunk_waits_to_fill_but_not_for_a_deadline_or_when_it_is_full():
     assert [driver.started[id] - 1000 for id in (due, *jobs)] == [5, 60, 60]
 
 
+def test_every_job_of_a_slowed_chunk_says_so():
+    driver = Driver(replace(worker("w", slots=2, cpus=1), sharing={"t": Sharing(chunk=4)}))
+    jobs = driver.add_many(4, 3600, priority=2)
+    driver.start()
+    urgent = driver.add(3, type="other", urgent=True)
+    driver.start()
+    assert driver.forecast().yielding == dict.fromkeys(jobs, urgent)
+
+
 def test_a_chunk_shrinks_to_the_memory_that_there_is():
     driver = Driver(sharing(chunk=64))
     driver.estimates.learn("t", memory=lambda size: int(size * 10 * MIB))

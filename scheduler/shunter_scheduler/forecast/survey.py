@@ -246,7 +246,8 @@ class _Survey:
                 forecast.running[job.id] = allocation.since, finish
                 forecast.seconds.setdefault(allocation.profile.type, allocation.need.seconds)
                 if allocation in yielding and latest and latest.run.jobs:
-                    forecast.yielding[job.id] = latest.run.jobs[0].id
+                    ids = (each.id for each in allocation.run.jobs)  # A chunk has many.
+                    forecast.yielding.update(dict.fromkeys(ids, latest.run.jobs[0].id))
                 if job.deadline is not None and self.now < job.deadline < finish:
                     forecast.at_risk.append(job.id)
 
