@@ -18,7 +18,7 @@ from shunter.protocol.wire import Call, End, Hello, Report, Resources, Saved, St
 from shunter.worker.protocol import ProtocolState
 from shunter_jobs.dispatcher.loop import Inbox
 from shunter_jobs.maintenance.retention import Pruner
-from shunter_jobs.models import Checkpoint, Config, Event, Job, Step
+from shunter_jobs.models import Batch, Checkpoint, Config, Event, Job, Step
 from shunter_jobs.services import control, events, submission
 from shunter_jobs.store import changes, job_rows, sql
 from shunter_jobs.store.lease import Deposed
@@ -267,3 +267,18 @@ def test_retention_keeps_a_sleeping_jobs_children_and_takes_everything_at_last(p
     control.cancel(job, None)
     Pruner().prune()
     assert Job.objects.count() == Step.objects.count() == Event.objects.count() == 0
+
+
+def test_retention_keeps_the_tree_and_batch_of_a_job_that_a_durable_one_was_given(pair, job):
+    later, work = {"unique": "key", "start_at": 900.0}, pair.start()
+    batch = submission.submit_many(jobs(**later), None)
+    child = submission.submit(jobs(start_at=900.0), None)
+    root = submission.submit(jobs(start_at=900.0), None)
+    Job.objects.filter(id=child).update(parent=batch.jobs.get())
+    batch.jobs.update(parent=root)
+    pair.ask(work, Act(Entry("1", Kind.SUBMIT, SPEC.name), Child(jobs(**later), False)))
+    control.cancel(Job.objects.exclude(id=work.job), None)
+    pair.step()
+    Config.objects.update_or_create(pk=1, defaults={"retention_days": 0})
+    Pruner().prune()
+    assert (Job.objects.count(), Batch.objects.count()) == (4, 1)

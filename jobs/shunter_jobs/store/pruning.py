@@ -68,6 +68,7 @@ _MAY_GO = {
             SELECT FROM shunter_job member WHERE batch_id = old.id AND (
                 coalesce(finished_at >= %(cutoff)s, true)
                 OR {_needed("shunter_dependency.parent_id = member.id")}
+                OR {_given("child_id = member.id")}
             ) OFFSET 0
         )
     """,
@@ -129,6 +130,7 @@ class Trees:
             coalesce(finished_at >= %(cutoff)s, true)
             OR {_needed("shunter_dependency.parent_id = member.id")}
             OR {_needed("parent_batch_id = member.batch_id")}
+            OR {_given("child_id = member.id")}
         """
         for tree in sql.fetch(
             _Tree,
