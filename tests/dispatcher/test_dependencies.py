@@ -32,6 +32,34 @@ def test_a_job_cancelled_for_one_parent_is_not_revived_by_another_that_waits(dis
     assert rows(report).get().state == "new"
 
 
+def test_a_dependant_is_not_revived_beside_the_holder_of_its_key(dispatcher):
+    parent = submit()
+    report = submit(after=(parent,), unique="key")
+    control.cancel(rows(parent), None)
+    dispatcher.come_to_rest()
+    holder = submit(unique="key")
+    control.retry(rows(parent), None)
+    dispatcher.come_to_rest()
+    assert f"job {holder.id} had its unique key" in rows(report).get(state="cancelled").reason
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_revival_waits_for_no_transaction_that_has_its_key(dispatcher):
+    parent = submit()
+    report = submit(after=(parent,), unique="key")
+    control.cancel(rows(parent), None)
+    dispatcher.come_to_rest()
+    with psycopg.connect(**connection.get_connection_params()) as other:
+        other.execute("SELECT FROM shunter_uniquekey FOR UPDATE")
+        control.retry(rows(parent), None)
+        for _ in range(4):
+            dispatcher.step()
+        assert rows(report).get().state == "cancelled"
+    dispatcher.come_to_rest()
+    assert rows(report).get().state == "new"
+    assert submit(unique="key") == report
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_job_with_two_broken_parents_is_revived_once_both_are_retried(dispatcher, order):
     first, second = parents = submit(), submit()

@@ -153,3 +153,44 @@ def test_priority_deadline_cancel_and_retry_reach_the_children(
     worker = site.worker(MODULE, group=group)
     assert handle.result(PATIENCE) == (["go"] * many or "go")
     worker.stop()
+
+
+@pytest.mark.parametrize("how", ["job", "batch", "tree"])
+@pytest.mark.parametrize("length", [1, 3])
+def test_a_wait_that_would_close_a_circle_is_refused(site, folder, length, how):
+    assert saving.ring.submit(folder, 0, length, how).result(PATIENCE) is None
+    assert marks(folder) == ["circle"]
+
+
+def test_a_wait_that_has_timed_out_is_in_no_circle_and_passes_on_no_cancel(
+    site, folder, eventually
+):
+    handle = saving.impatient.submit(folder)
+    eventually(lambda: "moved-on" in marks(folder))
+    [child] = handle.children()
+    child.send("go")
+    eventually(lambda: f"waits for job {handle.id}" in (child.info()["reason"] or ""))
+    handle.cancel()
+    assert child.result(PATIENCE) == "cancelled"
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_revived_child_takes_its_key_back_or_stays_cancelled(site, folder, is_held, eventually):
+    handle = saving.await_only.submit(folder)
+    [child] = eventually(handle.children)
+    eventually(lambda: f"waits for job {child.id}" in (handle.info()["reason"] or ""))
+    handle.cancel()
+    assert child.wait(PATIENCE) == "cancelled"
+    other = saving.only.submit(folder)
+    if not is_held:
+        other.cancel()
+        other.wait(PATIENCE)
+    site.cli("retry", handle.id)
+    if is_held:
+        with pytest.raises(JobFailed, match=f"job {other.id} had its unique key"):
+            handle.result(PATIENCE)
+    else:
+        eventually(lambda: child.state != "cancelled")
+    holder = saving.only.submit(folder)
+    assert holder == (other if is_held else child)
+    holder.cancel()

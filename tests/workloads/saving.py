@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from shunter import File, JobFailed, current, job
+from shunter import File, InvalidInput, JobFailed, current, job
 
 
 class Order(BaseModel):
@@ -318,3 +318,42 @@ async def wide(steps: int, children: int) -> list[int]:
 @job(durable=True)
 def listen(times: int = 1, timeout: float | None = None) -> list:
     return [current.wait_for("word", timeout) for _ in range(times)]
+
+
+@job(durable=True, unique="{folder} {place}")
+def ring(folder: str, place: int, length: int, how: str) -> None:
+    """Each waits for the next, and the last for the first."""
+    following = {"folder": folder, "place": (place + 1) % length, "length": length, "how": how}
+    if how == "batch" and place < length - 1:
+        awaited = ring.submit_many([following])
+    else:
+        awaited = ring.submit(**following)
+    try:
+        (awaited.tree if how == "tree" else awaited).wait()
+    except InvalidInput:
+        current.step(mark, folder, "circle")
+
+
+@job(durable=True, unique="{folder}")
+def impatient(folder: str) -> None:
+    try:
+        await_impatient.submit(folder).wait(0.01)
+    except TimeoutError:
+        current.step(mark, folder, "moved-on")
+    current.wait_for("never")
+
+
+@job(durable=True)
+def await_impatient(folder: str) -> str:
+    current.wait_for("go")
+    return impatient.submit(folder).wait()
+
+
+@job(durable=True, unique="{folder}")
+def only(folder: str) -> None:
+    current.wait_for("never")
+
+
+@job(durable=True)
+def await_only(folder: str) -> None:
+    only.submit(folder).result()

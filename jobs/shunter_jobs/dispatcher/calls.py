@@ -153,7 +153,8 @@ class Calls:
         if listening := {each.job for each in begun if each.kind is Kind.EVENT}:
             waits.end_for_events(listening)
         if on_children := [each for each in begun if each.child or each.batch]:
-            self._feed.begin_waits(waits.link(on_children), now)
+            waits.end_circular(links := waits.link(on_children))
+            self._feed.begin_waits(links, now)
 
     def _read(self, plain: list[_Asked]) -> None:
         cursors: dict[int, int] = {}

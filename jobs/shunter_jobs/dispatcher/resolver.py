@@ -10,6 +10,7 @@ from functools import partial
 from shunter.protocol.states import FINAL
 from shunter_jobs.dispatcher import waking
 from shunter_jobs.dispatcher.background import Background, Thread
+from shunter_jobs.dispatcher.revival import revive
 from shunter_jobs.models import Change
 from shunter_jobs.services import notifications
 from shunter_jobs.store import batches, changes, dependencies, job_rows, transitions, tree_members
@@ -152,9 +153,12 @@ class DependencyResolver:
         if faults:
             causes = [(job, link.id, link.fault or "") for job, link in faults.items()]
             changes.note_jobs(transitions.orphan(causes).jobs)
-        if revived := [link.job for link in links if link.orphaned and not link.fault]:
-            changes.note_jobs(transitions.retry(revived).jobs)
-            self._background.run(Thread.BOOKKEEPING, partial(notifications.watch_again, revived))
+        if mended := {link.id: link.job for link in links if link.orphaned and not link.fault}:
+            if (revived := revive(mended.values())) is None:
+                changes.defer(Kind.DEPENDENCIES, mended)
+            elif revived:
+                watch = partial(notifications.watch_again, revived)
+                self._background.run(Thread.BOOKKEEPING, watch)
         if roots := {link.parent for link in links if link.tree and link.pending and link.parent}:
             changes.note_slices(Kind.MEMBERS, tree_members.begin(roots), 0)
         self._pass_upstream([link for link in links if link.changed and link.pending])

@@ -5,6 +5,7 @@ Each function returns the jobs that it queued.
 
 from collections.abc import Collection
 
+from shunter_jobs.dispatcher.revival import revive
 from shunter_jobs.models import Change
 from shunter_jobs.store import changes, job_rows, transitions, waits
 from shunter_jobs.store.dependencies import Link
@@ -25,7 +26,7 @@ def follow(links: list[Link]) -> list[int]:
         return []
     # A retry of the job takes back the cancel that it passed on.
     if revived := waits.cancelled_children(ended):
-        changes.note_jobs(transitions.retry([child.id for child in revived]).jobs)
+        revive([child.id for child in revived])
         again = {child.link for child in revived}
         changes.defer(Change.Kind.DEPENDENCIES, again)
         ended -= again

@@ -214,6 +214,18 @@ def retry(ids: Iterable[int]) -> Moves:
     )
 
 
+def leave_cancelled(reasons: Mapping[int, str]) -> None:
+    """Say why a retry has not revived these jobs."""
+    sql.run(
+        f"""
+        UPDATE shunter_job SET reason = value FROM {_VALUES}
+        WHERE id = (SELECT id FROM shunter_job WHERE id = job FOR NO KEY UPDATE SKIP LOCKED)
+            AND state = 'cancelled'
+        """,
+        values=sql.as_json(reasons),
+    )
+
+
 def start(grants: list[NewGrant]) -> list[GrantedJob]:
     """Grant those of the jobs that are still queued and not locked.
 

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from shunter.protocol.saving import WAITS_NAMED, Kind
+from shunter.protocol.saving import CIRCULAR, WAITS_NAMED, Kind
 from shunter_jobs.store import sql
 from shunter_jobs.store.steps import ERROR, NEXT_SERIAL, TRACEBACK, NewStep
 
@@ -27,6 +27,7 @@ _CHILDREN = """
     WHERE batch_id = link.parent_batch_id AND state IN ({states})
 """
 PARENT_CANCELLED = "the job that waited for it was cancelled"
+_SEARCHED = 1_000  # jobs above one that begins to wait
 
 
 class Id(Struct):
@@ -96,6 +97,48 @@ def link(waits: list[NewStep]) -> dict[int, int]:
         rows=sql.as_json([{"job": each.job, "key": each.key} for each in waits]),
     )
     return {each.id: each.job for each in links}
+
+
+def end_circular(links: Collection[int]) -> None:
+    """End the waits of those of these new dependencies that close a circle.
+
+    From each job it goes up to all that cannot end before it. `whole` stands for a job's tree.
+    """
+    sql.fetch_often(
+        Id,
+        f"""
+        WITH circular AS (
+            DELETE FROM shunter_dependency new WHERE id = ANY(%(ids)s) AND EXISTS (
+                WITH RECURSIVE above(job, whole, link) AS (
+                    SELECT new.job_id, false, NULL::bigint
+                    UNION SELECT next.* FROM above, LATERAL (
+                        SELECT parent_id, batch_id FROM shunter_job WHERE id = above.job OFFSET 0
+                    ) own, LATERAL (
+                        SELECT CASE WHEN whole THEN own.parent_id ELSE above.job END, true,
+                            NULL::bigint
+                        UNION ALL
+                        SELECT job_id, false, id FROM (
+                            SELECT * FROM shunter_dependency
+                            WHERE parent_id = above.job AND tree = whole
+                            UNION ALL
+                            SELECT * FROM shunter_dependency
+                            WHERE parent_batch_id = own.batch_id AND NOT whole
+                            LIMIT {_SEARCHED}
+                        ) waiter WHERE open AND (step IS NULL OR EXISTS (
+                            SELECT FROM shunter_step
+                            WHERE id = step AND finished_at IS NULL AND until IS NULL OFFSET 0
+                        ))
+                    ) next
+                )
+                SELECT FROM (TABLE above LIMIT {2 * _SEARCHED}) searched WHERE link = new.id
+            ) RETURNING step
+        )
+        UPDATE shunter_step SET {_OVER}, error = %(error)s
+        WHERE id = ANY(ARRAY(TABLE circular)) RETURNING job_id AS id
+        """,
+        ids=sql.as_array(links),
+        error=CIRCULAR,
+    )
 
 
 def end_for_children(links: Collection[int]) -> list[int]:
@@ -213,6 +256,7 @@ def _children(links: Collection[int], states: str, member: str, only: str) -> li
             SELECT id FROM ({_CHILDREN.format(states=states, member=member)}) child
             WHERE parent_id = link.job_id AND state IN ({states}) AND {only} LIMIT %(share)s
         ) child WHERE link.id = ANY(%(ids)s)
+            AND EXISTS (SELECT FROM shunter_step WHERE id = step AND finished_at IS NULL OFFSET 0)
         """,
         ids=sql.as_array(links),
         share=max(2, sql.SLICE // len(links)),

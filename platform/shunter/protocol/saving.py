@@ -73,6 +73,7 @@ _PHRASES = {
     Kind.TREE: "a wait for {}",
 }
 WAITS_NAMED = 3
+CIRCULAR = "It would never end, as what it waits for cannot end before this job does."
 
 
 def describe_waits(waits: list[tuple[Kind, str]]) -> str:

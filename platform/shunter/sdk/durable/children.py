@@ -17,7 +17,7 @@ from shunter.client.waiting import Waiter, blocking, finish, on_loop
 from shunter.errors import Fail, InvalidInput
 from shunter.parsing.values import parse_duration
 from shunter.protocol.references import Reference
-from shunter.protocol.saving import Act, BatchEnd, Entry, Kind, ReadResults, Result
+from shunter.protocol.saving import CIRCULAR, Act, BatchEnd, Entry, Kind, ReadResults, Result
 from shunter.protocol.spec import Child
 from shunter.protocol.states import State
 from shunter.sdk import arguments, tracing
@@ -236,6 +236,11 @@ async def _act(mode: Mode, asked: Entry, child: Child | None = None) -> Entry:
 
 async def _wait(mode: Mode, asked: Entry, timeout: Timeout) -> Entry:
     entry = await actions.wait(mode, asked, None if timeout is None else parse_duration(timeout))
+    if entry.error == CIRCULAR:
+        raise InvalidInput(
+            f"The job cannot wait for {asked.name}. {CIRCULAR} A repeated key has closed a circle: "
+            "catch this, or wait for the first job's tree instead."
+        )
     if bytes(entry.value) == b"null":
         raise TimeoutError(f"{asked.name.capitalize()} has not ended in time.")
     return entry
