@@ -27,7 +27,8 @@ _CHILDREN = """
     WHERE batch_id = link.parent_batch_id AND state IN ({states})
 """
 PARENT_CANCELLED = "the job that waited for it was cancelled"
-_SEARCHED = 1_000  # jobs above one that begins to wait
+# Rows of the search for a circle, two for each job. The waits of one step share them.
+_SEARCHED, _LEAST_SEARCHED = 2_000, 50
 
 
 class Id(Struct):
@@ -107,8 +108,16 @@ def end_circular(links: Collection[int]) -> None:
     sql.fetch_often(
         Id,
         f"""
-        WITH circular AS (
-            DELETE FROM shunter_dependency new WHERE id = ANY(%(ids)s) AND EXISTS (
+        WITH suspect AS MATERIALIZED (  -- Most children wait for nothing.
+            SELECT id FROM shunter_dependency new WHERE id = ANY(%(ids)s) AND (
+                tree OR parent_id IS NULL OR EXISTS (
+                    SELECT FROM shunter_dependency WHERE job_id = new.parent_id AND open OFFSET 0
+                )
+            )
+        ), share AS MATERIALIZED (
+            SELECT greatest({_LEAST_SEARCHED}, {_SEARCHED} / greatest(count(*), 1)) FROM suspect
+        ), circular AS (
+            DELETE FROM shunter_dependency new WHERE id = ANY(ARRAY(TABLE suspect)) AND EXISTS (
                 WITH RECURSIVE above(job, whole, link) AS (
                     SELECT new.job_id, false, NULL::bigint
                     UNION SELECT next.* FROM above, LATERAL (
@@ -123,14 +132,14 @@ def end_circular(links: Collection[int]) -> None:
                             UNION ALL
                             SELECT * FROM shunter_dependency
                             WHERE parent_batch_id = own.batch_id AND NOT whole
-                            LIMIT {_SEARCHED}
+                            LIMIT (TABLE share)
                         ) waiter WHERE open AND (step IS NULL OR EXISTS (
                             SELECT FROM shunter_step
                             WHERE id = step AND finished_at IS NULL AND until IS NULL OFFSET 0
                         ))
                     ) next
                 )
-                SELECT FROM (TABLE above LIMIT {2 * _SEARCHED}) searched WHERE link = new.id
+                SELECT FROM (TABLE above LIMIT (TABLE share)) searched WHERE link = new.id
             ) RETURNING step
         )
         UPDATE shunter_step SET {_OVER}, error = %(error)s
