@@ -140,7 +140,7 @@ class Saved(Struct, array_like=True):
     cursor: int | None = None  # of a durable job: the last serial of its steps that it has read
 
 
-class End(Struct, array_like=True, omit_defaults=True):
+class End(Struct, array_like=True, omit_defaults=True, gc=False):
     """How one attempt ended."""
 
     job: Id
