@@ -27,7 +27,7 @@ def name(site, sign_in):
 
 def submit(page, type, **arguments):
     page.get_by_role("link", name="Submit", exact=True).click()
-    page.get_by_role("link", name=type).click()
+    page.locator(f"a.card[href$='/{type}/']").click()
     for label, text in arguments.items():
         page.get_by_label(label, exact=True).fill(text)
     page.get_by_role("button", name="Submit job").click()

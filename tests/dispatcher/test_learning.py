@@ -22,7 +22,7 @@ def runs_needed(outcome, seconds_of, jobs):
         for first, run in list(driver.runs.items()):
             ends = [End(job.id, outcome, 0, seconds_of(job.id)) for job in run.jobs]
             learn(
-                Completion(ActiveGrant(run, driver.now, {}), Report(run.id, ends), ends),
+                [Completion(ActiveGrant(run, driver.now, {}), Report(run.id, ends), ends)],
                 driver.scheduler,
                 estimator,
                 driver.now,
