@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import closing, suppress
+from functools import partial
 
 import msgspec
 import pytest
@@ -18,6 +19,7 @@ from shunter_jobs.store import changes
 from shunter_jobs.store.lease import Lease
 from tests.dispatcher.inline import InlineBackground
 from tests.dispatcher.test_protocol import SPEC, Network
+from tests.harness import eventually
 
 
 def jobs(count=1, **options):
@@ -136,8 +138,8 @@ def test_what_the_loop_does_while_outcomes_are_stored_in_bulk_is_not_missed(monk
     written, may_commit, done = threading.Event(), threading.Event(), threading.Event()
     record_ends = outcomes.record_ends
 
-    def slowly(completions):
-        recorded = record_ends(completions)
+    def slowly(decided):
+        recorded = record_ends(decided)
         written.set()
         assert may_commit.wait(30)
         return recorded
@@ -165,3 +167,22 @@ def test_what_the_loop_does_while_outcomes_are_stored_in_bulk_is_not_missed(monk
     network.finish_and_check()
     assert Job.objects.get(id=dependant).state == "succeeded"
     assert Batch.objects.get(id=batch.pk).finished_at
+
+
+@pytest.mark.django_db(transaction=True)
+def test_tasks_that_overlap_commit_in_the_order_of_their_inserts():
+    inserted, finished, ended = [], [], threading.Semaphore(0)
+    with closing(Background(Lease.acquire("leader", 600), ended.release)) as background:
+        with background.turn:  # as in a step of the loop
+            for number in range(20):
+                background.run(
+                    Thread.BULK_OUTCOMES,
+                    partial(int, number),
+                    insert=lambda number: inserted.append(number) or number,
+                    finish=finished.append,
+                    then=print,
+                )
+            eventually(lambda: len(inserted) == 2)
+            assert not finished
+        assert all(ended.acquire(timeout=30) for _ in range(20))
+    assert finished == inserted

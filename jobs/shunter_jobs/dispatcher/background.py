@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class Thread(StrEnum):
-    """Each does its tasks in order, with a connection of its own."""
+    """Each has a connection of its own, and begins its tasks in order."""
 
     REGISTRY = "registry"  # workers, their types and their schedules
     BOOKKEEPING = "bookkeeping"
@@ -28,12 +28,16 @@ class Thread(StrEnum):
     SLOW_OUTCOMES = "slow outcomes"  # that bring many, or have met a lock
 
 
+# While one statement of outcomes runs, the last is committed and the next is made ready.
+_AT_ONCE = {Thread.BULK_OUTCOMES: 2}
+
+
 class Background:
     def __init__(self, lease: Lease, wake: Callable[[], None]) -> None:
         # The loop holds this during a step.
         self.turn = threading.RLock()
-        # Held from a task's first attempt to its commit, so that attempts commit in order.
-        self._in_order = threading.RLock()
+        # A task takes the second before it lets go of the first, so attempts commit in order.
+        self._inserting, self._committing = threading.RLock(), threading.RLock()
         self._lease = lease
         self._wake = wake
         self._queues: dict[Thread, queue.SimpleQueue[Callable[[], None] | None]] = {}
@@ -45,15 +49,17 @@ class Background:
         thread: Thread,
         work: Callable[[], Any],
         *,
+        insert: Callable[[Any], Any] | None = None,
         finish: Callable[[Any], Any] | None = None,
         then: Callable[[Any, float], object] | None = None,
     ) -> None:
         """Call `work` on the thread, in a fenced transaction, once the caller's has committed.
 
-        `finish` takes its result, and ends that transaction between two steps of the loop. The
-        loop then calls `then` with the last result and the time, or with `None` after a failure.
+        Each later stage takes the result of the one before, and one of them may store attempts.
+        `insert` runs beside the loop, and `finish` ends the transaction between two of its steps.
+        The loop then calls `then` with the last result and the time, or `None` after a failure.
         """
-        self._submit(thread, partial(self._do, thread, work, finish, then))
+        self._submit(thread, partial(self._do, work, insert, finish, then))
 
     @property
     def has_results(self) -> bool:
@@ -66,13 +72,16 @@ class Background:
 
     def close(self) -> None:
         self._closed = True
-        for tasks in self._queues.values():
-            tasks.put(None)
+        for thread, tasks in self._queues.items():
+            for _ in range(_AT_ONCE.get(thread, 1)):
+                tasks.put(None)
 
     def _submit(self, thread: Thread, task: Callable[[], None]) -> None:
         if thread not in self._queues:
             self._queues[thread] = queue.SimpleQueue()
-            threading.Thread(target=self._serve, args=[thread], name=thread, daemon=True).start()
+            serve = partial(self._serve, thread)
+            for _ in range(_AT_ONCE.get(thread, 1)):
+                threading.Thread(target=serve, name=thread, daemon=True).start()
         # The task may read what this step has written, such as the last slice of children.
         transaction.on_commit(partial(self._queues[thread].put, task))
 
@@ -83,19 +92,21 @@ class Background:
 
     def _do(
         self,
-        thread: Thread,
         work: Callable[[], Any],
+        insert: Callable[[Any], Any] | None,
         finish: Callable[[Any], Any] | None,
         then: Callable[[Any, float], object] | None,
     ) -> None:
         with ExitStack() as until_posted:
             try:
                 with self._lease.fenced():
-                    if thread is Thread.BULK_OUTCOMES:
-                        until_posted.enter_context(self._in_order)
                     result = work()
                     if finish:
-                        until_posted.enter_context(self._in_order)
+                        with self._inserting:
+                            result = insert(result) if insert else result
+                            until_posted.enter_context(self._committing)
+                            if not insert:
+                                until_posted.enter_context(self._inserting)
                         until_posted.enter_context(self.turn)
                         result = finish(result)
             except Exception as error:

@@ -57,7 +57,9 @@ def _learn_in_turn(
     jobs = {job.id: job for job in run.jobs}
 
     def observe(ends: list[End], *, complete: bool) -> None:
-        first, ends = jobs[ends[0].job], [_whole(end, jobs[end.job]) for end in ends]
+        first = jobs[ends[0].job]
+        if any(job.done for job in run.jobs):
+            ends = [_whole(end, jobs[end.job]) for end in ends]
         cpu = [end.cpu_seconds for end in ends if end.cpu_seconds is not None]
         sample = Sample(
             size=fmean([jobs[end.job].size for end in ends]),

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import msgspec
@@ -28,6 +29,7 @@ from shunter_jobs.store.transitions import Ending, Moves
 
 log = logging.getLogger(__name__)
 
+_SUCCEEDED = Outcome.SUCCEEDED  # An enum is slow to read, and this is read for each job.
 _decode_child = msgspec.json.Decoder(Child).decode
 
 
@@ -67,13 +69,27 @@ class Completion:
         """Whether every job has either ended or goes on in its shared process."""
         return len(self.ends) + len(self.remaining) == len(self.grant.attempts)
 
+    @cached_property
+    def unusual(self) -> list[End]:
+        """All but the successes of jobs that saved nothing."""
+        return [end for end in self.ends if end.saved or end.outcome is not _SUCCEEDED]
+
     @property
     def has_checkpoints(self) -> bool:
-        return any(end.saved.checkpoint for end in self.ends if end.saved)
+        return any(end.saved.checkpoint for end in self.unusual if end.saved)
 
     @property
     def is_last(self) -> bool:
         return self.running is None and not self.remaining
+
+
+@dataclass
+class Decided:
+    """What follows from some ends, ready to be stored."""
+
+    completions: list[Completion]
+    endings: list[Ending]
+    progress: SavedProgress
 
 
 @dataclass
@@ -85,40 +101,39 @@ class Recorded:
 
 def record(completions: list[Completion]) -> Recorded:
     """Their attachments must have been stored."""
-    return _settle_grants(record_ends(completions))
+    return _settle_grants(record_ends(decide(completions)))
 
 
-def record_ends(completions: list[Completion]) -> Recorded:
-    """The costly half of `record`. It locks nothing that the loop would wait for."""
+def decide(completions: list[Completion]) -> Decided:
     # More is written for these than `transitions.end` does, and all of it or none.
     if wider := [each for each in completions if each.has_checkpoints or not each.is_whole]:
         held = {each.grant.run.id for each in wider} - {each.grant.run.id for each in _lock(wider)}
         completions = [each for each in completions if each.grant.run.id not in held]
-    failed = [
-        end.job for each in completions for end in each.ends if end.outcome is not Outcome.SUCCEEDED
-    ]
+    unusual = [(end, each.grant.attempts[end.job]) for each in completions for end in each.unusual]
+    failed = [end.job for end, _ in unusual if end.outcome is not _SUCCEEDED]
     rows = {row.id: row for row in job_rows.read(failed)} if failed else {}
-    progress = SavedProgress(
-        (end, each.grant.attempts[end.job])
-        for each in completions
-        for end in each.ends
-        if end.saved or end.outcome is not Outcome.SUCCEEDED
-    )
+    progress = SavedProgress(unusual)
     endings = [_ending(end, each, rows, progress.jobs) for each in completions for end in each.ends]
+    return Decided(completions, endings, progress)
+
+
+def record_ends(decided: Decided) -> Recorded:
+    """The costly part of `record`. It locks nothing that the loop would wait for."""
+    completions, endings = decided.completions, decided.endings
     moves = transitions.end(endings, [c.grant.run.id for c in completions if c.is_last])
-    progress.follow(moves.jobs)
-    locked = set(moves.locked)
-    completions = [each for each in completions if locked.isdisjoint(each.grant.attempts)]
+    decided.progress.follow(moves.jobs)
+    if locked := set(moves.locked):
+        completions = [each for each in completions if locked.isdisjoint(each.grant.attempts)]
     grants = {each.grant.run.id for each in completions}
     for ending in endings:
-        if ending.outcome not in (None, Outcome.WAITING) and ending.grant_id in grants:
+        if ending.outcome and ending.outcome is not Outcome.WAITING and ending.grant_id in grants:
             facts = ending.number, ending.outcome, ending.state
             log.info("Attempt %d ended as %s, so the job is %s.", *facts, extra={"job": ending.job})
     return Recorded(moves, completions)
 
 
 def finish_recording(recorded: Recorded) -> Recorded:
-    """The other half, for ends that were recorded while the loop went on."""
+    """The rest, for ends that were recorded while the loop went on."""
     moves = recorded.moves
     # Meanwhile the loop may have let a dependant wait for them, or ended the rest of their batch.
     moves.parents, moves.batches = transitions.with_dependants(moves.jobs), moves.in_batches
@@ -219,7 +234,7 @@ def _ending(end: End, completion: Completion, rows: dict[int, JobRow], saved: se
         end.peak_memory,
         end.yielded or None,
     )
-    if end.outcome is Outcome.SUCCEEDED:
+    if end.outcome is _SUCCEEDED:
         try:
             ending.result = str(end.result, "utf-8")
         except UnicodeDecodeError as error:

@@ -63,7 +63,7 @@ class Reports:
     @property
     def _saturated(self) -> bool:
         """Reports then wait with their slots held, so jobs run no faster than they are stored."""
-        return self._bulk_load >= 2 * _STEP_ENDS
+        return self._bulk_load >= 3 * _STEP_ENDS
 
     def take(self, updates: list[Update], now: float) -> None:
         for update in updates:
@@ -168,7 +168,8 @@ class Reports:
                 self._free_slot(each, now)
         self._background.run(
             Thread.BULK_OUTCOMES,
-            partial(outcomes.record_ends, completions),
+            partial(outcomes.decide, completions),
+            insert=outcomes.record_ends,
             finish=outcomes.finish_recording,
             then=then,
         )
