@@ -239,10 +239,12 @@ class PackSlot(Slot):
     def _summarise(self, entries: list[End | None]) -> Report:
         for index, sampled in list(self._sampled.items()):
             if index < len(entries) and (end := entries[index]):
-                before = sum(each.cpu_seconds or 0.0 for each in entries[:index] if each)
+                # Of those before it, and of the rest of a chunk's call, which starts with it.
+                begun = (each for each in entries if each and each.offset <= end.offset)
+                others = sum(each.cpu_seconds or 0.0 for each in begun if each is not end)
                 peak = footprint.PROCESS_BYTES + sampled.peak_memory
                 end.peak_memory = max(end.peak_memory or 0, peak)
-                end.cpu_seconds = max(end.cpu_seconds or 0.0, sampled.cpu_seconds - before)
+                end.cpu_seconds = max(end.cpu_seconds or 0.0, sampled.cpu_seconds - others)
                 end.cpu_wait = min(max(end.cpu_wait, sampled.cpu_wait), end.seconds)
         schema_mismatch = [
             work.job for work, end in zip(self.grant.work, entries, strict=False) if not end
