@@ -95,9 +95,8 @@ def check_pages(**_: Any) -> list[CheckMessage]:
 
 @register("shunter")
 def check_celery(**_: Any) -> list[CheckMessage]:
-    if (
-        "shunter_jobs.contrib.celery.app" not in sys.modules
-    ):  # Most projects have no use for Celery's modules.
+    # Most projects have no use for Celery's modules.
+    if "shunter_jobs.contrib.celery.app" not in sys.modules:
         return []
     from celery import current_app
 
