@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from shunter.protocol.spec import Options, Ref, Submission, TypeSpec
 from shunter_jobs.maintenance import retention
-from shunter_jobs.models import Attempt, Batch, Config, Dependency, Job, LogPiece
+from shunter_jobs.models import Attempt, Batch, Config, Dependency, Job, LogPiece, StandIn, Step
 from shunter_jobs.models.notifications import Notice
 from shunter_jobs.queries import history
 from shunter_jobs.queries.retention import goes_at
@@ -128,6 +128,24 @@ def test_a_tree_goes_only_as_a_whole():
     Job.objects.filter(finished_at=None).update(state="cancelled", finished_at=timezone.now())
     prune(0)  # A batch's descendants follow it in the next sweep at the latest.
     assert prune(0) == set()
+
+
+def test_a_job_stays_with_the_batch_that_has_its_result_in_a_row():
+    holders = [past.ended(OLD), past.ended(OLD, batch=old_batch())]
+    tree = old_tree()
+    batch = old_batch(ago(days=1))
+    for row, holder in enumerate([*holders, tree[-1]]):
+        StandIn.objects.create(batch=batch, row=row, job=holder)
+
+    assert prune() == {*holders, *tree}
+    assert prune(0) == set()
+
+
+def test_a_tree_stays_with_a_batch_that_a_durable_job_was_given():
+    tree, durable = old_tree(), past.waiting("new")
+    given = {"kind": "submit", "child_batch": tree[-1].batch}
+    Step.objects.create(job=durable, key="0", attempt=1, serial=1, **given)
+    assert prune() == {*tree, durable}
 
 
 def test_an_endless_chain_keeps_only_its_last_generations(monkeypatch):

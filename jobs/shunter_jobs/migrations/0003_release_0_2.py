@@ -934,7 +934,10 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={
-                "indexes": [models.Index(fields=["batch", "id"], name="shunter_standin_batch")],
+                "indexes": [
+                    models.Index(fields=["batch", "id"], name="shunter_standin_batch"),
+                    models.Index(fields=["job"], name="shunter_standin_job"),
+                ],
             },
         ),
         migrations.RunSQL([FASTER_COMPRESSION], migrations.RunSQL.noop),

@@ -115,7 +115,10 @@ class StandIn(models.Model):
     job = models.ForeignKey(Job, models.DO_NOTHING, related_name="+", **UNCHECKED)
 
     class Meta:
-        indexes = [models.Index(fields=["batch", "id"], name="shunter_standin_batch")]
+        indexes = [
+            models.Index(fields=["batch", "id"], name="shunter_standin_batch"),
+            models.Index(fields=["job"], name="shunter_standin_job"),
+        ]
 
     def __str__(self) -> str:
         return f"Job {self.job_id} for row {self.row} of batch {self.batch_id}"

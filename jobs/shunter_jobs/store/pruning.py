@@ -43,19 +43,29 @@ _WITH_A_JOB = (
 )
 
 
-def _needed(link: str) -> str:
-    """Whether a job that stays, and so may run or be retried, depends on a parent."""
+def _kept_by(table: str, link: str, holder: Table = "shunter_job") -> str:
+    """Whether a row of `table` that meets `link` belongs to a job or a batch that stays."""
     return f"""EXISTS (
-        SELECT FROM shunter_dependency JOIN shunter_job dependant ON dependant.id = job_id
-        WHERE {link} AND coalesce(dependant.finished_at >= %(cutoff)s, true) OFFSET 0
+        SELECT FROM {table} link
+        JOIN {holder} holder ON holder.id = link.{holder.removeprefix("shunter_")}_id
+        WHERE link.{link} AND coalesce(holder.finished_at >= %(cutoff)s, true) OFFSET 0
     )"""
 
 
-def _given(link: str) -> str:
-    """Whether a durable job that stays has got it for a submission, perhaps by a repeated key."""
-    return f"""EXISTS (
-        SELECT FROM shunter_step JOIN shunter_job submitter ON submitter.id = job_id
-        WHERE {link} AND coalesce(submitter.finished_at >= %(cutoff)s, true) OFFSET 0
+def _job_stays(job: str) -> str:
+    """It is recent, a parent, a durable job's child, or has the result for a row of a batch."""
+    return f"""(
+        coalesce({job}.finished_at >= %(cutoff)s, true)
+        OR {_kept_by("shunter_dependency", f"parent_id = {job}.id")}
+        OR {_kept_by("shunter_step", f"child_id = {job}.id")}
+        OR {_kept_by("shunter_standin", f"job_id = {job}.id", "shunter_batch")}
+    )"""
+
+
+def _batch_is_needed(id: str) -> str:
+    return f"""(
+        {_kept_by("shunter_dependency", f"parent_batch_id = {id}")}
+        OR {_kept_by("shunter_step", f"child_batch_id = {id}")}
     )"""
 
 
@@ -63,18 +73,13 @@ def _given(link: str) -> str:
 # nobody ever sees a batch with some of its jobs missing.
 _MAY_GO = {
     "shunter_batch": f"""
-        finished_at < %(cutoff)s AND NOT {_needed("parent_batch_id = old.id")}
-        AND NOT {_given("child_batch_id = old.id")} AND NOT EXISTS (
-            SELECT FROM shunter_job member WHERE batch_id = old.id AND (
-                coalesce(finished_at >= %(cutoff)s, true)
-                OR {_needed("shunter_dependency.parent_id = member.id")}
-                OR {_given("child_id = member.id")}
-            ) OFFSET 0
+        finished_at < %(cutoff)s AND NOT {_batch_is_needed("old.id")} AND NOT EXISTS (
+            SELECT FROM shunter_job member
+            WHERE batch_id = old.id AND {_job_stays("member")} OFFSET 0
         )
     """,
     "shunter_job": f"""
-        finished_at < %(cutoff)s AND NOT {_needed("shunter_dependency.parent_id = old.id")}
-        AND NOT {_given("child_id = old.id")}
+        NOT {_job_stays("old")}
         AND (batch_id IS NULL OR NOT EXISTS (SELECT FROM shunter_batch WHERE id = old.batch_id))
     """,
 }
@@ -126,12 +131,7 @@ class Trees:
 
     def _judge(self, ids: list[int]) -> None:
         """The trees of those of these jobs that have no parent."""
-        stays = f"""
-            coalesce(finished_at >= %(cutoff)s, true)
-            OR {_needed("shunter_dependency.parent_id = member.id")}
-            OR {_needed("parent_batch_id = member.batch_id")}
-            OR {_given("child_id = member.id")}
-        """
+        stays = f"{_job_stays('member')} OR {_batch_is_needed('member.batch_id')}"
         for tree in sql.fetch(
             _Tree,
             f"""
