@@ -9,11 +9,11 @@ import pytest
 from django.db import connection, transaction
 from django.db.models.functions import Now
 
-from shunter import Conflict, InvalidInput, job
+from shunter import Conflict, Forbidden, InvalidInput, job
 from shunter.client.backend import using
 from shunter.protocol.spec import Child, Options, Ref, Submission
-from shunter_jobs.models import Dependency, Job
-from shunter_jobs.services import control
+from shunter_jobs.models import Account, Dependency, Job
+from shunter_jobs.services import control, job_types
 from shunter_jobs.services.backend import DjangoBackend
 from shunter_jobs.services.submission import children
 from shunter_jobs.store import sql
@@ -74,6 +74,29 @@ def test_only_a_success_holds_its_key_and_only_for_so_long(state, unique_for, ho
     second = visit.submit("a")
     assert (second.id == first.id) is holds
     assert visit.submit("a").id == second.id
+
+
+def test_a_job_that_is_being_stopped_takes_no_new_submission_with_it():
+    end(older := visit.submit("a"), "failed")
+    stopping = visit.submit("a")
+    Job.objects.filter(id=stopping.id).update(state="running", cancel_requested=True)
+    with pytest.raises(Conflict, match=f"beside job {stopping.id}"):
+        control.retry(Job.objects.filter(id=older.id), None)
+    assert visit.submit("a").id > stopping.id
+
+
+def test_rows_whose_keys_are_held_take_no_room_in_the_quota(django_user_model, monkeypatch):
+    job_types.register([visit.spec])
+    Account.objects.create(user=(ann := django_user_model.objects.create()), waiting_quota=3)
+    with using(DjangoBackend(ann)):
+        for urls in "ab", "abcc":
+            visit.submit_many({"url": url} for url in urls)
+        monkeypatch.setattr(sql, "CHUNK", 2)
+        monkeypatch.setattr(sql.chunks, "__defaults__", (2,))
+        with pytest.raises(Forbidden, match="more than 3"):
+            visit.submit_many({"url": url} for url in "defghijk")
+    assert Job.objects.count() == 3
+    assert visit.submit("z").id <= Job.objects.order_by("id")[2].pk + 3  # It stopped early.
 
 
 def test_a_repeated_idempotency_key_comes_first():

@@ -39,9 +39,9 @@ def take_turn(owner: Any, *, alone: bool) -> None:
     sql.run(f"SELECT {function}(hashtextextended(%(name)s, 0))", name=f"shunter unique {owner}")
 
 
-def claim(digests: Collection[str], *, finished_too: bool = True) -> dict[str, int]:
+def claim(digests: Collection[str], *, for_retry: bool = False) -> dict[str, int]:
     """The jobs that hold these keys. The other keys are locked until the commit, for `give`."""
-    held = _holders(digests, finished_too)
+    held = _holders(digests, for_retry)
     if free := [each for each in digests if each not in held]:
         sql.run(
             """
@@ -51,7 +51,7 @@ def claim(digests: Collection[str], *, finished_too: bool = True) -> dict[str, i
             """,
             digests=sql.as_json(free),
         )
-        held |= _holders(free, finished_too)  # for which it may have waited
+        held |= _holders(free, for_retry)  # for which it may have waited
     return held
 
 
@@ -85,12 +85,13 @@ def take_back(ids: Collection[int]) -> dict[int, int]:
     for owner in sorted({job.owner for job in keyed}, key=str):
         take_turn(owner, alone=False)
     digests = {job.id: digest(job.owner, job.type, job.key) for job in keyed}
-    held = claim(digests.values(), finished_too=False)
+    held = claim(digests.values(), for_retry=True)
     give({key: id for id, key in digests.items() if held.setdefault(key, id) == id})
     return {id: held[key] for id, key in digests.items() if held[key] != id}
 
 
-def _holders(digests: Collection[str], finished_too: bool) -> dict[str, int]:
+def _holders(digests: Collection[str], for_retry: bool) -> dict[str, int]:
+    """A submission must not be given a job that is being stopped, or it would be lost with it."""
     found = sql.fetch(
         _Holder,
         """
@@ -98,13 +99,14 @@ def _holders(digests: Collection[str], finished_too: bool) -> dict[str, int]:
         FROM json_array_elements_text(%(digests)s) given(digest), LATERAL (
             SELECT id FROM shunter_job
             WHERE id = (SELECT job_id FROM shunter_uniquekey WHERE digest = given.digest) AND (
-                finished_at IS NULL OR %(finished_too)s AND state = 'succeeded'
+                finished_at IS NULL AND (%(for_retry)s OR NOT cancel_requested)
+                OR NOT %(for_retry)s AND state = 'succeeded'
                 AND date_part('epoch', statement_timestamp() - finished_at)
                     < (other_options::json ->> 'unique_for')::float
             ) OFFSET 0
         ) holder
         """,
         digests=sql.as_json(list(digests)),
-        finished_too=finished_too,
+        for_retry=for_retry,
     )
     return {each.digest: each.job for each in found}

@@ -42,7 +42,7 @@ def submit_each(
     for submission in submissions:
         first = intake.preparation.parents.siblings = len(jobs)
         jobs += intake.preparation.rows(submission)
-        if intake.preparation.notifies(submission):
+        if intake.preparation.options(submission).notify:
             watched += range(first, len(jobs))
     # One plain job is one statement, which is a transaction by itself.
     plain = (
@@ -64,16 +64,21 @@ def submit_many(
     """Store a batch of one type. Its key and its one notification are the batch's own."""
     options, count = submission.options, len(submission.arguments)
     intake = _Intake(owner, parent)
-    # Refused before any row is written. A repeat adds no jobs, so it needs no room.
+    # Refused before any row is written. A repeat adds no jobs, and a row with a unique key may not.
     _check_batch_size(count)
+    whole = intake.preparation.options(submission)
     repeats = Batch.objects.filter(owner=owner, idempotency_key=options.idempotency_key)
-    if count and intake.has_quota and not (options.idempotency_key and repeats.exists()):
+    if (
+        count
+        and intake.has_quota
+        and not (whole.unique or (options.idempotency_key and repeats.exists()))
+    ):
         access.check_quota(owner, adding=count)
     batch = Batch(
         owner=owner,
         name=name or submission.type,
         idempotency_key=options.idempotency_key or "",
-        notify=intake.preparation.notifies(submission),
+        notify=bool(whole.notify),
     )
     of_each = replace(options, idempotency_key=None, notify=None)
     return submit_batch([replace(submission, options=of_each)], batch, parent=parent)
@@ -106,6 +111,8 @@ def submit_batch(
                     intake.note_stand_ins(batch, enumerate(stored, total - len(chunk)))
                 if ids is not None:
                     ids.extend(stored)
+                if len(chunk) == sql.CHUNK and chunk[0].unique is not None:
+                    intake.check_quota()  # which could not be done beforehand
             else:
                 is_repeat = is_repeat and intake.repeats(chunk, earlier)
         batch.total, batch.fingerprint = intake.stored, fingerprint.hexdigest()

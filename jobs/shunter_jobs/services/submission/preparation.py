@@ -42,7 +42,7 @@ class Preparation:
         self.schemas[submission.type] = spec.schema
         if not self._from_code:
             access.check_options(self.owner, submission.options, spec.defaults)
-        options = submission.options.over(spec.defaults)
+        options = self.options(submission)
         keys.check(options)
         if options.limit_key is None and (options.concurrency or options.rate):
             options = structs.replace(options, limit_key=spec.name)
@@ -85,9 +85,9 @@ class Preparation:
                     row.options, row.unique = _other_options(own), own.unique
             yield row
 
-    def notifies(self, submission: Submission) -> bool:
-        asked = submission.options.notify
-        return bool(self._spec(submission).defaults.notify if asked is None else asked)
+    def options(self, submission: Submission) -> Options:
+        """With its type's defaults."""
+        return submission.options.over(self._spec(submission).defaults)
 
     def _spec(self, submission: Submission) -> TypeSpec:
         if submission.spec and (self._from_code or access.is_operator(self.owner)):

@@ -11,7 +11,7 @@ from shunter.errors import Conflict, InvalidInput
 from shunter.protocol import references
 from shunter.protocol.spec import Submission
 from shunter_jobs.models import Batch
-from shunter_jobs.queries import access
+from shunter_jobs.queries import access, catalog
 from shunter_jobs.services import submission
 from shunter_jobs.services.uploads import kept_rows, repeats
 from shunter_jobs.services.uploads.checking import Checked, count_job
@@ -87,8 +87,10 @@ def _plan(checked: Checked, user: access.User, key: str | None, *, leave_out: bo
         for chunk in _new_jobs(checked, left_out):
             for number, job in chunk:
                 count_job(report, number, job)
-    if report.jobs:
-        access.check_quota(user, adding=report.jobs)
+    # A row with a unique key may add no job, which only storing it shows.
+    plain = (n for name, n in report.types.items() if not catalog.find(name, user).defaults.unique)
+    if count := sum(plain):
+        access.check_quota(user, adding=count)
     return left_out
 
 
