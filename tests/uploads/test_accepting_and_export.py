@@ -42,6 +42,25 @@ def test_the_preview_knows_the_quota(checked, user):
         accepting.preview(file, user)
 
 
+def test_rows_whose_keys_are_held_take_no_room_in_the_quota(accept, user):
+    job_types.register([job(lambda sku: None, name="once", unique="{sku}", public=True).spec])
+    Account.objects.create(user=user, waiting_quota=2)
+    assert accept("sku\na\na\nb\n", type="once").total == 2
+
+
+def test_a_priority_over_the_cap_is_a_problem_of_its_row(read, user):
+    Account.objects.create(user=user, priority_cap=6)
+    [problem] = read("sku,priority\na,6\nb,7\n").problems
+    assert (problem.row, problem.column, "6 at most" in problem.message) == (3, "priority", True)
+
+
+def test_a_value_for_every_row_leaves_json_its_null_and_its_empty_text(args):
+    job_types.register([everyday.echo.spec])
+    content = '[{"value": null}, {"value": ""}, {}]'
+    found = args(content, name="jobs.json", type="everyday.echo", arguments={"value": 1})
+    assert found == [{"value": None}, {"value": ""}, {"value": 1}]
+
+
 def test_an_export_has_the_files_own_columns_and_each_outcome_so_far(accept):
     batch = accept("Note,SKU\nfirst,007\nsecond,b\nthird,c\n")
     one, two, three = ids(batch)

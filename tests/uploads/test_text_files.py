@@ -188,3 +188,7 @@ def test_rows_may_name_any_type_that_the_user_has(read):
 def test_minutes_after_a_dot_are_not_dropped(read, typed):
     [problem] = read(f"sku,deadline\na,{typed}\n").problems
     assert "not a date or time" in problem.message
+
+
+def test_a_title_may_have_an_indented_quote_over_two_lines(args):
+    assert args(' "Stock\nlist"\nsku,count\na,1\n') == [{"sku": "a", "count": 1}]

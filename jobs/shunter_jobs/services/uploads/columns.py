@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
+from msgspec import UNSET
+
 from shunter.errors import InvalidInput
 from shunter.parsing.wording import nearest, quote, shorten
 from shunter.protocol.options import OPTION_NAMES
@@ -97,7 +99,9 @@ def with_values(
             own = line.cells if isinstance(line, BadLine) else line
             row = [*(own + [""] * width)[:width], *added, *own[width:]]
             for at, cell in filling.items():
-                if not as_text(row[at]).strip():
+                # In JSON, null and empty text are arguments like any other.
+                is_literal = table.is_json and isinstance(cell, Special) and row[at] is not UNSET
+                if at >= width or not (is_literal or as_text(row[at]).strip()):
                     row[at] = cell
             yield number, line._replace(cells=row) if isinstance(line, BadLine) else row
 

@@ -39,7 +39,7 @@ def read(path: Path, vocabulary: Vocabulary, most_rows: int) -> Table:
         names.pop()
     # Spaces after a separator belong to the text, unless the header has them too.
     as_written = next(islice(_top(path, separator, False), max(header.number - 1, 0), None), [])
-    spaced = len(names) > 1 and as_written[1].startswith(" ")
+    spaced = min(len(names), len(as_written)) > 1 and as_written[1].startswith(" ")
     return Table(
         "TSV" if separator == "\t" else "CSV",
         names,

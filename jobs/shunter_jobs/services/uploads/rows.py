@@ -30,7 +30,10 @@ from shunter_jobs.services.uploads.writing import DOUBTS, EXTRA, LITERALS
 MOST_TYPES = 100  # names in one file, known or not
 
 # The options that can be well formed and still refused, for who asks or for what they name.
-_GUARDED = {"urgent", "group", "limit_key", "concurrency", "rate", "after", "after_finished"}
+_GUARDED = {
+    *("priority", "urgent", "group", "limit_key", "concurrency", "rate"),
+    *("after", "after_finished"),
+}
 _NO_OPTIONS = Options()
 
 
