@@ -78,3 +78,10 @@ def test_a_mistyped_dry_run_submits_nothing(user):
     error = user("POST", "uploads?type=everyday.add&dry-run=true", b"a\n1\n", status=400)
     assert "Did you mean 'dry_run'" in error["message"]
     assert user("GET", "jobs")["items"] == []
+
+
+def test_an_offset_that_no_zone_has_is_refused(user):
+    user.submit(deadline="2099-01-01T09:00+15:59")
+    body = {"type": "everyday.echo", "options": {"deadline": "2099-01-01T09:00+16:00"}}
+    assert "offset" in user("POST", "jobs", body, 400)["fields"]["deadline"]
+    assert "offset" in user("GET", "jobs?since=2027-01-01T09:00-23:00", status=400)["message"]

@@ -86,6 +86,8 @@ def parse_when(value: object) -> datetime | float:
     moment = parse_datetime(value, also="or a duration like 2h")
     if not 1970 <= moment.year <= 2999:
         raise InvalidInput(f"{quote(value)} is not between the years 1970 and 2999.")
+    if abs(moment.utcoffset() or timedelta()) >= timedelta(hours=16):  # Postgres refuses these.
+        raise InvalidInput(f"{quote(value)} is further from UTC than any zone. Check its offset.")
     return moment
 
 
