@@ -8,7 +8,7 @@ from django.db.models.functions import Now
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
-from shunter_jobs.models import Batch, Config, Job, LogPiece
+from shunter_jobs.models import Batch, Config, Dependency, Job, LogPiece
 from shunter_jobs.queries import records
 from shunter_jobs.store import job_rows
 from shunter_jobs.web import long_requests
@@ -172,3 +172,9 @@ def test_a_wait_past_the_limit_is_told_to_come_back(user, monkeypatch):
     headers = {"Authorization": f"Bearer {user.token}"}
     response = Client().get(f"/api/v1/jobs/{user.submit()}/wait", headers=headers)
     assert (response.status_code, response["Retry-After"]) == (200, "1")
+
+
+def test_the_children_that_a_durable_job_waits_for_are_not_its_parents(user):
+    job = user.submit(after=(parent := user.submit()))
+    Dependency.objects.create(job_id=job, parent_id=user.submit(), must_succeed=False, step=1)
+    assert [each["job"] for each in user("GET", f"jobs/{job}/dependencies")["items"]] == [parent]

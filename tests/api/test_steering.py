@@ -1,6 +1,6 @@
 import pytest
 
-from shunter_jobs.models import Account, Job, Watch
+from shunter_jobs.models import Account, Checkpoint, Job, Watch
 from tests.pages import rows
 
 
@@ -11,6 +11,15 @@ def test_a_retry_keeps_to_the_quota(user, staff):
     assert not Job.objects.exclude(state="failed")
     user("POST", f"jobs/{first.pk}/retry")
     assert staff("POST", "jobs/retry", {"all": True}) == {"count": 2}
+
+
+@pytest.mark.parametrize("path", ["jobs/{0.pk}", "jobs/{0.pk}/tree", "batches/{0.batch_id}"])
+@pytest.mark.parametrize("start_over", [False, True])
+def test_every_retry_can_start_over(user, path, start_over):
+    job = rows.batch(user.user, "failed").jobs.get()
+    Checkpoint.objects.create(job=job, value=1, attempt=1, serial=1)
+    user("POST", f"{path.format(job)}/retry?start_over={start_over}")
+    assert (Job.objects.get().state, Checkpoint.objects.exists()) == ("new", not start_over)
 
 
 def test_a_retry_needs_the_type_unless_a_job_chose_it(user):

@@ -99,9 +99,9 @@ class DjangoBackend:
     def cancel_batch(self, batch_id: int) -> int:
         return control.cancel(records.one_batch(batch_id, self._user).jobs.all(), self._user)
 
-    def retry_batch(self, batch_id: int) -> int:
+    def retry_batch(self, batch_id: int, *, start_over: bool = False) -> int:
         failed = records.one_batch(batch_id, self._user).jobs.filter(state=State.FAILED)
-        return control.retry(failed, self._user)
+        return control.retry(failed, self._user, start_over=start_over)
 
     def tree(self, job_id: int) -> Record:
         return records.tree(job_id, self._user)
@@ -120,8 +120,9 @@ class DjangoBackend:
         records.one_job(job_id, self._user)
         return control.cancel_tree(job_id, self._user)
 
-    def retry_tree(self, job_id: int) -> int:
-        return control.retry(self._tree(job_id).filter(state=State.FAILED), self._user)
+    def retry_tree(self, job_id: int, *, start_over: bool = False) -> int:
+        failed = self._tree(job_id).filter(state=State.FAILED)
+        return control.retry(failed, self._user, start_over=start_over)
 
     def _tree(self, job_id: int) -> QuerySet[Job]:
         records.one_job(job_id, self._user)

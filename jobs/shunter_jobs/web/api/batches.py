@@ -23,6 +23,7 @@ from shunter_jobs.web.api.exchange import (
     Cursor,
     Limit,
     Request,
+    StartOver,
     Timeout,
     documented,
     read,
@@ -130,6 +131,7 @@ def cancel_batch(request: Request, batch_id: str) -> HttpResponse:
 
 
 @router.post("/batches/{batch_id}/retry", **documented(Count))
-def retry_batch(request: Request, batch_id: str) -> HttpResponse:
+def retry_batch(request: Request, batch_id: str, start_over: StartOver = False) -> HttpResponse:
     """Queue its failed jobs again."""
-    return reply({"count": DjangoBackend(request.auth).retry_batch(parse_id("batch", batch_id))})
+    backend, id = DjangoBackend(request.auth), parse_id("batch", batch_id)
+    return reply({"count": backend.retry_batch(id, start_over=start_over)})

@@ -4,7 +4,6 @@ from django.http import HttpResponse
 from ninja import Router
 from typing_extensions import TypedDict
 
-from shunter_jobs.models import Dependency
 from shunter_jobs.queries import paging, records
 from shunter_jobs.web.api.exchange import Cursor, Limit, Request, documented, reply
 
@@ -31,7 +30,7 @@ def list_dependencies(
     request: Request, job_id: str, cursor: Cursor = "", limit: Limit = 100
 ) -> HttpResponse:
     """The jobs and batches of its `after` and `after_finished`, in order."""
-    links = Dependency.objects.filter(job__in=records.one_job(job_id, request.auth))
+    links = records.load_job(job_id, request.auth).dependencies.filter(step=None)
     found, following = paging.page(links, cursor, limit, newest_first=False)
     items = [
         ParentRecord(

@@ -26,6 +26,7 @@ BODY_BYTES = 4 * limits.MIB
 
 Limit = QueryEx[int, P(ge=1, le=1_000, description="The most items on one page.")]
 Cursor = QueryEx[str, P(description="The `next` of the page before.")]
+StartOver = QueryEx[bool, P(description="Discard checkpoints and steps, instead of going on.")]
 Timeout = QueryEx[float, P(ge=0, le=LONGEST_POLL, description="The most seconds to wait.")]
 
 

@@ -26,6 +26,7 @@ from shunter_jobs.web.api.exchange import (
     Cursor,
     Limit,
     Request,
+    StartOver,
     Timeout,
     documented,
     read,
@@ -35,7 +36,6 @@ from shunter_jobs.web.api.exchange import (
 router = Router(tags=["jobs"])
 
 Several = QueryEx[str, P(description="One or more, between commas.")]
-StartOver = QueryEx[bool, P(description="Discard checkpoints and steps, instead of going on.")]
 Action = Callable[[QuerySet[Job], access.User], int]
 
 _LOG_PIECES = 200

@@ -10,7 +10,15 @@ from shunter_jobs.queries.records import TreeRecord
 from shunter_jobs.services.backend import DjangoBackend
 from shunter_jobs.web import long_requests
 from shunter_jobs.web.api.batches import ResultPage
-from shunter_jobs.web.api.exchange import Count, Cursor, Request, Timeout, documented, reply
+from shunter_jobs.web.api.exchange import (
+    Count,
+    Cursor,
+    Request,
+    StartOver,
+    Timeout,
+    documented,
+    reply,
+)
 
 router = Router(tags=["trees"])
 
@@ -48,6 +56,7 @@ def cancel_tree(request: Request, job_id: str) -> HttpResponse:
 
 
 @router.post("/jobs/{job_id}/tree/retry", **documented(Count))
-def retry_tree(request: Request, job_id: str) -> HttpResponse:
+def retry_tree(request: Request, job_id: str, start_over: StartOver = False) -> HttpResponse:
     """Queue its failed jobs again."""
-    return reply({"count": DjangoBackend(request.auth).retry_tree(parse_id("job", job_id))})
+    backend, id = DjangoBackend(request.auth), parse_id("job", job_id)
+    return reply({"count": backend.retry_tree(id, start_over=start_over)})
