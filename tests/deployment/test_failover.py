@@ -66,6 +66,7 @@ def test_a_standby_that_is_promoted_under_load_takes_over(replicated):
             done.set()
     assert [each.result() for each in load] == [None] * 4
     assert statuses == {201, 503}
+    assert min(accepted) + 1_000_000 < max(accepted)  # past any that a standby could lack
     results = {id: site.client.wait(id, 60)["result"] for id in accepted}
     assert results == {id: number + 1 for id, number in accepted.items()}
     assert all(part.running for part in parts)

@@ -45,6 +45,9 @@ def test_after_a_restore_on_new_servers_every_unfinished_job_completes(
         blocked = step.options(after=[running, queued]).submit(folder, "blocked")
         assert [job.state for job in (running, with_file, blocked)] == ["running", "queued", "new"]
     manual.follow("Back up", old, tmp_path)
+    with using(old.client):
+        lost_batch = step.submit_many([{"folder": folder, "name": "lost"}])
+        lost = step.submit(folder, "lost")
     for process in processes:
         process.kill()
 
@@ -60,7 +63,10 @@ def test_after_a_restore_on_new_servers_every_unfinished_job_completes(
     assert new.sql("SELECT state, count(*) FROM shunter_job GROUP BY 1") == [("succeeded", 24)]
     assert (starts(tmp_path).count("done"), starts(tmp_path).count("running")) == (1, 2)
     with using(new.client):
-        assert step.submit(folder, "later").id > blocked.id
+        later = step.submit(folder, "later")
+        assert later.id > lost.id
+        assert step.submit_many([{"folder": folder, "name": "later"}]).id > lost_batch.id
+        assert step.submit(folder, "later").id == later.id + 2
 
 
 def test_an_upgrade_neither_stops_nor_repeats_a_job(fresh_installation, tmp_path):

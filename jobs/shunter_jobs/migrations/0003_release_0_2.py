@@ -45,6 +45,47 @@ LEDGER_TRIGGER = """
     EXECUTE FUNCTION shunter_write_ledger_entry()
 """
 
+# A copy of the database knows nothing of the ids that were given out after it was made. So in a copy
+# they skip 100,000 for each second since its last job, which is more than the original can have
+# used. A dump is known by its new server or table. Any other copy goes through recovery, which
+# resets an unlogged sequence. Sequences join no transaction, so a rollback undoes nothing here.
+SKIP_LOST_IDS = """
+    CREATE FUNCTION shunter_this_copy() RETURNS bigint LANGUAGE sql RETURN (
+        SELECT system_identifier # 'shunter_job'::regclass::bigint FROM pg_control_system()
+    );
+    CREATE UNLOGGED SEQUENCE shunter_known_copy MINVALUE -9223372036854775808;
+    SELECT setval('shunter_known_copy', shunter_this_copy());
+
+    CREATE FUNCTION shunter_skip_lost_ids() RETURNS trigger LANGUAGE plpgsql
+    SECURITY DEFINER SET search_path FROM CURRENT AS $$
+    DECLARE
+        copy bigint := shunter_this_copy();
+    BEGIN
+        IF (SELECT last_value FROM shunter_known_copy) = copy THEN RETURN NULL; END IF;
+        BEGIN
+            PERFORM pg_advisory_xact_lock(copy);
+            IF (SELECT last_value FROM shunter_known_copy) <> copy THEN
+                PERFORM setval(ids, ((nextval(ids) + greatest(lost, 0)) / 1000000 + 2) * 1000000)
+                FROM unnest(ARRAY['shunter_job', 'shunter_batch']) name,
+                    pg_get_serial_sequence(name, 'id') ids,
+                    coalesce(
+                        (SELECT created_at FROM shunter_job ORDER BY id DESC LIMIT 1),
+                        (SELECT min(applied) FROM django_migrations WHERE app = 'shunter')
+                    ) since,
+                    CAST(date_part('epoch', clock_timestamp() - since) * 1e5 AS bigint) lost;
+                PERFORM setval('shunter_known_copy', copy);
+            END IF;
+            RAISE EXCEPTION 'This frees the lock, which would last until the commit.';
+        EXCEPTION WHEN raise_exception THEN RETURN NULL;
+        END;
+    END $$;
+
+    CREATE TRIGGER shunter_lost_ids BEFORE INSERT ON shunter_job
+    EXECUTE FUNCTION shunter_skip_lost_ids();
+    CREATE TRIGGER shunter_lost_ids BEFORE INSERT ON shunter_batch
+    EXECUTE FUNCTION shunter_skip_lost_ids()
+"""
+
 # Cancelled jobs were never counted, nor were failures that the roll-up had yet to reach.
 UNCOUNTED_ENDINGS = """
     INSERT INTO shunter_ledgerentry (withdraws, job_id, type, state, error, priority,
@@ -942,6 +983,11 @@ class Migration(migrations.Migration):
         ),
         migrations.RunSQL([FASTER_COMPRESSION], migrations.RunSQL.noop),
         migrations.RunSQL([LEDGER_TRIGGER], "DROP FUNCTION shunter_write_ledger_entry CASCADE"),
+        migrations.RunSQL(
+            [SKIP_LOST_IDS],
+            "DROP FUNCTION shunter_skip_lost_ids, shunter_this_copy CASCADE;"
+            "DROP SEQUENCE shunter_known_copy",
+        ),
         # Django adds some indexes and keys last, and Postgres alters no table with checks pending.
         migrations.RunSQL("SET CONSTRAINTS ALL IMMEDIATE", migrations.RunSQL.noop),
         migrations.RunSQL(
