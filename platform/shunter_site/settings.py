@@ -96,6 +96,7 @@ except (LookupError, OSError, ValueError):
 STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True  # Serve from the installed packages, with no collectstatic step.
 MEDIA_ROOT = instance.home() / "files"
+SHUNTER_STORAGE_IS_PRIVATE = True
 if _storage := os.environ.get("SHUNTER_STORAGE_URL"):
     _bucket = urlsplit(_storage)
     if _bucket.scheme != "s3" or not _bucket.netloc or "@" in _bucket.netloc or _bucket.query:

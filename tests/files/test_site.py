@@ -19,6 +19,7 @@ from shunter_jobs.models import Config, Job, Schedule
 from shunter_jobs.models.files import FileUse, StoredFile
 from shunter_jobs.services import job_types
 from shunter_jobs.services.files import storage, uses
+from shunter_jobs.services.uploads import previews
 from tests.api.conftest import Caller
 from tests.workloads import filing
 
@@ -53,6 +54,22 @@ def ann(kept):
 def a_day_passes():
     StoredFile.objects.exclude(review_at=None).update(review_at=Now())
     unused_files.remove_unused_files()
+
+
+def test_a_projects_storage_holds_nothing_that_can_be_read(ann, kept, settings, tmp_path):
+    old = ann.store(b"plain")["$file"]
+    del settings.SHUNTER_STORAGE_IS_PRIVATE
+    secret = b"".join(b"salary %d\n" % number for number in range(20_000))
+    new = ann.store(secret)["$file"]
+    upload = previews.keep(io.BytesIO(secret), "a.csv", StoredFile.objects.get(id=new).owner)
+    stored = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
+    assert [b"salary" in each for each in stored if len(each) == len(secret)] == [False, False]
+    for id, content in (old, b"plain"), (new, secret):
+        assert ann.request("GET", f"files/{id}").getvalue() == content
+    with previews.opened(upload) as source:
+        for place in (100_003, 17, len(secret) - 5):
+            source.seek(place)
+            assert source.read(40) == secret[place : place + 40]
 
 
 def test_only_the_owner_and_staff_download_and_only_as_an_attachment(ann):

@@ -55,3 +55,9 @@ def accept(checked, user):
             return accepting.accept(file, user, skip_bad=skip_bad, again=again)
 
     return submit
+
+
+@pytest.fixture(autouse=True)
+def encrypted(settings):
+    """As in a project of the user's own. Tests with a real site cover plain files."""
+    del settings.SHUNTER_STORAGE_IS_PRIVATE

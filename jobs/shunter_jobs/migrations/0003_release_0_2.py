@@ -981,6 +981,20 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
+        migrations.AddField(
+            model_name="storedfile",
+            name="key",
+            field=models.TextField(
+                blank=True, default="", help_text="What encrypts it, if anything."
+            ),
+        ),
+        migrations.AddField(
+            model_name="upload",
+            name="key",
+            field=models.TextField(
+                blank=True, default="", help_text="What encrypts it, if anything."
+            ),
+        ),
         migrations.RunSQL([FASTER_COMPRESSION], migrations.RunSQL.noop),
         migrations.RunSQL([LEDGER_TRIGGER], "DROP FUNCTION shunter_write_ledger_entry CASCADE"),
         migrations.RunSQL(

@@ -28,6 +28,7 @@ from shunter.parsing.wording import quote
 from shunter.protocol.references import CHUNK, Reference, check_size, is_id, safe_name
 from shunter_jobs.models import StoredFile
 from shunter_jobs.queries import access
+from shunter_jobs.services.files import encryption
 from shunter_jobs.store import sql
 
 log = logging.getLogger(__name__)
@@ -113,7 +114,7 @@ def read(file: StoredFile) -> IO[bytes]:
                 "Every process of the site must use the same one. Tell an operator."
             ) from None
         stream: IO[bytes] = _s3_body(opened) if hasattr(opened, "obj") else opened
-        return stream
+        return encryption.through(file.key, stream)
 
 
 def mark(location: str, now: datetime | None = None) -> str:
@@ -143,12 +144,12 @@ def _keep(files: list[tuple[StoredFile, Opener]]) -> None:
         file.review_at, file.location = review_at, known.get(file.pk, "")
         if file.location and default_storage.exists(file.location):
             continue
-        file.location = _location(secrets.token_hex(16))
+        file.location, file.key = _location(secrets.token_hex(16)), encryption.new_key()
         marker = mark(file.location, now)
         try:
             with opened() as source:
                 source.seek(0)
-                content = File(source)
+                content = File(encryption.through(file.key, source))
                 content.size = file.size
                 default_storage.save(file.location, content)
         except OSError:
@@ -156,7 +157,10 @@ def _keep(files: list[tuple[StoredFile, Opener]]) -> None:
             raise
         new.append(file)
     StoredFile.objects.bulk_create(
-        new, update_conflicts=True, unique_fields=["id"], update_fields=["location", "review_at"]
+        new,
+        update_conflicts=True,
+        unique_fields=["id"],
+        update_fields=["location", "key", "review_at"],
     )
 
 

@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 
 from shunter_jobs.models import StoredFile, Upload
 from shunter_jobs.queries import access
-from shunter_jobs.services.files import storage
+from shunter_jobs.services.files import encryption, storage
 
 MOST_KEPT = 10  # of one user
 
@@ -23,7 +23,10 @@ def of(user: access.User) -> QuerySet[Upload]:
 
 def keep(file: IO[bytes], name: str, user: access.User) -> Upload:
     with storage.outages("store"):
-        kept = Upload.objects.create(owner_id=user.pk, name=name, file=File(file, "upload"))
+        file.seek(0)
+        key = encryption.new_key()
+        content = File(encryption.through(key, file), "upload")
+        kept = Upload.objects.create(owner_id=user.pk, name=name, file=content, key=key)
         discard(of(user).order_by("-created_at")[MOST_KEPT:])
     return kept
 
@@ -31,7 +34,8 @@ def keep(file: IO[bytes], name: str, user: access.User) -> Upload:
 @contextmanager
 def opened(upload: Upload) -> Iterator[IO[bytes]]:
     """A ZIP is read out of order, which a remote storage's stream does not allow."""
-    with storage.read(StoredFile(name=upload.name, location=upload.file.name)) as source:
+    stored = StoredFile(name=upload.name, location=upload.file.name, key=upload.key)
+    with storage.read(stored) as source:
         if source.seekable():
             yield source
             return

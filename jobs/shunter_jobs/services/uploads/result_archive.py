@@ -32,7 +32,7 @@ def download(batch: Batch) -> StreamingHttpResponse:
     stored = {
         file.pk: file
         for ids in sql.chunks(set(paths.file_ids.values()))
-        for file in StoredFile.objects.filter(id__in=ids).only("name", "size", "location")
+        for file in StoredFile.objects.filter(id__in=ids).only("name", "size", "location", "key")
     }
     files = {path: stored.get(id) for path, id in paths.file_ids.items()}
     headers = {
