@@ -4,7 +4,7 @@ import json
 import select
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from http.client import HTTPResponse
 from urllib.parse import urlsplit
 
@@ -12,7 +12,9 @@ import pytest
 import urllib3
 
 from shunter import File, job
-from tests.harness import Proxy
+from shunter.client.backend import using
+from tests.harness import Proxy, eventually
+from tests.harness.process import PROJECT
 
 CONNECTIONS = "SELECT count(*) - 1 FROM pg_stat_activity WHERE datname = current_database()"
 
@@ -52,6 +54,12 @@ def later(text: str = "") -> None:
 
 @pytest.fixture
 def begin(installation):
+    with beginning(installation) as send:
+        yield send
+
+
+@contextmanager
+def beginning(installation):
     """Sends the start of a request, and returns its connection with the answer unread."""
     address = urlsplit(installation.url)
     with ExitStack() as stack:
@@ -91,6 +99,27 @@ def test_clients_that_stop_reading_hold_up_nobody(begin):
     for path in (f"files/{file}", f"batches/{batch.id}/export"):
         assert {answer(begin("GET", path)).status for _ in range(21)} == {200}
     assert later.submit().cancel()
+
+
+def test_the_site_hangs_up_on_clients_that_stall(fresh_installation):
+    site = fresh_installation
+    web = site.web(env={"PYTHONPATH": f"{PROJECT}:{PROJECT / 'tests/workloads/impatient_site'}"})
+    with using(site.client), beginning(site) as begin:
+        file = File.new("large", bytes(24 * 2**20)).store().reference()["$file"]
+        reader = begin("GET", f"files/{file}")
+        paths = ["jobs", "files?name=a", "uploads?name=a.csv"]
+        for line in [begin("POST", path, size) for path in paths for size in (100, 1_000_000)]:
+            response = answer(line)
+            assert (response.status, b"Send it again" in response.read()) == (400, True)
+            assert line.recv(1) == b""
+
+        def is_served():
+            lines = (line for each in web.family() for line in each.net_connections())
+            return any(line.raddr == reader.getsockname() for line in lines)
+
+        assert answer(reader).status == 200
+        eventually(lambda: not is_served())
+    assert "Traceback" not in web.log
 
 
 def test_a_crowd_of_long_polls_is_held_and_each_hears_of_its_own_end(begin):

@@ -8,7 +8,7 @@ from typing import Any
 from django.contrib.auth.decorators import login_not_required
 from django.core.exceptions import SuspiciousOperation
 from django.db import transaction
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, UnreadablePostError
 from django.urls import URLPattern, URLResolver, re_path
 from django.views.decorators.csrf import csrf_exempt
 from ninja import NinjaAPI
@@ -75,6 +75,8 @@ def _answer(request: HttpRequest, error: Any) -> HttpResponse:
         return _failure(error.status_code, error.message)
     if isinstance(error, SuspiciousOperation):
         return _failure(400, str(error))
+    if isinstance(error, UnreadablePostError):
+        return _failure(400, "The request's body was cut short. Send it again.")
     if outage := outages.explain(error):
         return _failure(503, outage, headers={"Retry-After": "1"})
     logger.error("%s %r failed", request.method, request.path, exc_info=error)
