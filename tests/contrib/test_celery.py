@@ -167,3 +167,23 @@ def test_what_is_unsupported_is_refused_by_name_and_stores_nothing(add, feature)
     with pytest.raises(Unsupported, match=feature):
         REFUSED[feature](add)
     assert not Job.objects.exists()
+
+
+def test_results_from_before_the_switch_are_still_read(app, add, tmp_path):
+    old = celery.Celery(set_as_current=False, fixups=[], backend=tmp_path.as_uri())
+    old.backend.mark_as_done("done", 3)
+    old.backend.mark_as_failure("failed", KeyError("a"))
+    old.backend.mark_as_done("reused", 4)
+    old.GroupResult("both", [old.AsyncResult("done"), old.AsyncResult("failed")]).save()
+    app.conf.result_backend = tmp_path.as_uri()
+    assert app.AsyncResult("done").get(timeout=1) == 3
+    assert [each.state for each in app.GroupResult.restore("both")] == ["SUCCESS", "FAILURE"]
+    assert add.apply_async(task_id="reused").state == "PENDING"
+    app.AsyncResult("done").forget()
+    assert app.AsyncResult("done").state == "PENDING"
+
+
+def test_an_old_backend_that_is_gone_is_named_once_and_fails_nothing(app, tmp_path, caplog):
+    app.conf.result_backend = (tmp_path / "gone").as_uri()
+    assert [app.AsyncResult(id).state for id in "ab"] == ["PENDING"] * 2
+    assert caplog.text.count("remove Celery's setting result_backend") == 1

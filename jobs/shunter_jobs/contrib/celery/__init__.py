@@ -10,7 +10,7 @@ chords        the header that a chord waits for
 failures      the hooks and signals of a task that was killed, revoked or rolled back
 status        a task's job and note. Notes are written outside the caller's transaction.
 results       the result backend, which tells that status in Celery's terms
-old_backend   the same, while some tasks still run on Celery's own workers
+old_backend   the same, with what Celery's own workers wrote or still write
 control       revoke, ping and the other control commands
 lifecycle     the signals and bootsteps of a worker, and which of them are ignored
 main_process  those that happen once for each worker

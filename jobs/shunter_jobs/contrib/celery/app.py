@@ -53,8 +53,8 @@ class Celery(celery.Celery):
 
     @property
     def backend_cls(self) -> str:  # type: ignore[override]
-        partial = routing.is_partial(self)
-        return f"{_PARTS}.old_backend:BothBackends" if partial else f"{_PARTS}.results:JobResults"
+        name = "BothBackends" if routing.is_partial(self) else "WithOldResults"
+        return f"{_PARTS}.old_backend:{name}"
 
     def send_task(self, *args: Any, **options: Any) -> Any:
         if options.get("connection"):
