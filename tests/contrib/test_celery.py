@@ -59,6 +59,8 @@ def test_options_and_routes_of_the_task_become_those_of_the_job(app):
         ({}, [1, 1, 2, 10, 10]),
         ({"task_default_priority": 4}, [5, 1, 2, 10, 10]),
         ({"task_queue_max_priority": 255}, [1, 1, 1, 1, 10]),
+        ({"broker_url": ["memory://a", "memory://b"]}, [1, 1, 2, 10, 10]),
+        ({"broker_write_url": "redis://127.0.0.1:1"}, [10, 10, 9, 1, 1]),
     ],
 )
 def test_priorities_keep_their_order(app, settings, expected):

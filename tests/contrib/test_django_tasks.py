@@ -49,6 +49,12 @@ def test_priorities_keep_their_order():
     assert list(Job.objects.order_by("id").values_list("priority", flat=True)) == [1, 4, 5, 6, 10]
 
 
+def test_a_backends_priority_holds_for_tasks_that_have_none(settings):
+    settings.TASKS = {"default": BACKEND | {"OPTIONS": {"priority": 8}}}
+    results = [divide.using(priority=priority).enqueue(1, 1) for priority in (0, -100)]
+    assert [Job.objects.get(id=result.id).priority for result in results] == [8, 1]
+
+
 def test_a_cancelled_task_has_failed_and_says_why():
     result = divide.enqueue(1, 1)
     shunter.get(result.id).cancel()

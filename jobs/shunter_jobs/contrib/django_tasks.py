@@ -81,7 +81,7 @@ class ShunterBackend(BaseTaskBackend):
             request,
             self._defaults,  # The type has those of the backend that the task was defined with.
             idempotency_key=f"{DJANGO_KEY_PREFIX}{uuid4().hex}",
-            priority=_priority(task.priority),
+            priority=_priority(task.priority) if task.priority else None,
             group=calls.group_for(task.queue_name, DEFAULT_TASK_QUEUE_NAME),
             start_at=task.run_after,
         )

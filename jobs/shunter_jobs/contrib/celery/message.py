@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import kombu
 from celery.app.task import Context
+from celery.utils.functional import maybe_list
 from celery.utils.imports import symbol_by_name
 from celery.utils.nodenames import default_nodename
 from celery.utils.time import maybe_make_aware, rate
@@ -198,4 +199,5 @@ def _moment(text: str | None, app: Any) -> datetime | None:
 def _priority(priority: int, conf: Any) -> int:
     top = max(conf.task_queue_max_priority or 0, _TOP_PRIORITY)
     level: int = round(min(max(priority, 0), top) * _TOP_PRIORITY / top)
-    return 10 - level if (conf.broker_url or "").startswith(_MOST_URGENT_FIRST) else 1 + level
+    broker = maybe_list(conf.broker_write_url or "")[0]  # A list holds servers of one kind.
+    return 10 - level if broker.startswith(_MOST_URGENT_FIRST) else 1 + level
