@@ -985,14 +985,14 @@ class Migration(migrations.Migration):
             model_name="storedfile",
             name="key",
             field=models.TextField(
-                blank=True, default="", help_text="What encrypts it, if anything."
+                blank=True, db_default="", default="", help_text="What encrypts it, if anything."
             ),
         ),
         migrations.AddField(
             model_name="upload",
             name="key",
             field=models.TextField(
-                blank=True, default="", help_text="What encrypts it, if anything."
+                blank=True, db_default="", default="", help_text="What encrypts it, if anything."
             ),
         ),
         migrations.RunSQL([FASTER_COMPRESSION], migrations.RunSQL.noop),

@@ -18,7 +18,9 @@ class StoredFile(models.Model):
     name = models.TextField()
     size = models.BigIntegerField()
     location = models.TextField(unique=True, help_text="Its name in the storage.")
-    key = models.TextField(default="", blank=True, help_text="What encrypts it, if anything.")
+    key = models.TextField(
+        default="", db_default="", blank=True, help_text="What encrypts it, if anything."
+    )
     created_at = models.DateTimeField(db_default=Now())
     review_at = models.DateTimeField(
         null=True, blank=True, help_text="When it goes, unless a job names it by then."

@@ -22,7 +22,9 @@ class Upload(models.Model):
     )
     name = models.TextField()
     file = models.FileField(upload_to=stored_name)
-    key = models.TextField(default="", blank=True, help_text="What encrypts it, if anything.")
+    key = models.TextField(
+        default="", db_default="", blank=True, help_text="What encrypts it, if anything."
+    )
     batch = models.ForeignKey(Batch, models.SET_NULL, null=True, blank=True, related_name="+")
     created_at = models.DateTimeField(db_default=Now())
 

@@ -138,11 +138,12 @@ def _digest(name: str, owner_id: Any) -> "hashlib._Hash":
 def _keep(files: list[tuple[StoredFile, Opener]]) -> None:
     review_at = Now() + UNUSED_FOR
     same = StoredFile.objects.filter(id__in=[file.pk for file, _ in files])
-    known = dict(same.values_list("id", "location")) if same.update(review_at=review_at) else {}
+    known = same.in_bulk() if same.update(review_at=review_at) else {}
     new, now = [], sql.now()
     for file, opened in files:
-        file.review_at, file.location = review_at, known.get(file.pk, "")
-        if file.location and default_storage.exists(file.location):
+        file.review_at = review_at
+        if (old := known.get(file.pk)) and default_storage.exists(old.location):
+            file.location, file.key = old.location, old.key
             continue
         file.location, file.key = _location(secrets.token_hex(16)), encryption.new_key()
         marker = mark(file.location, now)
