@@ -32,9 +32,6 @@ class Grant(models.Model):
         db_default={}, blank=True, help_text="In a shared process: each one's fraction and note."
     )
 
-    def __str__(self) -> str:
-        return f"Grant {self.pk}"
-
     def for_job(self, job: int) -> Self:
         """With that job's own progress, if it has any."""
         if str(job) not in self.progress_by_job:
@@ -52,9 +49,6 @@ class RateStart(models.Model):
     count = models.PositiveIntegerField()
     at = models.DateTimeField()
     until = models.DateTimeField(db_index=True)
-
-    def __str__(self) -> str:
-        return f"Starts of grant {self.pk}"
 
 
 class Attempt(models.Model):
@@ -105,9 +99,6 @@ class ChildSlice(models.Model):
             )
         ]
 
-    def __str__(self) -> str:
-        return f"Children of job {self.job_id}"
-
 
 class LogPiece(models.Model):
     job = models.ForeignKey(Job, models.DO_NOTHING, related_name="log", **UNCHECKED)
@@ -119,6 +110,3 @@ class LogPiece(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["job", "attempt", "position"], name="shunter_log_once")
         ]
-
-    def __str__(self) -> str:
-        return f"Log of job {self.job_id}"

@@ -18,6 +18,3 @@ class CeleryNote(models.Model):
     job_id = models.BigIntegerField(null=True, db_index=True)
     attempt = models.PositiveIntegerField(null=True)
     written_at = models.DateTimeField(db_default=Now())
-
-    def __str__(self) -> str:
-        return f"Note on task {self.task_id}"

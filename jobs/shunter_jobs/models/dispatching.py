@@ -41,9 +41,6 @@ class Change(models.Model):
     class Meta:
         indexes = [models.Index(fields=["turn", "id"], name="shunter_change_turn")]
 
-    def __str__(self) -> str:
-        return f"Change {self.pk}"
-
 
 class Leader(models.Model):
     """The lease of the one dispatcher that may write."""
@@ -52,9 +49,6 @@ class Leader(models.Model):
     holder = models.TextField()
     expires_at = models.DateTimeField()
     hears_broker = models.BooleanField(db_default=False)
-
-    def __str__(self) -> str:
-        return self.holder
 
     @classmethod
     def current(cls) -> Self | None:
@@ -66,9 +60,6 @@ class Snapshot(models.Model):
 
     forecast = models.BinaryField()
     taken_at = models.DateTimeField()
-
-    def __str__(self) -> str:
-        return f"Forecast at {self.taken_at}"
 
 
 class Config(models.Model):

@@ -63,6 +63,3 @@ class FileUse(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["job", "file", "role"], name="shunter_fileuse_once")
         ]
-
-    def __str__(self) -> str:
-        return f"File of job {self.job_id}"

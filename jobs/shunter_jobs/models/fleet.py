@@ -50,9 +50,6 @@ class TypeVersion(models.Model):
     description = JsonText()
     first_seen_at = models.DateTimeField(db_default=Now())
 
-    def __str__(self) -> str:
-        return self.digest
-
 
 class WorkerGroup(models.Model):
     name = models.TextField(primary_key=True)

@@ -16,9 +16,6 @@ class Period(models.Model):
             models.UniqueConstraint(fields=["seconds", "start"], name="shunter_period_once")
         ]
 
-    def __str__(self) -> str:
-        return f"{self.seconds} seconds from {self.start}"
-
 
 class Ledger(models.Model):
     """How far the periods reach, and their sum. Whoever writes a period locks this one row."""
@@ -32,9 +29,6 @@ class Ledger(models.Model):
     file_bytes = models.BigIntegerField(
         db_default=0, help_text="Of all stored files, when last added up."
     )
-
-    def __str__(self) -> str:
-        return f"Totals up to attempt {self.last_attempt}"
 
 
 class LedgerEntry(models.Model):
@@ -55,9 +49,6 @@ class LedgerEntry(models.Model):
     finished_at = models.DateTimeField()
     deadline = models.DateTimeField(null=True)
 
-    def __str__(self) -> str:
-        return f"Ledger entry of job {self.job_id}"
-
 
 class OwnedType(models.Model):
     """A type that a user has had a job of. The job table has no index to tell that."""
@@ -71,6 +62,3 @@ class OwnedType(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["owner", "type"], name="shunter_ownedtype_once")
         ]
-
-    def __str__(self) -> str:
-        return self.type

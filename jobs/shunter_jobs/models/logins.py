@@ -7,6 +7,3 @@ class Throttle(models.Model):
     key = models.TextField(primary_key=True, help_text="A keyed hash: people mistype passwords.")
     tries = models.PositiveIntegerField()
     ends_at = models.DateTimeField(db_index=True)
-
-    def __str__(self) -> str:
-        return f"{self.tries} tries"

@@ -68,9 +68,6 @@ class Dependency(models.Model):
             ),
         ]
 
-    def __str__(self) -> str:
-        return f"Dependency of job {self.job_id}"
-
 
 class TreeMember(models.Model):
     """A job in a tree that some job waits for. `store.tree_members` keeps these."""
@@ -90,9 +87,6 @@ class TreeMember(models.Model):
         ]
         constraints = [models.UniqueConstraint(fields=["root", "job"], name="shunter_member_once")]
 
-    def __str__(self) -> str:
-        return f"Job {self.job_id} in the tree of job {self.root_id}"
-
 
 class UniqueKey(models.Model):
     """The last job that took a `unique` key. `store.unique_keys` says whether it still holds it."""
@@ -102,9 +96,6 @@ class UniqueKey(models.Model):
 
     class Meta:
         indexes = [models.Index(fields=["job"], name="shunter_uniquekey_job")]
-
-    def __str__(self) -> str:
-        return f"Key of job {self.job_id}"
 
 
 class StandIn(models.Model):
@@ -119,9 +110,6 @@ class StandIn(models.Model):
             models.Index(fields=["batch", "id"], name="shunter_standin_batch"),
             models.Index(fields=["job"], name="shunter_standin_job"),
         ]
-
-    def __str__(self) -> str:
-        return f"Job {self.job_id} for row {self.row} of batch {self.batch_id}"
 
 
 class Schedule(models.Model):

@@ -18,9 +18,6 @@ class Checkpoint(models.Model):
     serial = models.BigIntegerField(help_text="Rises within an attempt.")
     saved_at = models.DateTimeField(db_default=Now())
 
-    def __str__(self) -> str:
-        return f"Checkpoint of job {self.pk}"
-
 
 class Step(models.Model):
     """What a durable job did, or waits for. `shunter.protocol.saving.Entry` describes it."""
@@ -61,9 +58,6 @@ class Step(models.Model):
             ),
         ]
 
-    def __str__(self) -> str:
-        return f"Step {self.key} of job {self.job_id}"
-
 
 class Event(models.Model):
     """An answer for a `wait_for`, kept until one takes it."""
@@ -87,6 +81,3 @@ class Event(models.Model):
                 name="shunter_event_once",
             )
         ]
-
-    def __str__(self) -> str:
-        return f"Event for job {self.job_id}"

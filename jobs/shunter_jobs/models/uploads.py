@@ -28,9 +28,6 @@ class Upload(models.Model):
     batch = models.ForeignKey(Batch, models.SET_NULL, null=True, blank=True, related_name="+")
     created_at = models.DateTimeField(db_default=Now())
 
-    def __str__(self) -> str:
-        return self.name
-
 
 class RowChunk(models.Model):
     """Consecutive rows of the file that a batch came from, as they were written, for its export."""
@@ -39,9 +36,6 @@ class RowChunk(models.Model):
     columns = JsonText()
     rows = models.BinaryField(help_text="Compressed JSON.")
 
-    def __str__(self) -> str:
-        return f"Rows of batch {self.batch_id}"
-
 
 class RowFingerprint(models.Model):
     """A job of a file that was submitted in part, so that the mended file does not run it again."""
@@ -49,6 +43,3 @@ class RowFingerprint(models.Model):
     batch = models.ForeignKey(Batch, models.CASCADE, related_name="+")
     job = models.ForeignKey(Job, models.DO_NOTHING, related_name="+", **UNCHECKED)
     value = models.BigIntegerField(db_index=True)
-
-    def __str__(self) -> str:
-        return f"Fingerprint of job {self.job_id}"
