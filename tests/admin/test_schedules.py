@@ -55,7 +55,7 @@ def test_json_that_cannot_be_kept_as_written_is_refused(save, field, value):
     past.job_type()
     fields = {"name": "nightly", "type": "report", "cron": "0 6 * * *"}
     errors = save("schedule/add", **fields, **{field: f'{{"month": {value}}}'})
-    assert "not valid JSON" in str(errors[field])
+    assert "is not JSON" in str(errors[field])
 
 
 @pytest.mark.parametrize("depth", [100, 5_000])

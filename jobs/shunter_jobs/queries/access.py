@@ -19,6 +19,10 @@ HIGHEST_PRIORITY = 10
 User: TypeAlias = Any  # an instance of the project's user model, or None
 
 
+def name_of(user: User) -> str:
+    return "code" if user is None else str(user.get_username())
+
+
 def is_operator(user: User) -> bool:
     return user is None or bool(user.is_active and user.is_staff)
 

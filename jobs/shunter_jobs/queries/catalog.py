@@ -1,9 +1,9 @@
 """The job types that this installation knows."""
 
-import difflib
 from collections.abc import Iterable
 
 from shunter.errors import InvalidInput
+from shunter.parsing.wording import nearest
 from shunter.protocol.spec import TypeSpec
 from shunter_jobs.models import JobType
 from shunter_jobs.queries import access
@@ -15,10 +15,8 @@ def find(name: str, user: access.User) -> TypeSpec:
     """A type that the user may submit. One that they may not is unknown to them."""
     if (found := lookups.job_type(name)) and access.may_submit(user, found):
         return found.spec
-    types = access.types_of(user)
-    near = difflib.get_close_matches(name, types.values_list("name", flat=True), n=1)
-    if near:
-        fix = f"Did you mean {near[0]!r}?"
+    if hint := nearest(name, access.types_of(user).values_list("name", flat=True)):
+        fix = hint.strip()
     elif access.is_operator(user):
         fix = "Check the name, or start a worker with the module that defines it."
     else:

@@ -135,6 +135,13 @@ def newest_id() -> int:
     return int(Job.objects.aggregate(id=Max("id", default=0))["id"])
 
 
+def confirmed_id(form: Mapping[str, Any]) -> int:
+    """The `newest_id` that a confirmation has sent back."""
+    if "newest" not in form:
+        raise InvalidInput("This form is incomplete. Choose the jobs again.")
+    return parse_id("job", form["newest"])
+
+
 def parse_filter(raw: Mapping[str, Any]) -> JobFilter:
     """From a query string or JSON. Blank values and other names are passed over.
 

@@ -51,7 +51,7 @@ def eligible(action: str, jobs: QuerySet[Job], user: User) -> QuerySet[Job]:
 
 def cancel(jobs: QuerySet[Job], user: User) -> int:
     """A waiting job is cancelled at once, and a running one when it has stopped."""
-    reason = f"cancelled by {_name(user)}"
+    reason = f"cancelled by {access.name_of(user)}"
 
     def write(ids: list[int]) -> None:
         transitions.cancel(ids, reason)
@@ -232,7 +232,7 @@ def configure(config: Config, user: User) -> None:
 
 def audit(user: User, what: str, jobs: Sequence[int] = ()) -> None:
     """Add to the record of who did what, and to which jobs."""
-    AuditRecord.objects.create(who=_name(user), what=what, jobs=IdRanges.of(jobs) or None)
+    AuditRecord.objects.create(who=access.name_of(user), what=what, jobs=IdRanges.of(jobs) or None)
 
 
 @transaction.atomic
@@ -277,7 +277,3 @@ def _act(
     elif done:
         audit(user, f"{verb} {len(done):,} jobs, from {min(done)} to {max(done)}", done)
     return len(done)
-
-
-def _name(user: User) -> str:
-    return "code" if user is None else str(user.get_username())

@@ -10,7 +10,7 @@ from shunter.protocol.references import MARK
 from shunter.sdk import arguments
 from shunter_jobs.models import AuditRecord, Change, Event, FileUse, Job
 from shunter_jobs.models.fields import IdRanges
-from shunter_jobs.queries import access, catalog
+from shunter_jobs.queries import access, catalog, records
 from shunter_jobs.services.files import uses
 from shunter_jobs.store import changes, waits
 
@@ -18,10 +18,7 @@ from shunter_jobs.store import changes, waits
 @transaction.atomic
 def send(job_id: int, name: object, value: object, user: access.User, *, key: str = "") -> None:
     """Store an event, whose value is JSON. A repeat with the same `key` stores nothing."""
-    job = access.jobs_of(user).filter(id=job_id).only("type", "state").first()
-    if job is None:
-        raise NotFound(f"There is no job {job_id}.")
-    sender = "code" if user is None else str(user.get_username())
+    job, sender = records.load_job(job_id, user), access.name_of(user)
     if store(job, name, value, sender, user, key=key):
         what = f"sent event {quote(name)} to job {job_id}"
         AuditRecord.objects.create(who=sender, what=what, jobs=IdRanges.of([job_id]))

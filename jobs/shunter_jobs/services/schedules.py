@@ -53,14 +53,16 @@ def fire(now: datetime, fence: Fence = transaction.atomic) -> None:
                 _attend(schedule, now)
 
 
+def submission_of(type: str, args: object, options: object) -> Submission:
+    arguments = [msgspec.Raw(msgspec.json.encode(args))]
+    return Submission(type=type, arguments=arguments, options=msgspec.convert(options, Options))
+
+
 def run(schedule: Schedule, now: datetime) -> int:
     if problem := _deactivated(schedule):
         raise Forbidden(problem)
-    options = msgspec.convert(schedule.options, Options)
-    arguments = [msgspec.Raw(msgspec.json.encode(schedule.args))]
-    job = submission.submit(
-        Submission(type=schedule.type, arguments=arguments, options=options), schedule.owner
-    )
+    due = submission_of(schedule.type, schedule.args, schedule.options)
+    job = submission.submit(due, schedule.owner)
     schedule.last_job_id, schedule.last_at, schedule.problem = job, now, ""
     schedule.save(update_fields=["last_job", "last_at", "problem"])
     return job

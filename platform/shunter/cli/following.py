@@ -8,7 +8,6 @@ import click
 
 from shunter.cli.site import as_filter, connect, filter_options, job_argument
 from shunter.cli.terminal import (
-    counts_in_words,
     json_option,
     local_time,
     one_line,
@@ -18,7 +17,7 @@ from shunter.cli.terminal import (
 )
 from shunter.client.records import Record
 from shunter.parsing.units import format_bytes, format_duration
-from shunter.parsing.wording import harmless, shorten
+from shunter.parsing.wording import counts_in_words, harmless, shorten
 from shunter.protocol.states import State
 
 

@@ -8,12 +8,13 @@ from datetime import UTC, datetime
 
 import click
 
-from shunter.cli.terminal import counts_in_words, local_time
+from shunter.cli.terminal import local_time
 from shunter.client.api import LONGEST_POLL
 from shunter.client.http import HttpBackend
 from shunter.client.records import Record
 from shunter.errors import Unavailable
 from shunter.parsing.units import format_duration
+from shunter.parsing.wording import counts_in_words
 from shunter.protocol.states import FINAL
 
 _ERASE = "\r\x1b[K"

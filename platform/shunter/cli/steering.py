@@ -14,10 +14,11 @@ from shunter.cli.site import (
 )
 from shunter.cli.submit import by_name, single
 from shunter.cli.terminal import json_option, print_json
+from shunter.client import waiting
 from shunter.client.backend import parse_id
 from shunter.errors import InvalidInput, NotFound
 from shunter.parsing.values import parse_json_or_text
-from shunter.parsing.wording import quote
+from shunter.parsing.wording import counted, quote
 
 all_option = click.option("--all", is_flag=True, default=None, help="Every job that you can see.")
 
@@ -94,19 +95,12 @@ def _act(
     site, chosen = connect(), as_filter(selection)
     # A mistyped id stops the command before it changes anything.
     ids = {parse_id("job", text) for text in selection["ids"]}
-    for some in _groups(sorted(ids)):
-        found = {job["id"] for job in site.pages("jobs", ids=",".join(map(str, some)), limit=1_000)}
-        if missing := set(some) - found:
-            raise NotFound(f"There is no job {min(missing)}.")
+    if missing := [id for id, job in waiting.outcomes(site, sorted(ids)).items() if job is None]:
+        raise NotFound(f"There is no job {min(missing)}.")
     count = site.post(f"jobs/{action}", chosen, query=query)["count"]
     if as_json:
         print_json({"count": count})
     else:
-        click.echo(f"{verb} {count:,} {'job' if count == 1 else 'jobs'}.")
+        click.echo(f"{verb} {counted(count, 'job')}.")
     if count < len(ids) and "tree" not in chosen:
         click.echo(f"Left {len(ids) - count:,} alone: this is for {applies_to} jobs.", err=True)
-
-
-def _groups(ids: list[int]) -> list[list[int]]:
-    """Few enough to fit in a URL."""
-    return [ids[start : start + 300] for start in range(0, len(ids), 300)]

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 import click
@@ -58,7 +58,3 @@ def local_time(moment: str | None) -> str | None:
 
 def _cell(value: object) -> str:
     return "-" if value in (None, "") else one_line(str(value))
-
-
-def counts_in_words(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) or "no jobs"

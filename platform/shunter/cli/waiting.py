@@ -8,12 +8,13 @@ import click
 from shunter.cli import FAILED
 from shunter.cli.progress import wait_with_progress
 from shunter.cli.site import connect
-from shunter.cli.terminal import counts_in_words, json_option, one_line, print_json
+from shunter.cli.terminal import json_option, one_line, print_json
 from shunter.client.api import LONGEST_POLL
 from shunter.client.backend import parse_id
 from shunter.client.http import HttpBackend
 from shunter.client.records import Record, failure
 from shunter.errors import InvalidInput
+from shunter.parsing.wording import counts_in_words
 from shunter.protocol.states import FINAL, State
 
 

@@ -38,7 +38,7 @@ def reader(schema: object, root: Schema, *, required: bool) -> Reader:
         for attempt in readers[:-1]:
             with suppress(InvalidInput):
                 return attempt(text)
-        return (readers[-1] if readers else _json)(text)
+        return (readers[-1] if readers else values.parse_json)(text)
 
     return read
 
@@ -73,7 +73,11 @@ def _values(schema: object, root: Schema) -> list[Schema]:
 def untyped(text: str) -> object:
     """With no annotation to go by: JSON where nothing is lost, so "7" is 7 and "007" is text."""
     with suppress(InvalidInput):
-        return _json(text) if text.startswith(("[", "{")) else _exactly(_json)(text)
+        return (
+            values.parse_json(text)
+            if text.startswith(("[", "{"))
+            else _exactly(values.parse_json)(text)
+        )
     return text
 
 
@@ -95,7 +99,7 @@ def _exactly(read: Reader) -> Reader:
     def checked(text: str) -> object:
         value = read(text)
         if isinstance(value, list | dict):
-            return _json(text)
+            return values.parse_json(text)
         if isinstance(value, str) or msgspec.json.encode(value).decode() != text:
             raise InvalidInput(f"{quote(text)} is text.")
         return value
@@ -120,7 +124,7 @@ def _choice(choices: list[object]) -> Reader:
 def _array(items: object, root: Schema) -> Reader:
     def read(text: str) -> object:
         if text.lstrip().startswith("["):
-            return _json(text)
+            return values.parse_json(text)
         if any(form.get("type") == "array" for form in alternatives(items, root)):
             raise InvalidInput(f"{quote(text)} is not a list of lists. Write it as JSON.")
         read_item = reader(items, root, required=False)
@@ -129,16 +133,9 @@ def _array(items: object, root: Schema) -> Reader:
     return read
 
 
-def _json(text: str) -> object:
-    try:
-        return msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-        raise InvalidInput(f"{quote(text)} is not JSON ({error}).") from None
-
-
 def _file(text: str) -> object:
     if text.lstrip().startswith("{"):
-        return _json(text)
+        return values.parse_json(text)
     raise InvalidInput(
         f"{quote(text)} is not a stored file. Send the file with the type's form, "
         "`shunter submit`, Python or `POST files`."
@@ -189,7 +186,7 @@ _BY_TYPE: dict[str, Reader] = {
     "integer": _integer,
     "number": values.parse_number,
     "boolean": values.parse_switch,
-    "object": _json,
+    "object": values.parse_json,
 }
 _BY_FORMAT: dict[str, Reader] = {
     "date": _date,

@@ -178,11 +178,18 @@ def _zone(name: str | None, offset: int | None) -> tzinfo | None:
     return None
 
 
-def parse_json_or_text(text: str) -> object:
-    """For a value that no schema describes."""
+def parse_json(text: str) -> object:
     try:
         return msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise InvalidInput(f"{quote(text)} is not JSON ({error}).") from None
+
+
+def parse_json_or_text(text: str) -> object:
+    """For a value that no schema describes."""
+    try:
+        return parse_json(text)
+    except InvalidInput as error:
         if text.lstrip().startswith(("{", "[")):
-            raise InvalidInput(f"{quote(text)} is not JSON: {error}. Mend or quote it.") from None
+            raise InvalidInput(f"{error} Mend or quote it.") from None
         return text

@@ -1,7 +1,7 @@
 """Making a user's text fit for a message, a terminal or the database."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 # Control characters, marks that reorder text, and surrogates, which cannot be printed at all.
@@ -28,6 +28,10 @@ def shorten(text: str, length: int = 60) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def counts_in_words(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) or "no jobs"
 
 
 def quote(value: object) -> str:

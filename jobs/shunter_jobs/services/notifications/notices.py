@@ -7,7 +7,7 @@ from django.db.models import OuterRef, Subquery
 from django.db.models.functions import Coalesce, Now
 from django.utils import timezone
 
-from shunter.parsing.wording import counted, shorten
+from shunter.parsing.wording import counted, counts_in_words, shorten
 from shunter.protocol.states import FINAL, UNFINISHED, State
 from shunter_jobs.models import Batch, Job, Notice, Watch
 from shunter_jobs.queries import access, previews, records, why
@@ -117,7 +117,7 @@ def _job_ended(watch: Watch, job: Job, result_start: str | None) -> Notice:
 
 def _with_descendants(notice: Notice, descendants: trees.Descendants) -> Notice:
     worst = _worst(descendants.counts)
-    lines = [f"Follow-up jobs: {_listed(descendants.counts)}.", notice.detail]
+    lines = [f"Follow-up jobs: {counts_in_words(descendants.counts)}.", notice.detail]
     if worst != State.SUCCEEDED:
         notice.title += f", with {counted(descendants.counts[worst], 'follow-up job')} {worst}"
         notice.label = notice.label if notice.label == State.FAILED else worst
@@ -131,14 +131,10 @@ def _worst(counts: dict[str, int]) -> State:
     return next((s for s in (State.FAILED, State.CANCELLED) if counts[s]), State.SUCCEEDED)
 
 
-def _listed(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
-
-
 def _batch_ended(watch: Watch, batch: records.BatchRecord) -> Notice:
     counts = batch["counts"]
     name = f" ({shorten(batch['name'])})" if batch["name"] else ""
-    detail = _listed(counts | {"skipped": batch["skipped"]})
+    detail = counts_in_words(counts | {"skipped": batch["skipped"]})
     return _notice(watch, _worst(counts), f"Batch {batch['id']}{name} has finished", detail)
 
 

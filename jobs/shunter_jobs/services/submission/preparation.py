@@ -72,7 +72,7 @@ class Preparation:
                 size=size if options.size is None else options.size,
             )
             if must_read or TEXT_MARK in row.args:
-                arguments = _decode(raw)
+                arguments = decode_arguments(raw)
                 if not checked:
                     _check(spec, raw, arguments)
                     row.args = _plainly_spelled(row.args)
@@ -123,7 +123,7 @@ class Preparation:
 
 def check_input(spec: TypeSpec, raw: msgspec.Raw) -> None:
     """Check one job's arguments, which the type's own code has not seen."""
-    _check(spec, raw, _decode(raw))
+    _check(spec, raw, decode_arguments(raw))
 
 
 def _check(spec: TypeSpec, raw: msgspec.Raw, arguments: dict[str, Any]) -> None:
@@ -161,7 +161,7 @@ def _other_options(options: Options) -> str:
     )
 
 
-def _decode(raw: msgspec.Raw) -> dict[str, Any]:
+def decode_arguments(raw: msgspec.Raw) -> dict[str, Any]:
     try:
         return msgspec.json.decode(raw, type=dict)
     except (msgspec.DecodeError, RecursionError) as error:

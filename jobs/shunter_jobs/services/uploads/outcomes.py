@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
-from django.db.models.expressions import RawSQL
 from msgspec import Struct
 
 from shunter import limits
@@ -94,17 +92,12 @@ class Outcomes:
 def _jobs(ids: list[int]) -> Iterator[Any]:
     """The job for each id, or `None`, with few large values in memory at a time."""
     for part in _by_size(ids):
-        rows = _with_ids(part).values_list(*_FIELDS, named=True)
+        rows = Job.objects.filter(paging.among(part)).values_list(*_FIELDS, named=True)
         yield from map({job.id: job for job in rows}.get, part)
 
 
-def _with_ids(ids: list[int]) -> QuerySet[Job]:
-    """As one parameter: the ORM would take longer to prepare thousands than Postgres to answer."""
-    return Job.objects.filter(id__in=RawSQL("SELECT unnest(%s::bigint[])", [sql.as_array(ids)]))
-
-
 def _by_size(ids: list[int]) -> Iterator[list[int]]:
-    sizes = dict(_with_ids(ids).values_list("id", records.STORED_BYTES))
+    sizes = dict(Job.objects.filter(paging.among(ids)).values_list("id", records.STORED_BYTES))
     start = total = 0
     for end, id in enumerate(ids, 1):
         total += sizes.get(id, 0)

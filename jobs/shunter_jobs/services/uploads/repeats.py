@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from django.db.models import Q
@@ -58,7 +58,11 @@ def _by_id(rows: list[Row], user: access.User) -> Iterator[tuple[Row, list[Earli
     jobs = Job.objects.filter(id__in=exported, owner=user).exclude(state__in=_TO_RUN_AGAIN)
     for job in jobs.values_list("id", "batch_id", "type", "args", named=True):
         row = exported[job.id]
-        if row.job and (job.type, job.args) == (row.job.type, _decoded(row.job)):
+        if (
+            row.job
+            and row.job.type == job.type
+            and msgspec.json.decode(row.job.arguments) == job.args
+        ):
             yield row, [EarlierJob(job.id, job.batch_id)]
 
 
@@ -71,10 +75,6 @@ def _by_fingerprint(rows: list[Row], user: access.User) -> Iterator[tuple[Row, l
     for value, id, batch in known.order_by("-job").values_list("value", "job", "job__batch"):
         jobs[value].append(EarlierJob(id, batch))
     return ((row, jobs[value]) for row, value in values)
-
-
-def _decoded(job: RowJob) -> Any:
-    return msgspec.json.decode(job.arguments)
 
 
 def _fingerprint(job: RowJob) -> int:

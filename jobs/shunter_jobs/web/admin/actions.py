@@ -9,8 +9,6 @@ from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
-from shunter.client.backend import parse_id
-from shunter.errors import InvalidInput
 from shunter.parsing.wording import counted
 from shunter.protocol.options import parse_options
 from shunter.protocol.spec import Options
@@ -19,6 +17,7 @@ from shunter_jobs.models import Batch, Job
 from shunter_jobs.queries import access, filters
 from shunter_jobs.services import control
 from shunter_jobs.web.admin.base import HistoryAdmin
+from shunter_jobs.web.validation import as_form_error
 
 _COUNTED_JOBS = 100_000
 
@@ -34,11 +33,9 @@ class NeedsForm(forms.Form):
         required=False, help_text="As gpu=1, in place of all that it named."
     )
 
+    @as_form_error()
     def clean(self) -> None:
-        try:
-            self.needs = parse_options(self.cleaned_data)
-        except InvalidInput as error:
-            raise forms.ValidationError(str(error)) from None
+        self.needs = parse_options(self.cleaned_data)
 
 
 class ActsOnJobs(HistoryAdmin):
@@ -93,12 +90,7 @@ class ActsOnJobs(HistoryAdmin):
         jobs = self.jobs_in(selection).filter(state__in=states)
         across = request.POST.get("select_across", "0") != "0"
         confirmed = "confirmed" in request.POST
-        if confirmed:
-            if "newest" not in request.POST:
-                raise InvalidInput("This form is incomplete. Choose the jobs again.")
-            newest = parse_id("job", request.POST["newest"])
-        else:
-            newest = filters.newest_id()
+        newest = filters.confirmed_id(request.POST) if confirmed else filters.newest_id()
         jobs = jobs.filter(id__lte=newest)
         if ((across or self.model is Batch) and not confirmed) or (form and not form.is_valid()):
             if count := jobs.order_by().values("id")[: _COUNTED_JOBS + 1].count():

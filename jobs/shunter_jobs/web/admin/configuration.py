@@ -8,7 +8,6 @@ from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from shunter.errors import InvalidInput
 from shunter.parsing.wording import counted
 from shunter_jobs.conf import weight_function, weight_function_path
 from shunter_jobs.models import Config
@@ -16,6 +15,7 @@ from shunter_jobs.models.dispatching import THE_ROW
 from shunter_jobs.queries import disk_usage, retention
 from shunter_jobs.services import control
 from shunter_jobs.web.admin.base import ModelForm, OperatorAdmin
+from shunter_jobs.web.validation import as_form_error
 from shunter_scheduler.policies import POLICY_SUMMARIES
 
 
@@ -33,12 +33,10 @@ class ConfigForm(ModelForm):
     )
     confirm_deletion = forms.CharField(required=False, widget=forms.HiddenInput)
 
+    @as_form_error()
     def clean_policy(self) -> str:
         if (policy := str(self.cleaned_data["policy"])) == "custom":
-            try:
-                weight_function()
-            except InvalidInput as error:
-                raise forms.ValidationError(str(error)) from None
+            weight_function()
         return policy
 
     def clean(self) -> None:

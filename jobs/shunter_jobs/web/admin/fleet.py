@@ -8,10 +8,9 @@ from django.contrib.postgres.expressions import ArraySubquery
 from django.db.models import OuterRef, Q, QuerySet
 from django.http import HttpRequest
 
-from shunter.errors import InvalidInput
 from shunter.parsing.units import format_bytes, format_duration
 from shunter.parsing.wording import counted
-from shunter.protocol.options import parse_options
+from shunter.protocol.options import check_group
 from shunter_jobs.models import JobType, Worker, WorkerGroup
 from shunter_jobs.queries import catalog, load
 from shunter_jobs.services import control
@@ -23,6 +22,7 @@ from shunter_jobs.web.admin.base import (
     time_of,
     users_field,
 )
+from shunter_jobs.web.validation import as_form_error
 from shunter_scheduler.estimates import Summary
 
 
@@ -141,11 +141,9 @@ class GroupForm(ModelForm):
     class Meta:
         widgets = {"name": forms.TextInput}
 
+    @as_form_error()
     def clean_name(self) -> str:
-        try:
-            return str(parse_options({"group": self.cleaned_data["name"]}).group)
-        except InvalidInput as error:
-            raise forms.ValidationError(str(error)) from None
+        return check_group(self.cleaned_data["name"])
 
 
 @admin.register(WorkerGroup)

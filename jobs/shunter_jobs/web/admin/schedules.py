@@ -1,6 +1,5 @@
 """Schedules. Those that code declares can only be paused and run."""
 
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -13,10 +12,9 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.html import format_html
 
-from shunter.errors import ShunterError
+from shunter.parsing.values import parse_json
 from shunter.protocol.cron import check_cron, check_recurring, check_zone
 from shunter.protocol.options import parse_options
-from shunter.protocol.spec import Options, Submission
 from shunter_jobs.models import JobType, Schedule
 from shunter_jobs.services import control, schedules
 from shunter_jobs.services.files import uses
@@ -30,6 +28,7 @@ from shunter_jobs.web.admin.base import (
     user_field,
     when,
 )
+from shunter_jobs.web.validation import as_form_error
 
 
 def _types() -> list[tuple[str, str]]:
@@ -39,11 +38,12 @@ def _types() -> list[tuple[str, str]]:
 class _JsonField(forms.JSONField):
     """Read as the API reads it. Python's own parser takes what cannot be stored, such as NaN."""
 
+    @as_form_error()
     def to_python(self, value: Any) -> Any:
-        try:
-            return msgspec.json.decode(value) if value and value.strip() else None
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise forms.ValidationError(f"This is not valid JSON: {error}.") from None
+        found = parse_json(value) if value and value.strip() else None
+        if not isinstance(found, dict | None):
+            raise forms.ValidationError("Write a JSON object, between { and }.")
+        return found or {}
 
     def bound_data(self, data: Any, initial: Any) -> Any:
         return InvalidJSONInput(data or "")  # which Django shows as it was typed
@@ -64,44 +64,27 @@ class ScheduleForm(ModelForm):
         super().__init__(*args, **kwargs)
         self.initial["owner"] = self.instance.owner
 
+    @as_form_error()
     def clean_cron(self) -> str:
-        return str(_checked(check_cron, self.cleaned_data["cron"]))
+        return check_cron(self.cleaned_data["cron"])
 
+    @as_form_error()
     def clean_time_zone(self) -> str:
-        return str(_checked(check_zone, self.cleaned_data["time_zone"]))
+        return check_zone(self.cleaned_data["time_zone"])
 
-    def clean_args(self) -> dict[str, Any]:
-        return self._object("args")
-
+    @as_form_error()
     def clean_options(self) -> Any:
-        options = _checked(parse_options, self._object("options"))
-        return msgspec.to_builtins(_checked(check_recurring, options))
+        return msgspec.to_builtins(check_recurring(parse_options(self.cleaned_data["options"])))
 
+    @as_form_error()
     def clean(self) -> None:
         """Prepare a run as the dispatcher will, so that a refusal comes now and not at night."""
         if self.errors:
             return
         data = self.cleaned_data
-        run = Submission(
-            type=data["type"],
-            arguments=[msgspec.Raw(msgspec.json.encode(data["args"]))],
-            options=msgspec.convert(data["options"], Options),
-        )
-        [job] = _checked(list, Preparation(data["owner"]).rows(run))
-        _checked(lambda args: uses.check(uses.named_in(args), data["owner"]), job.args)
-
-    def _object(self, name: str) -> dict[str, Any]:
-        value = self.cleaned_data[name]
-        if not isinstance(value, dict | None):
-            raise forms.ValidationError("Write a JSON object, between { and }.")
-        return value or {}
-
-
-def _checked(check: Callable[[Any], Any], value: Any) -> Any:
-    try:
-        return check(value)
-    except ShunterError as error:
-        raise forms.ValidationError(str(error)) from None
+        run = schedules.submission_of(data["type"], data["args"], data["options"])
+        [job] = Preparation(data["owner"]).rows(run)
+        uses.check(uses.named_in(job.args), data["owner"])
 
 
 @admin.register(Schedule)
@@ -142,13 +125,8 @@ class ScheduleAdmin(OperatorAdmin):
         obj.save(update_fields=changed if change else None)  # the dispatcher writes the rest
         control.audit(request.user, f"{'edited' if change else 'added'} the schedule {obj}")
 
-    def delete_model(self, request: HttpRequest, obj: Schedule) -> None:
-        obj.delete()
-        control.audit(request.user, f"deleted the schedule {obj}")
-
-    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Schedule]) -> None:
-        for schedule in queryset:
-            self.delete_model(request, schedule)
+    def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:
+        control.audit(request.user, f"deleted the schedule {names(queryset)}")
 
     @admin.action(description="Run now")
     @transaction.atomic

@@ -22,6 +22,7 @@ from shunter_jobs.web.api.exchange import (
     Created,
     Cursor,
     Limit,
+    Page,
     Request,
     StartOver,
     Timeout,
@@ -33,28 +34,13 @@ from shunter_jobs.web.api.exchange import (
 router = Router(tags=["batches"])
 
 
-class BatchPage(TypedDict):
-    items: list[BatchRecord]
-    next: str | None
-
-
 class BatchForecast(TypedDict):
     expected_finish: str | None
-
-
-class ResultPage(TypedDict):
-    items: list[ResultRecord]
-    next: str | None
 
 
 class StandInRecord(TypedDict):
     row: int
     job: int
-
-
-class StandInPage(TypedDict):
-    items: list[StandInRecord]
-    next: str | None
 
 
 @router.post("/batches", **documented(Created, NewBatch, status=201))
@@ -72,12 +58,12 @@ def submit_batch(request: Request) -> HttpResponse:
     return reply({"id": batch_id}, 201)
 
 
-@router.get("/batches", **documented(BatchPage))
+@router.get("/batches", **documented(Page[BatchRecord]))
 def list_batches(request: Request, cursor: Cursor = "", limit: Limit = 20) -> HttpResponse:
     """Newest first."""
     batches = access.batches_of(request.auth).select_related("owner")
     found, following = paging.page(batches, cursor, limit)
-    return reply(BatchPage(items=records.batch_records(found), next=following))
+    return reply(Page(items=records.batch_records(found), next=following))
 
 
 @router.get("/batches/{batch_id}", **documented(BatchRecord))
@@ -101,7 +87,7 @@ def forecast_batch(request: Request, batch_id: str) -> HttpResponse:
     return reply(BatchForecast(expected_finish=records.timestamp(finish)))
 
 
-@router.get("/batches/{batch_id}/results", **documented(ResultPage))
+@router.get("/batches/{batch_id}/results", **documented(Page[ResultRecord]))
 def list_results(
     request: Request,
     batch_id: str,
@@ -110,10 +96,10 @@ def list_results(
 ) -> HttpResponse:
     """Every job's outcome so far, in the order of submission."""
     items, following = records.result_page(records.one_batch(batch_id, request.auth), cursor, limit)
-    return reply(ResultPage(items=items, next=following))
+    return reply(Page(items=items, next=following))
 
 
-@router.get("/batches/{batch_id}/stand-ins", **documented(StandInPage))
+@router.get("/batches/{batch_id}/stand-ins", **documented(Page[StandInRecord]))
 def list_stand_ins(
     request: Request, batch_id: str, cursor: Cursor = "", limit: Limit = 1_000
 ) -> HttpResponse:
@@ -121,7 +107,7 @@ def list_stand_ins(
     rows = records.one_batch(batch_id, request.auth).stand_ins.all()
     found, following = paging.page(rows, cursor, limit, newest_first=False)
     items = [StandInRecord(row=each.row, job=each.job_id) for each in found]
-    return reply(StandInPage(items=items, next=following))
+    return reply(Page(items=items, next=following))
 
 
 @router.post("/batches/{batch_id}/cancel", **documented(Count))

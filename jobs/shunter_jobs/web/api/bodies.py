@@ -15,7 +15,7 @@ from shunter.protocol.spec import Submission, TypeSpec
 from shunter.protocol.wire import Id
 from shunter.sdk import arguments
 from shunter_jobs.queries import access, catalog
-from shunter_jobs.services.submission.preparation import check_input
+from shunter_jobs.services.submission.preparation import check_input, decode_arguments
 
 Arguments = Annotated[Raw, Meta(extra_json_schema={"type": "object"})]
 OptionValues = Annotated[
@@ -46,7 +46,7 @@ class NewJob(Body):
             spec = _described(self.spec, user) or catalog.find(self.type, user)
             typed = schemas.from_text(spec, self.text)
             typed = with_zone(typed, spec.schema, spec.schema, access.zone_of(user))
-            raw = Raw(arguments.encode(_as_object(raw) | typed))
+            raw = Raw(arguments.encode(decode_arguments(raw) | typed))
         return _submission(self, [raw], user)
 
 
@@ -130,13 +130,6 @@ def _submission(body: NewJob | NewBatch, rows: list[Raw], user: access.User) -> 
         options=parse_options(body.options),
         spec=_described(body.spec, user),
     )
-
-
-def _as_object(raw: Raw) -> dict[str, Any]:
-    try:
-        return msgspec.json.decode(raw, type=dict)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InvalidInput(f"The arguments must be a JSON object: {error}.") from None
 
 
 def _described(raw: Raw, user: access.User) -> TypeSpec | None:

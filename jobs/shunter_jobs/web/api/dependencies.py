@@ -5,7 +5,7 @@ from ninja import Router
 from typing_extensions import TypedDict
 
 from shunter_jobs.queries import paging, records
-from shunter_jobs.web.api.exchange import Cursor, Limit, Request, documented, reply
+from shunter_jobs.web.api.exchange import Cursor, Limit, Page, Request, documented, reply
 
 router = Router(tags=["jobs"])
 
@@ -20,12 +20,7 @@ class ParentRecord(TypedDict):
     waiting: bool
 
 
-class ParentPage(TypedDict):
-    items: list[ParentRecord]
-    next: str | None
-
-
-@router.get("/jobs/{job_id}/dependencies", **documented(ParentPage))
+@router.get("/jobs/{job_id}/dependencies", **documented(Page[ParentRecord]))
 def list_dependencies(
     request: Request, job_id: str, cursor: Cursor = "", limit: Limit = 100
 ) -> HttpResponse:
@@ -42,4 +37,4 @@ def list_dependencies(
         )
         for link in found
     ]
-    return reply(ParentPage(items=items, next=following))
+    return reply(Page(items=items, next=following))

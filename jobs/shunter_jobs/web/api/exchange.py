@@ -3,7 +3,7 @@
 Bodies are read with msgspec, which passes a million arguments through without rebuilding them.
 """
 
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from django.http import HttpRequest, HttpResponse
@@ -49,12 +49,17 @@ class Failure(TypedDict):
     error: Problem
 
 
+class Page(TypedDict, Generic[T]):
+    items: list[T]
+    next: str | None
+
+
 class Created(TypedDict):
     id: int
 
 
 class Count(TypedDict):
-    """How many jobs the action applied to."""
+    """How many the action applied to."""
 
     count: int
 

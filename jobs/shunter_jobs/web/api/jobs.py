@@ -17,7 +17,7 @@ from shunter_jobs.models import Job, LogPiece
 from shunter_jobs.queries import access, filters, paging, polling, records
 from shunter_jobs.queries.records import JobRecord, ResultRecord, WhyRecord
 from shunter_jobs.services import control
-from shunter_jobs.services.backend import DjangoBackend
+from shunter_jobs.services.submission import submit
 from shunter_jobs.web import long_requests
 from shunter_jobs.web.api.bodies import JobChange, JobIds, NewJob, Selection, SelectionChange
 from shunter_jobs.web.api.exchange import (
@@ -72,7 +72,7 @@ def submit_job(request: Request) -> HttpResponse:
     """Store one job. The same `idempotency_key` option gives the same job again."""
     submission = read(request, NewJob).submission(request.auth)
     submission.trace = carrier_in(request.headers)
-    return reply({"id": DjangoBackend(request.auth).submit(submission)}, 201)
+    return reply({"id": submit(submission, request.auth)}, 201)
 
 
 @router.get("/jobs", **documented(JobPage))

@@ -12,7 +12,16 @@ from shunter_jobs.queries import access, paging
 from shunter_jobs.queries.records import timestamp
 from shunter_jobs.services import notifications
 from shunter_jobs.web.api.bodies import Body
-from shunter_jobs.web.api.exchange import Cursor, Limit, Request, documented, read, reply
+from shunter_jobs.web.api.exchange import (
+    Count,
+    Cursor,
+    Limit,
+    Page,
+    Request,
+    documented,
+    read,
+    reply,
+)
 
 router = Router(tags=["notifications"])
 
@@ -30,36 +39,27 @@ class NoticeRecord(TypedDict):
     created_at: str | None
 
 
-class NoticePage(TypedDict):
-    items: list[NoticeRecord]
-    next: str | None
-
-
 class ReadThrough(Body):
     """The id of the newest notification that was read."""
 
     through: Annotated[int, Meta(ge=1)]
 
 
-class Marked(TypedDict):
-    count: int
-
-
-@router.get("/notifications", **documented(NoticePage))
+@router.get("/notifications", **documented(Page[NoticeRecord]))
 def list_notifications(
     request: Request, unread: bool = False, cursor: Cursor = "", limit: Limit = 100
 ) -> HttpResponse:
     """Newest first. Listing them marks none as read."""
     own = access.notices_of(request.auth)
     found, following = paging.page(own.filter(read=False) if unread else own, cursor, limit)
-    return reply(NoticePage(items=[_record(notice) for notice in found], next=following))
+    return reply(Page(items=[_record(notice) for notice in found], next=following))
 
 
-@router.post("/notifications/read", **documented(Marked, ReadThrough))
+@router.post("/notifications/read", **documented(Count, ReadThrough))
 def mark_notifications_read(request: Request) -> HttpResponse:
     """Mark one notification as read, with all that are older."""
     through = read(request, ReadThrough).through
-    return reply(Marked(count=notifications.mark_read(request.auth, through)))
+    return reply(Count(count=notifications.mark_read(request.auth, through)))
 
 
 def _record(notice: Notice) -> NoticeRecord:

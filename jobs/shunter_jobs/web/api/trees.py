@@ -6,13 +6,13 @@ from ninja import P, QueryEx, Router
 from shunter.client.backend import parse_id
 from shunter.client.http import TREE_RESULTS_AT_ONCE
 from shunter_jobs.queries import records
-from shunter_jobs.queries.records import TreeRecord
+from shunter_jobs.queries.records import ResultRecord, TreeRecord
 from shunter_jobs.services.backend import DjangoBackend
 from shunter_jobs.web import long_requests
-from shunter_jobs.web.api.batches import ResultPage
 from shunter_jobs.web.api.exchange import (
     Count,
     Cursor,
+    Page,
     Request,
     StartOver,
     Timeout,
@@ -37,7 +37,7 @@ def wait_for_tree(request: Request, job_id: str, timeout: Timeout = 25) -> HttpR
     return reply(records.tree(job_id, request.auth), headers=headers)
 
 
-@router.get("/jobs/{job_id}/tree/results", **documented(ResultPage))
+@router.get("/jobs/{job_id}/tree/results", **documented(Page[ResultRecord]))
 def list_tree_results(
     request: Request,
     job_id: str,
@@ -46,7 +46,7 @@ def list_tree_results(
 ) -> HttpResponse:
     """Every job's outcome so far, in the order of submission. Each page walks the whole tree."""
     items, following = records.tree_result_page(job_id, request.auth, cursor, limit)
-    return reply(ResultPage(items=items, next=following))
+    return reply(Page(items=items, next=following))
 
 
 @router.post("/jobs/{job_id}/tree/cancel", **documented(Count))

@@ -15,6 +15,7 @@ from shunter_jobs.queries import history
 from shunter_jobs.store import sql
 from shunter_jobs.web.long_requests import free_connection
 from shunter_jobs.web.pages.decorators import staff_page
+from shunter_jobs.web.validation import as_form_error
 from shunter_scheduler.model import WorkerSpec
 from shunter_scheduler.policies import POLICIES, Policy
 from shunter_scheduler.simulation import replay
@@ -47,12 +48,10 @@ class WhatIfForm(forms.Form):
         error_messages={"required": "Choose at least one policy."},
     )
 
+    @as_form_error()
     def clean_workers(self) -> list[WorkerSpec]:
-        try:
-            text = self.cleaned_data["workers"]
-            added = parse_workers(text, "added") if text else []
-        except InvalidInput as error:
-            raise forms.ValidationError(str(error)) from None
+        text = self.cleaned_data["workers"]
+        added = parse_workers(text, "added") if text else []
         if len(added) > MOST_ADDED_WORKERS:
             raise forms.ValidationError(f"Add at most {MOST_ADDED_WORKERS} workers here.")
         return added

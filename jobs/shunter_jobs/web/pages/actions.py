@@ -13,8 +13,6 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from msgspec import structs
 
 from shunter import limits
-from shunter.client.backend import parse_id
-from shunter.errors import InvalidInput
 from shunter.parsing.wording import counted
 from shunter_jobs.models import Job
 from shunter_jobs.queries import access, filters, paging
@@ -106,9 +104,7 @@ def _confirm(request: HttpRequest, action: Action, form: ChangeForm | None = Non
 def _perform(
     request: HttpRequest, action: Action, act: Callable[[QuerySet[Job]], int]
 ) -> HttpResponse:
-    if "newest" not in request.POST:
-        raise InvalidInput("This form is incomplete. Choose the jobs again.")
-    newest = parse_id("job", request.POST["newest"])
+    newest = filters.confirmed_id(request.POST)
     count = act(_chosen(request).jobs(request.user).filter(id__lte=newest))
     if count:
         messages.success(request, f"{action.done} {counted(count, 'job')}.")
