@@ -3,11 +3,10 @@
 Each method that asks the backend has a twin for asyncio, whose name starts with "a".
 """
 
-import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Protocol, cast, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Protocol, overload
 
 from msgspec import json
 from msgspec.structs import replace
@@ -21,9 +20,9 @@ from shunter.client.waiting import Waiter, blocking, finish, on_loop
 from shunter.errors import InvalidInput, JobFailed
 from shunter.parsing.values import parse_duration
 from shunter.protocol.options import check_name
-from shunter.protocol.spec import Child, Ref, Submission
+from shunter.protocol.spec import Child, Ref
 from shunter.protocol.states import FINAL, State
-from shunter.sdk import arguments, context, tracing
+from shunter.sdk import arguments, context
 from shunter.sdk.completion import Completion
 from shunter.sdk.file import revive
 from shunter.sdk.option_types import Duration
@@ -34,11 +33,8 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", covariant=True, default=Any)
 T = TypeVar("T")
-S = TypeVar("S", bound="_Submitted")
 
 Timeout = Duration | None
-
-_adopting = threading.Lock()  # A job's threads may submit at once.
 
 
 class Typed(Protocol):
@@ -372,31 +368,6 @@ async def aget(job_id: int | str) -> Handle[Any]:
 
 async def aget_batch(batch_id: int | str) -> Batch[Any]:
     return await backend.chosen().off_loop(partial(get_batch, batch_id))
-
-
-def submit(submission: Submission, job_type: Typed | None = None) -> Handle[Any]:
-    return _hand_in(Handle, Child(submission, False), job_type)
-
-
-def submit_batch(submission: Submission, job_type: Typed | None = None) -> Batch[Any]:
-    return _hand_in(Batch, Child(submission, True), job_type)
-
-
-def _hand_in(kind: type[S], child: Child, job_type: Typed | None) -> S:
-    if (running := context.running()) and (modes := running.durable):
-        from shunter.sdk.durable import children
-
-        return cast(S, children.submit(modes, child, job_type))
-    return kind(*tracing.send(child, _place), job_type)
-
-
-def _place(child: Child) -> tuple[int, Backend | list[Child]]:
-    if running := context.running():
-        with _adopting:
-            running.children.append(child)
-            return len(running.children) - 1, running.children
-    home = backend.for_submitting()
-    return (home.submit_batch if child.batch else home.submit)(child.submission), home
 
 
 def _unpickle(kind: type[_Submitted], number: int, type_name: str | None) -> _Submitted:

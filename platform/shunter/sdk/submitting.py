@@ -1,9 +1,10 @@
 """Submitting jobs: through their type, or by its name alone."""
 
+import threading
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
 
 from msgspec import Raw, json, structs
 
@@ -14,11 +15,11 @@ from shunter.parsing.wording import quote
 from shunter.protocol.options import OF_SHARING, check_name, parse_options
 from shunter.protocol.references import MARK
 from shunter.protocol.schemas import InvalidArguments
-from shunter.protocol.spec import Options, ScheduleSpec, Submission
-from shunter.sdk import context, handles
+from shunter.protocol.spec import Child, Options, ScheduleSpec, Submission
+from shunter.sdk import context, tracing
 from shunter.sdk.arguments import check_size, encode
 from shunter.sdk.file import by_token
-from shunter.sdk.handles import Batch, Handle
+from shunter.sdk.handles import Batch, Handle, Typed
 from shunter.sdk.option_types import JobOptions
 from shunter.sdk.sending import Sender
 
@@ -28,11 +29,13 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
+H = TypeVar("H", Handle[Any], Batch[Any])
 
 Arguments = Mapping[str, object]
 Rows = Iterable[Arguments]
 
 _OF_THE_TYPE = ("name", "public", "durable", "aliases", *OF_SHARING)
+_adopting = threading.Lock()  # A job's threads may submit at once.
 
 
 class Submitter(Generic[P, R]):
@@ -57,7 +60,7 @@ class Submitter(Generic[P, R]):
     def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[Any]:
         signature = self._type.signature
         data = signature.encode(signature.bind(args, kwargs) if args else kwargs)
-        return handles.submit(self._submission(_one(data)), self._type)
+        return hand_in(Handle, self._submission(_one(data)), self._type)
 
     @overload
     def submit_many(self: "Submitter[P, Coroutine[Any, Any, T]]", arguments: Rows) -> Batch[T]: ...
@@ -66,7 +69,7 @@ class Submitter(Generic[P, R]):
     def submit_many(self, arguments: Rows) -> Batch[Any]:
         """One job for each dict of arguments. All are accepted, or none."""
         rows = _many(arguments, self._type.signature.encode)
-        return handles.submit_batch(self._submission(rows), self._type)
+        return hand_in(Batch, self._submission(rows), self._type)
 
     @overload
     async def asubmit(
@@ -125,13 +128,13 @@ def submit(
     """Submit a job without importing its code. The site checks the arguments."""
     parsed = _job_options(options)
     data = _encode_for(_type_name(name), _as_dict({} if args is None else args))
-    return handles.submit(Submission(type=name, arguments=_one(data), options=parsed))
+    return hand_in(Handle, Submission(type=name, arguments=_one(data), options=parsed))
 
 
 def submit_many(name: str, /, args: Rows, **options: Unpack[JobOptions]) -> Batch[Any]:
     parsed = _job_options(options)
     rows = _many(args, partial(_encode_for, _type_name(name)))
-    return handles.submit_batch(Submission(type=name, arguments=rows, options=parsed))
+    return hand_in(Batch, Submission(type=name, arguments=rows, options=parsed))
 
 
 async def asubmit(
@@ -144,10 +147,29 @@ async def asubmit_many(name: str, /, args: Rows, **options: Unpack[JobOptions]) 
     return await _off_loop(lambda: submit_many(name, args, **options))
 
 
+def hand_in(kind: type[H], submission: Submission, job_type: Typed | None = None) -> H:
+    """To the backend, or to the running job as its child."""
+    child = Child(submission, kind is Batch)
+    if (running := context.running()) and (modes := running.durable):
+        from shunter.sdk.durable import children
+
+        return cast(H, children.submit(modes, child, job_type))
+    return kind(*tracing.send(child, _place), job_type)
+
+
 def check_distinct(schedules: Iterable[ScheduleSpec]) -> None:
     for name, count in Counter(each.name for each in schedules).items():
         if count > 1:
             raise InvalidInput(f"Two schedules are named {name!r}. Give one another name=.")
+
+
+def _place(child: Child) -> tuple[int, backend.Backend | list[Child]]:
+    if running := context.running():
+        with _adopting:
+            running.children.append(child)
+            return len(running.children) - 1, running.children
+    home = backend.for_submitting()
+    return (home.submit_batch if child.batch else home.submit)(child.submission), home
 
 
 async def _off_loop(submitting: Callable[[], T]) -> T:

@@ -19,7 +19,7 @@ from shunter.errors import InvalidInput
 from shunter.limits import RETRIES_ASKED
 from shunter.protocol.spec import Submission
 from shunter.protocol.states import Outcome
-from shunter.sdk import alarms, handles, sentry
+from shunter.sdk import alarms, handles, sentry, submitting
 from shunter_jobs.contrib import calls, connections
 from shunter_jobs.contrib.celery import (
     chords,
@@ -81,7 +81,7 @@ def send(app: Any, sent: Message, *, with_outcome: bool = False, **more: object)
     args, kwargs, stored = sent.arguments()
     submission = calls.submission(job_type(app, task.name), args, kwargs, stored, None, **options)
     if with_outcome and current.id is not None:
-        handles.submit(submission)
+        submitting.hand_in(handles.Handle, submission)
     elif calls.in_sandbox():
         backend.chosen().submit(submission)
     else:
