@@ -3,6 +3,7 @@
 import csv
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from pydantic import HttpUrl
@@ -10,10 +11,9 @@ from pydantic import HttpUrl
 from shunter import Fail, File, State, current, job
 from shunter_examples.prices import fetching, links, schema_org
 
-
 # The time limit bounds everything that a shop can drag out: DNS, redirects and dripped bytes.
-@job(
-    name="prices.collect",
+_fetching_job = partial(
+    job,
     per_process=100,
     limit_key="shop:{url.host}",
     rate="2/s",
@@ -21,22 +21,15 @@ from shunter_examples.prices import fetching, links, schema_org
     timeout="30s",
     retries=2,
 )
+
+
+@_fetching_job(name="prices.collect")
 def collect(url: str) -> schema_org.Product:
     """Read a product's name, price and currency. Try http://north.example/products/1."""
     return schema_org.product_in(fetching.page(url))
 
 
-@job(
-    name="prices.crawl",
-    unique="{url}",
-    unique_for="1h",
-    per_process=100,
-    limit_key="shop:{url.host}",
-    rate="2/s",
-    concurrency=2,
-    timeout="30s",
-    retries=2,
-)
+@_fetching_job(name="prices.crawl", unique="{url}", unique_for="1h")
 def crawl(url: HttpUrl, depth: int = 3) -> dict[str, Any]:
     """Read a page's product, if it has one, and follow its links within the shop."""
     address, page = fetching.located_page(str(url))
