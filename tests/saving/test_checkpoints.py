@@ -51,6 +51,23 @@ def test_it_is_stored_while_the_job_runs_and_survives_a_deploy(
     new.stop()
 
 
+def test_it_survives_a_stop_for_memory(installation, folder, group, eventually):
+    small = installation.worker(MODULE, group=group, slots=2, cpus=8, memory="200MiB")
+    kinds = saving.count, saving.count_in_company
+    handles = [
+        each.options(group=group, memory="50MiB").submit(folder, 9, 5, "hog") for each in kinds
+    ]
+    eventually(lambda: marks(folder).count("there") == 2)
+    large = installation.worker(MODULE, group=group, memory="1GiB")
+    Path(folder, "go").touch()
+    for handle in handles:
+        assert handle.result(PATIENCE) == 9
+        assert "short of memory" in handle.info()["attempts"][0]["error"]
+    assert marks(folder).count("from-6") == 2
+    small.stop()
+    large.stop()
+
+
 def test_preemptions_that_lose_nothing_are_not_counted(site, folder, eventually):
     handle = saving.inch.options(preemptible=True, priority=1).submit(folder)
     for attempt in range(1, 6):
@@ -72,3 +89,7 @@ def test_the_files_of_replaced_checkpoints_are_freed(site, folder):
     site.cli("retry", handle.id)
     assert handle.result(PATIENCE) == f"{folder} 2"
     assert set(files()) <= {(True, False)}
+
+
+def test_an_attempts_end_brings_back_none_whose_files_were_freed(site, folder):
+    assert saving.die_amid_a_checkpoint.submit(folder).result(PATIENCE) == "latest"

@@ -179,7 +179,7 @@ def test_the_loop_touches_no_progress_that_another_transaction_is_storing(pair, 
     with psycopg.connect(**connection.get_connection_params()) as other:
         other.execute("SELECT FROM shunter_job, shunter_checkpoint FOR NO KEY UPDATE")
         answers = [pair.call(work, each) for each in (SaveCheckpoint(2, Raw(b"2")), Sync(after=0))]
-        pair.end(Outcome.HANDED_BACK, checkpoint="3")
+        pair.end(Outcome.HANDED_BACK, checkpoint="3", serial=3)
         assert answers == [[], []]
     pair.step()
     assert all(answers)

@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from shunter import File, InvalidInput, JobFailed, current, job
+from shunter.sdk import context
 
 
 class Order(BaseModel):
@@ -53,6 +54,10 @@ def _count(folder, to, stop_at, how):
             if how == "raise":
                 raise OSError("a passing fault")
             die_once(folder, "died") if how == "die" else hold(folder, "go")
+            if how == "hog":
+                current.checkpoint(number + 1)  # which only the attempt's end can carry
+                _hoard = b"x" * 300 * 2**20
+                hold(folder, "never")
         current.checkpoint(number + 1)
     return current.saved
 
@@ -76,6 +81,18 @@ def train(folder: str) -> str:
         for batch in range(100):
             current.checkpoint({"model": model, "batch": batch})
     raise OSError("a passing fault")
+
+
+@job
+def die_amid_a_checkpoint(folder: str) -> str:
+    """Its second is stored with its file, but never reaches the worker's own copy."""
+    if current.saved:
+        return current.saved.read_text()
+    current.checkpoint(File.new("weights.txt", "replaced"))
+    attempt = context.running()
+    attempt.host = attempt.host._replace(note_checkpoint=lambda *_: die_once(folder, "died"))
+    current.checkpoint(File.new("weights.txt", "latest"))
+    return "survived"
 
 
 @job
@@ -264,6 +281,12 @@ def await_tree() -> list[int]:
 
 
 @job(durable=True)
+def await_each_tree() -> list[list[int]]:
+    batch = spread.submit_many([{"depth": 0}, {"depth": 1}])
+    return [member.tree.results() for member in batch.as_completed()]
+
+
+@job(durable=True)
 def steer() -> list:
     asked, dropped = listen.submit(), listen.submit()
     asked.send("word", "hello")
@@ -296,6 +319,20 @@ def stuck(folder: str) -> None:
 @job(durable=True, per_process=10)
 def stuck_in_company(folder: str) -> None:
     _stuck(folder)
+
+
+@job(durable=True, per_process=10)
+async def restless(folder: str) -> list:
+    async def stir():
+        while not Path(folder, "go").exists():
+            await asyncio.sleep(0.01)
+        mark(folder, "stirred")
+        return await current.astep(abs, -1)
+
+    for _ in range(12):
+        await current.astep(abs, 1)
+    await current.await_for("one")
+    return await asyncio.gather(current.await_for("two"), stir())  # Here it is parked.
 
 
 @job(durable=True)

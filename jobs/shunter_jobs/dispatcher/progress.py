@@ -20,7 +20,7 @@ class SavedProgress:
         ends = [(end, n) for end, n in given if end.saved or end.outcome not in _OWN_ENDS]
         self._ends = [end for end, _ in ends]
         last = [
-            checkpoints.NewCheckpoint(end.job, number, checkpoints.LAST_SERIAL, value)
+            checkpoints.NewCheckpoint(end.job, number, end.saved.serial, value)
             for end, number in ends
             if end.saved and (value := end.saved.checkpoint)
             if len(value) <= limits.RESULT_BYTES and "\0" not in value

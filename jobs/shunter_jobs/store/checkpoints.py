@@ -6,8 +6,6 @@ from msgspec import Struct
 
 from shunter_jobs.store import sql
 
-LAST_SERIAL = 2**63 - 1  # of the checkpoint that comes with an attempt's end
-
 
 class NewCheckpoint(Struct):
     job: int

@@ -138,6 +138,7 @@ class Saved(Struct, array_like=True):
 
     checkpoint: str | None = None  # as JSON, unless it succeeded
     cursor: int | None = None  # of a durable job: the last serial of its steps that it has read
+    serial: Id = 0  # of the checkpoint. One with new files may have been stored after it.
 
 
 class End(Struct, array_like=True, omit_defaults=True, gc=False):

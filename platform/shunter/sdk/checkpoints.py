@@ -22,14 +22,14 @@ _opening = threading.Lock()
 
 class Checkpoints:
     def __init__(self, attempt: Running) -> None:
-        self.latest: bytes | None = None  # of this attempt
+        self.latest = 0, b""  # of this attempt, with its serial
         self._attempt = attempt
         self._serial = 0
         self._files: set[bytes] = set()  # that the latest one names
         self._saving = threading.Lock()
 
     def read(self) -> Any:
-        return revive(msgspec.json.decode(self.latest or self._earlier))
+        return revive(msgspec.json.decode(self.latest[1] or self._earlier))
 
     def save(self, value: object) -> None:
         attempt = self._attempt
@@ -50,7 +50,7 @@ class Checkpoints:
                 if self._files or MARK in data:
                     data = self._save_files(data)
                 attempt.host.note_checkpoint(attempt.work, self._serial, data)
-            self.latest = data
+            self.latest = self._serial, data
 
     def _save_files(self, data: bytes) -> bytes:
         """A change of files is stored at once, so that the freeing of old ones meets no upload."""

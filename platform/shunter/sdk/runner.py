@@ -175,8 +175,9 @@ def _note_saved(attempt: context.Running, end: End) -> None:
     if attempt.durable:
         end.saved = Saved(cursor=attempt.durable.journal.cursor)
     elif attempt.checkpoints:
-        latest = end.outcome is not Outcome.SUCCEEDED and attempt.checkpoints.latest
-        end.saved = Saved(latest.decode() if latest else None)
+        serial, data = attempt.checkpoints.latest
+        is_needed = data and end.outcome is not Outcome.SUCCEEDED
+        end.saved = Saved(data.decode() if is_needed else None, serial=serial)
 
 
 def end_if_forked(attempt: context.Running) -> None:

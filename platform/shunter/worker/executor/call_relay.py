@@ -66,5 +66,5 @@ class CallRelay:
         """Give an attempt that was stopped or killed its last checkpoint."""
         last = self._checkpoints.pop(end.job, None)
         if last and not end.saved and end.outcome is not Outcome.SUCCEEDED:
-            end.saved = Saved(last.data.decode())
+            end.saved = Saved(last.data.decode(), serial=last.serial)
         return end
