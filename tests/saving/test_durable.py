@@ -1,3 +1,4 @@
+import time
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,7 @@ def test_files_trees_and_steering(site):
     assert texts == ["of a step", "of a child", "of an event"]
     assert passed_on.read_text() == "of a child"
     assert sorted(saving.await_tree.submit().result(PATIENCE)) == [0, 0, 0, 0, 1, 1, 2]
+    assert saving.await_each_tree.submit().result(PATIENCE) == [[0], [1, 0, 0]]
     assert saving.steer.submit().result(PATIENCE) == [True, "cancelled", 2]
 
 
@@ -121,6 +123,18 @@ def test_a_stop_amid_a_step_stores_nothing_of_the_unwinding(site, folder, kind, 
     site.cli("retry", handle.id)
     handle.result(PATIENCE)
     assert marks(folder) == ["held", "held", "tidied"]
+
+
+def test_a_task_that_wakes_while_its_job_is_parked_leads_to_a_replay(site, folder, eventually):
+    handle = saving.restless.submit(folder)
+    waits_for(handle, "one", eventually)
+    handle.send("one")
+    waits_for(handle, "two", eventually)
+    Path(folder, "go").touch()
+    deadline = time.monotonic() + 1  # after which a slow machine's process has let it go
+    eventually(lambda: marks(folder) or time.monotonic() > deadline)
+    handle.send("two", "second")
+    assert handle.result(PATIENCE) == ["second", 1]
 
 
 def test_a_retry_waits_anew_after_a_timeout(site):

@@ -74,6 +74,16 @@ class _Member(Struct, gc=False):
     count: int
 
 
+def submitted(job: str, child: str, batch: str) -> str:
+    """SQL for whether a durable job submitted that child or that batch. The other is null."""
+    return f"""EXISTS (
+        SELECT FROM shunter_step WHERE child_id = {child} AND job_id + 0 = {job} AND kind = 'submit'
+        UNION ALL
+        SELECT FROM shunter_step WHERE job_id + 0 = {job} AND kind = 'submit' AND child_batch_id
+            = coalesce({batch}, (SELECT batch_id FROM shunter_job WHERE id = {child}))
+    )"""
+
+
 def insert(steps: list[NewStep], epoch: int | None = None) -> None:
     """A repeat changes nothing. One that is over ends an open wait with its key.
 
@@ -157,7 +167,8 @@ def read(cursors: Mapping[int, int]) -> dict[int, Response]:
 
 def read_results(job: int, of: Ref, after: int) -> Response:
     """A page of the results in a batch that this job submitted, or in the tree of a child."""
-    column, which = ("child_id", _IN_TREE) if of.kind == "job" else ("child_batch_id", _IN_BATCH)
+    which = _IN_TREE if of.kind == "job" else _IN_BATCH
+    given = ("%(of)s", "NULL") if of.kind == "job" else ("NULL", "%(of)s")
     members = sql.fetch_often(
         _Member,
         f"""
@@ -166,10 +177,8 @@ def read_results(job: int, of: Ref, after: int) -> Response:
                 sum(size) OVER (ORDER BY id) - size AS before
             FROM (
                 SELECT id, state, result, {ERROR} AS error, {TRACEBACK} AS traceback
-                FROM ({which} LIMIT {PAGE_ROWS}) child WHERE EXISTS (
-                    SELECT FROM shunter_step
-                    WHERE {column} = %(of)s AND job_id + 0 = %(job)s AND kind = 'submit'
-                )
+                FROM ({which} LIMIT {PAGE_ROWS}) child
+                WHERE {submitted("%(job)s", *given)}
             ) next, LATERAL (
                 SELECT coalesce(octet_length(result), 0) + octet_length(error || traceback)
             ) measured(size)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from shunter.protocol.saving import CIRCULAR, WAITS_NAMED, Kind
 from shunter_jobs.store import sql
-from shunter_jobs.store.steps import ERROR, NEXT_SERIAL, TRACEBACK, NewStep
+from shunter_jobs.store.steps import ERROR, NEXT_SERIAL, TRACEBACK, NewStep, submitted
 
 _OVER = f"finished_at = statement_timestamp(), serial = {NEXT_SERIAL}"
 # Those of the dependency `link` that its job submitted. One that `unique` gave it may be shared.
@@ -73,18 +73,12 @@ def link(waits: list[NewStep]) -> dict[int, int]:
     """Give each of these stored waits for children a new dependency. Returns each one's job."""
     links = sql.fetch_often(
         _NewLink,
-        """
+        f"""
         WITH wait AS MATERIALIZED (
             SELECT step.* FROM json_to_recordset(%(rows)s) AS given(job bigint, key text), LATERAL (
                 SELECT * FROM shunter_step
                 WHERE job_id = job AND key = given.key AND finished_at IS NULL OFFSET 0
-            ) step WHERE EXISTS (
-                SELECT FROM shunter_step WHERE child_id = step.child_id
-                    AND job_id + 0 = job AND kind = 'submit'
-                UNION ALL
-                SELECT FROM shunter_step WHERE child_batch_id = step.child_batch_id
-                    AND job_id + 0 = job AND kind = 'submit'
-            )
+            ) step WHERE {submitted("job", "step.child_id", "step.child_batch_id")}
         ), replaced AS (
             DELETE FROM shunter_dependency
             WHERE job_id = ANY(ARRAY(SELECT job_id FROM wait)) AND step IN (SELECT id FROM wait)

@@ -194,7 +194,8 @@ class ChildBatch(Batch[Any]):
         return replace(mode.journal.begin(Kind.BATCH, f"batch {self.id}"), batch=self.id)
 
     def _handle_of(self, record: Record) -> Handle[Any]:
-        handle = ChildHandle(record["id"], self._home, self._type)
+        # The job may wait for its own children's trees, but not for those further down.
+        handle = (Handle if self._grows else ChildHandle)(record["id"], self._home, self._type)
         handle._success = record
         return handle
 
