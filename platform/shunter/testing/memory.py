@@ -134,6 +134,9 @@ class MemoryBackend(JobStore):
     def states_of(self, ref: Ref) -> dict[int, State]:
         return {job.id: job.state for job in self._jobs_of(ref)}
 
+    def parents_awaited(self, job_id: int) -> set[int]:
+        return self._plans[job_id].awaited
+
     def wake(self, job_id: int) -> None:
         if (job := self._find(job_id)).state is State.NEW and not self._plans[job_id].awaited:
             self._free(job)
@@ -193,7 +196,10 @@ class MemoryBackend(JobStore):
             for dependant in self._dependants[job.id]:
                 if self._plans[dependant.id].orphaned:
                     self._plans[dependant.id].orphaned = False
-                    revived.append(dependant)
+                    if self._takes_key_back(dependant):
+                        revived.append(dependant)
+                    else:
+                        dependant.error = "it was not retried, as another job had its unique key"
         for job in revived:
             self._enter(job)
         return len(failed)

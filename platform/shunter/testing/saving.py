@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from shunter.client.records import Record
 from shunter.errors import ShunterError
 from shunter.protocol.saving import (
+    CIRCULAR,
     Act,
     BatchEnd,
     Entry,
@@ -37,6 +38,8 @@ class Jobs(Protocol):
     def adopt(self, parent: int, child: Child) -> int: ...
     def records_of(self, ref: Ref) -> list[Record]: ...
     def states_of(self, ref: Ref) -> dict[int, State]: ...
+    def children(self, job_id: int) -> list[int]: ...
+    def parents_awaited(self, job_id: int) -> set[int]: ...
     def cancel(self, job_id: int) -> bool: ...
     def send_event(self, job_id: int, name: str, value: object) -> None: ...
     def wake(self, job_id: int) -> None: ...
@@ -84,8 +87,9 @@ class SavedProgress:
             if wait := self._saved[parent].waits.get(key):
                 self._settle(parent, wait)
         if state is State.CANCELLED and job in self._saved:
+            own = {None, *self._jobs.children(job)}  # One that `unique` gave it goes on.
             for wait in list(self._saved[job].waits.values()):
-                for child in self._jobs.states_of(wait.ref) if wait.ref else ():
+                for child in self._unfinished(wait) if wait.job in own else ():
                     self._jobs.cancel(child)
 
     def retry(self, job: int) -> None:
@@ -163,9 +167,25 @@ class SavedProgress:
             saved.waits[entry.key] = entry
             if entry.seconds is not None:
                 heapq.heappush(self._timers, (self._now + entry.seconds, job, entry.key))
-            self._settle(job, entry)
+            if entry.seconds is None and self._is_circular(job, entry):
+                self._end(job, entry, error=CIRCULAR)
+            else:
+                self._settle(job, entry)
         elif not entry.error:
             self._consider_interrupting(saved, entry.name)
+
+    def _unfinished(self, wait: Entry) -> list[int]:
+        states = self._jobs.states_of(wait.ref) if wait.ref else {}
+        return [id for id, state in states.items() if state not in FINAL]
+
+    def _is_circular(self, job: int, wait: Entry) -> bool:
+        reached = set(unread := self._unfinished(wait))
+        for other in unread:
+            endless = (each for each in self._saved[other].waits.values() if each.seconds is None)
+            awaited = self._jobs.parents_awaited(other).union(*map(self._unfinished, endless))
+            unread += awaited - reached
+            reached |= awaited
+        return job in reached
 
     def _settle(self, job: int, wait: Entry) -> None:
         """End the wait if what it is for has happened."""
@@ -173,10 +193,10 @@ class SavedProgress:
             self._end(job, wait, events.popleft())
         if not wait.ref:
             return
-        states = self._jobs.states_of(wait.ref)
-        if unfinished := [id for id, state in states.items() if state not in FINAL]:
+        if unfinished := self._unfinished(wait):
             self._awaited[unfinished[-1]].append((job, wait.key))
             return
+        states = self._jobs.states_of(wait.ref)
         bad: dict[int, State] = {
             id: state for id, state in states.items() if state is not State.SUCCEEDED
         }
