@@ -72,6 +72,72 @@ def test_cancelling_cancels_the_awaited_child():
         assert box.assert_submitted(saving.listen).state == "cancelled"
 
 
+def test_cancelling_spares_a_job_that_a_key_gave_it(box, folder):
+    other, handle = saving.only.submit(folder), saving.await_only.submit(folder)
+    box.drain()
+    handle.cancel()
+    assert other.state == "new"
+
+
+@pytest.mark.parametrize("how", ["job", "batch", "tree"])
+@pytest.mark.parametrize("length", [1, 3])
+def test_a_wait_that_would_close_a_circle_is_refused(box, folder, length, how):
+    assert saving.ring.submit(folder, 0, length, how).result() is None
+    assert marks(folder) == ["circle"]
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_revived_dependant_takes_its_key_back_or_stays_cancelled(folder, is_held):
+    @job
+    def flaky():
+        assert current.attempt > 1
+
+    with testing.sandbox() as box:
+        batch = flaky.submit_many([{}])
+        dependant = saving.only.options(after=batch).submit(folder)
+        box.drain(allow_failures=True)
+        other = saving.only.submit(folder)
+        if not is_held:
+            other.cancel()
+        batch.retry_failed()
+        box.drain()
+        assert dependant.state == ("cancelled" if is_held else "new")
+        assert saving.only.submit(folder) == (other if is_held else dependant)
+
+
+def test_a_race_between_a_step_and_a_wait_has_one_winner():
+    winners = []
+
+    @job(durable=True)
+    async def work():
+        race = {"event": current.await_for("stop"), "step": current.astep(handle.send, "stop")}
+        tasks = [asyncio.create_task(each, name=name) for name, each in race.items()]
+        [winner], _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        winners.append(winner.get_name())
+        await current.asleep(1)
+
+    with testing.sandbox():
+        (handle := work.submit()).result()
+    assert winners == ["event", "event"]
+
+
+def test_a_failure_that_is_slow_to_leave_the_function_is_not_taken_for_caught():
+    async def flaky():
+        if current.attempt == 1:
+            raise OSError("a passing fault")
+
+    @job(durable=True, retries=1)
+    async def work():
+        try:
+            await asyncio.gather(current.asleep(60), current.astep(flaky))
+        finally:
+            await asyncio.sleep(0.02)  # as in closing a client
+
+    with testing.sandbox() as box:
+        work.submit().result()
+        assert [end.outcome for end in box.assert_submitted(work).attempts][:1] == ["failed"]
+
+
 def test_a_step_that_failed_its_job_runs_again_in_a_retry():
     calls = []
 
@@ -149,6 +215,11 @@ def test_a_replay_that_differs_fails_although_it_is_caught(second, complaint):
             work.submit().result()
 
 
+def wait_for_a_grandchilds_tree():
+    *_, last = saving.spread.submit(1).tree.as_completed()
+    last.tree.wait()
+
+
 def in_a_thread():
     with ThreadPoolExecutor() as pool:
         pool.submit(current.step, abs, 1).result()
@@ -168,6 +239,7 @@ def in_a_thread():
         (True, lambda: current.step(saving.double.submit, 1), "step cannot hold a submission"),
         (True, lambda: current.step(current.sleep, 1), "step cannot hold a sleep"),
         (True, lambda: saving.double.submit(1).state, "would differ in a replay"),
+        (True, wait_for_a_grandchilds_tree, "can wait for its children"),
         (True, lambda: current.asleep(1), "Only an `async def` job"),
         (True, in_a_thread, "Threads have no fixed order"),
         (True, lambda: [current.step(abs, n) for n in range(11)], "limit of 10 steps"),

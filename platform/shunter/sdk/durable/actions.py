@@ -110,8 +110,7 @@ async def _run_step(mode: Mode, entry: Entry, call: "partial[Any]") -> Any:
         mode.journal.fail(f"The result of {entry} cannot be stored: {error}")
     mode.journal.count_bytes(len(data))
     entry.value = Raw(data)
-    mode.journal.add(entry)
-    await mode.store()
+    await mode.store_step(entry)
     return _typed(entry, call.func)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import threading
+import time
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from shunter.sdk.file import File
 
 _PARK_FROM = 10  # entries, below which a replay costs less than keeping a process for the job
 _PARK_SECONDS = 2.0
+_UNWINDING_SECONDS = 1.0  # for an exception to pass `finally` blocks that await
 _MEND = "Nothing is lost: mend the code and retry the job, or retry it and start over."
 
 
@@ -55,11 +57,17 @@ class Journal:
         self.parked = False
         self.outgoing = Outgoing()
         self._failed: list[Entry] = []  # steps that a retry runs again, unless the job goes on
+        self._failed_at = 0.0
         self._actions = self._bytes = self._children = 0
 
     @property
     def suspended(self) -> bool:
         return isinstance(self.halted, Suspended)
+
+    @property
+    def may_be_failing(self) -> bool:
+        """A step has just raised, and it is too early to say that the job has caught it."""
+        return bool(self._failed) and time.monotonic() < self._failed_at + _UNWINDING_SECONDS
 
     def begin(self, kind: Kind, name: str, digest: str = "") -> Entry:
         """Give an action its key, and check it against what is stored there."""
@@ -113,6 +121,7 @@ class Journal:
 
     def note_failure(self, entry: Entry) -> None:
         self._failed.append(entry)
+        self._failed_at = time.monotonic()
 
     def go_past_failures(self, path: str = "") -> None:
         """The job has caught what these steps raised, so a replay must raise the same."""

@@ -53,6 +53,10 @@ class Mode(ABC):
         """Returns when all that has been added to the journal so far is stored."""
         await self._store_up_to(self.journal.outgoing.added)
 
+    async def store_step(self, entry: Entry) -> None:
+        self.journal.add(entry)
+        await self.store()
+
     async def _store_up_to(self, count: int) -> None:
         outgoing = self.journal.outgoing
         while outgoing.confirmed < count:
@@ -113,6 +117,7 @@ class Concurrent(Mode):
         self._busy = 0  # steps and requests under way
         self._waiting: dict[str, asyncio.Future[None]] = {}
         self._over: list[tuple[int, str]] = []  # a heap of those
+        self._unread = False  # a step has been stored, and waits for its turn
         self._stirred = asyncio.Event()
         self._storing = asyncio.Lock()
         self._asking = asyncio.Semaphore(_REQUESTS_AT_ONCE)
@@ -128,6 +133,16 @@ class Concurrent(Mode):
             async with self._storing:
                 await self._store_up_to(count)
 
+    async def store_step(self, entry: Entry) -> None:
+        """A wait may have ended before it, unseen. Reading the step back puts them in order."""
+        if not self._waiting:
+            await super().store_step(entry)
+            return
+        with self._turn(entry.key) as turn:
+            await super().store_step(entry)
+            self._unread = True
+            await turn
+
     async def result(self, future: Future[T]) -> T:
         return await asyncio.wrap_future(future)
 
@@ -141,17 +156,14 @@ class Concurrent(Mode):
             if not self.tasks:
                 return entry
             heapq.heappush(self._over, (entry.serial, key))
-        self._waiting[key] = turn = asyncio.get_running_loop().create_future()
-        self._stirred.set()
         try:
-            await turn
+            with self._turn(key) as turn:
+                await turn
         except asyncio.CancelledError:
             if journal.entries[key].open and not (journal.halted or journal.attempt.stopping):
                 # Or it would take an event that a later wait is for.
                 journal.add(replace(entry, open=False, seconds=None, error="It was abandoned."))
             raise
-        finally:
-            del self._waiting[key]
         return journal.entries[key]
 
     async def conduct(self) -> None:
@@ -162,11 +174,15 @@ class Concurrent(Mode):
                 await self._resume_next()
             elif not self._waiting:
                 await self._stirred.wait()
+            elif self._unread:
+                await self._look()
             elif self._busy:
                 await self._look_while_busy()
+            elif self.journal.may_be_failing:
+                await asyncio.sleep(_LOOK_SECONDS / 10)
             else:
                 await _settle()
-                if not (self._busy or self._over):
+                if self._waiting and not (self._busy or self._over or self.journal.may_be_failing):
                     await self._look_or_suspend()
 
     async def finish_steps(self) -> None:
@@ -184,7 +200,7 @@ class Concurrent(Mode):
     async def _look_while_busy(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_LOOK_SECONDS):
-                while self._busy and not self._over:
+                while self._busy and not (self._over or self._unread):
                     self._stirred.clear()
                     await self._stirred.wait()
                 return
@@ -194,14 +210,25 @@ class Concurrent(Mode):
         self.journal.go_past_failures()
         await self._look()
         await _settle()
-        if self._waiting and not (self._busy or self._over or self.journal.outgoing):
+        has_work = self._busy or self._over or self._unread or self.journal.outgoing
+        if self._waiting and not has_work:
             await self.suspend()
 
     async def _look(self) -> None:
+        self._unread = False
         await self.store()
         for entry in await self.refresh():
             if not entry.open and entry.key in self._waiting:
                 heapq.heappush(self._over, (entry.serial, entry.key))
+
+    @contextmanager
+    def _turn(self, key: str) -> Iterator[asyncio.Future[None]]:
+        self._waiting[key] = turn = asyncio.get_running_loop().create_future()
+        self._stirred.set()
+        try:
+            yield turn
+        finally:
+            del self._waiting[key]
 
     @contextmanager
     def _working(self) -> Iterator[None]:
