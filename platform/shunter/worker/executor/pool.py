@@ -83,7 +83,7 @@ class Pool:
                 self._lent[process] = _Use(purpose, LeakDetector(self._memory))
             process.owner = grant.owner
             self._free_gpus = [gpu for gpu in self._free_gpus if gpu not in process.gpus]
-            if len(self._idle) + len(self._lent) > self._limit:
+            if self._idle and len(self._idle) + len(self._lent) > self._limit:
                 self._end(next(iter(self._idle)))
             # An idle process would go on holding memory on the devices that it used.
             devices = set(process.gpus)
