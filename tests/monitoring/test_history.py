@@ -116,6 +116,17 @@ def test_history_replays_on_the_fleet_that_ran_it():
     assert history.load(ago(hours=1), timezone.now(), latest=1)[0] == jobs[1:]
 
 
+@pytest.mark.parametrize(("saved", "whole"), [(90, 100), (None, 10)])
+def test_a_job_that_went_on_from_saved_progress_replays_with_its_whole_time(saved, whole):
+    job = past.ended(seconds=10, saved_seconds=saved, attempts_ended=2)
+    attempt = Attempt.objects.get()
+    Attempt.objects.update(seconds=90, cpu_seconds=45)
+    attempt.pk, attempt.number, attempt.cpu_seconds = None, job.attempts_ended, 5
+    attempt.save()
+    [traced], _ = history.load(ago(hours=1), timezone.now())
+    assert (traced.runtime, traced.cpu_seconds) == (whole, whole / 2)
+
+
 def test_a_period_that_ends_before_it_starts_is_refused():
     with pytest.raises(InvalidInput, match="ends before it starts"):
         history.report(ago(hours=1), ago(hours=2))

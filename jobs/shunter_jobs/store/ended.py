@@ -17,7 +17,7 @@ YIELDED = """
 
 # The jobs that were brought to an end by the attempts with ids from `first` to `last`.
 ENDED = f"""
-    SELECT job.*, attempt.id AS attempt, seconds, cpus, cpu_seconds, peak_memory,
+    SELECT job.*, attempt.id AS attempt, cpus,
         date_part('epoch', coalesce(ready_at, created_at)) AS ready,
         date_part('epoch', job.started_at) AS started,
         date_part('epoch', job.finished_at) AS finished,
@@ -52,7 +52,7 @@ class EndedJob(JobTimes, gc=False):
     group: str
     urgent: bool
     other_options: str
-    # Of its last attempt.
+    # Of its last attempt, except that the use of all counts if it saved progress.
     attempt: int
     seconds: float
     cpus: float
@@ -82,10 +82,15 @@ def latest(whole: Totals, since: datetime, until: datetime, count: int) -> Itera
             EndedJob,
             f"""
             SELECT state, priority, ready, started, finished, due, yielded, id, type,
-                owner_id::text AS owner, size, "group", urgent, other_options, attempt, seconds,
-                cpus, cpu_seconds, peak_memory
-            FROM ({ENDED}) ended WHERE finished_at >= %(since)s AND finished_at < %(until)s
-            ORDER BY attempt DESC LIMIT %(count)s
+                owner_id::text AS owner, size, "group", urgent, other_options, attempt, cpus, used.*
+            FROM (
+                SELECT * FROM ({ENDED}) ended
+                WHERE finished_at >= %(since)s AND finished_at < %(until)s
+                ORDER BY attempt DESC LIMIT %(count)s
+            ) ended, LATERAL (
+                SELECT sum(seconds), sum(cpu_seconds), max(peak_memory) FROM shunter_attempt
+                WHERE job_id = ended.id AND (number = attempts_ended OR saved_seconds IS NOT NULL)
+            ) used(seconds, cpu_seconds, peak_memory) ORDER BY attempt DESC
             """,
             first=whole.first_attempt,
             last=last,
