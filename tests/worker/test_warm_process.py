@@ -25,13 +25,26 @@ def test_a_process_serves_one_type_also_when_the_pool_is_full(dispatcher):
         assert result(dispatcher.run(f"change_{number}")) == ["1234.56", None]
 
 
-@pytest.mark.parametrize("how", ["thread", "batcher", "timer", "pool", "task", "callback"])
+@pytest.mark.parametrize(
+    "how", ["thread", "batcher", "timer", "pool", "task", "callback", "library"]
+)
 def test_what_one_users_job_leaves_at_work_never_reaches_anothers(dispatcher, tmp_path, how):
     first = dispatcher.run("leave", owner=f"ann {how}", folder=str(tmp_path), how=how)
     second = dispatcher.run("leave", owner="bob", folder=str(tmp_path))
     assert result(first) != result(second)
     assert (dispatcher.log(second.job), second.children) == ("", [])
     assert "has ended, so it cannot submit" in (tmp_path / "refused").read_text()
+
+
+@pytest.mark.parametrize("how", ["awaited thread", "timer", "pool"])
+def test_a_call_that_a_job_leaves_under_way_is_no_part_of_the_next(dispatcher, tmp_path, how):
+    said = dispatcher.worker.log.count("secret")
+    first = dispatcher.run("leave", owner=how, folder=str(tmp_path), how=how)
+    second = dispatcher.run("leave", owner=how, folder=str(tmp_path))
+    assert result(first) == result(second)
+    assert (dispatcher.log(second.job), second.children, second.saved) == ("untraceable", [], None)
+    assert "has ended, so it cannot submit" in (tmp_path / "refused").read_text()
+    assert dispatcher.worker.log.count("secret") == said + 1
 
 
 def test_cached_pools_and_log_listeners_stay_warm_and_serve_each_users_job(dispatcher):

@@ -10,6 +10,8 @@ import multiprocessing
 import os
 import queue
 import resource
+import socket
+import socketserver
 import subprocess
 import sys
 import threading
@@ -42,7 +44,8 @@ CHANGERS = [numbered(number) for number in range(40)]
 def speak(folder):
     """Says a secret in every way, and notes whether it could submit a job."""
     print("secret", flush=True)
-    os.write(1, b"secret")
+    os.write(1, b"untraceable")
+    current.checkpoint("secret")
     try:
         echo.submit()
     except ShunterError as error:
@@ -64,6 +67,14 @@ def speak_when_idle(folder):
 
 
 @cache
+def serve(handler):
+    """Starts a daemon thread that has none of this module's code on its stack."""
+    server = socketserver.TCPServer(("127.0.0.1", 0), handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return server.server_address[1]
+
+
+@cache
 def thread_pool():
     return ThreadPoolExecutor(2)
 
@@ -80,6 +91,10 @@ async def leave(folder: str, how: str = ""):
     match how:
         case "thread":
             threading.Thread(target=speak_later, args=[folder], daemon=True).start()
+        case "awaited thread":
+            threading.Thread(target=speak_later, args=[folder]).start()
+        case "library":
+            Path(folder, "port").write_text(str(serve(lambda *_: speak(folder))))
         case "batcher":
             threading.Thread(target=speak_when_idle, args=[folder], daemon=True).start()
             await asyncio.sleep(0.05)
@@ -95,6 +110,8 @@ async def leave(folder: str, how: str = ""):
             asyncio.get_running_loop().call_later(0.5, speak_later, folder)
         case _:
             Path(folder, "go").touch()
+            if (port := Path(folder, "port")).exists():
+                socket.create_connection(("127.0.0.1", int(port.read_text()))).close()
             while not Path(folder, "spoken").exists():
                 await asyncio.sleep(0.01)
     return os.getpid()
@@ -115,6 +132,7 @@ def use_cached_threads():
         print("pool", current.id, flush=True)
         echo.submit(current.id)
 
+    serve(socketserver.BaseRequestHandler)
     thread_pool().submit(in_the_pool).result()
     for line in range(200):
         log_listener().error("%s %s", line, current.id)

@@ -1,10 +1,13 @@
 """The state of an attempt in its process, and which attempt is running."""
 
 import os
+import sys
+import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar
+from types import FrameType
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from shunter.client import backend
@@ -106,15 +109,21 @@ class Running:
 
 # Where a process runs one job at a time. A context variable would not reach the job's threads.
 _running: Running | None = None
+left_behind: set[FrameType] = set()  # calls that earlier jobs left under way in other threads
 # Where it runs many.
 in_shared_process: ContextVar[Running | None] = ContextVar("shunter_attempt", default=None)
 
 
 def running() -> Running | None:
     if _running:
-        return _running
+        return None if left_behind and is_left_behind() else _running
     attempt = in_shared_process.get()
     return attempt if attempt and not attempt.ended else None
+
+
+def is_left_behind() -> bool:
+    """Whether the caller is inside one of those calls."""
+    return any(frame in left_behind for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 def result_of(future: Future[T]) -> T:

@@ -65,13 +65,15 @@ class JobLoop:
         os.setsid()
         trees.die_with_parent()
         footprint.prefer_for_oom_kill()
+        self._worker_log = os.dup(2)
         streams.redirect(descriptors.output_in)
         self._modules, self._types = modules, types
         self._channel = descriptors.channel
         self._buffer = ResultBuffer(descriptors.buffer)
         # Not by name: a deploy may remove or replace the folder while the worker drains.
         self._folder = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
-        self._ours = (0, 1, 2, self._folder, *set(descriptors) - {descriptors.output_in})
+        given = set(descriptors) - {descriptors.output_in}
+        self._ours = (0, 1, 2, self._folder, self._worker_log, *given)
         self._line = ProcessEnd(descriptors.line)
         self._host = Host(
             self._line.call,
@@ -137,7 +139,7 @@ class JobLoop:
             self._integrity = Integrity(self._ours)
         os.environ[backend.JOB_PROCESS] = str(self._header.pid)
         self._output = streams.JobOutput()
-        self._leftovers = Leftovers(OwnCode(self._types), self._header.reaper)
+        self._leftovers = Leftovers(OwnCode(self._types), self._header.reaper, self._worker_log)
         self._header.cpu_seconds = self._meter.lifetime_cpu_seconds()
         self._prepared = True
 
