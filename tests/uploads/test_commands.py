@@ -1,7 +1,9 @@
 import csv
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.uploads.batches import unzipped
+from tests.workloads.everyday import echo
 
 
 def test_a_file_goes_in_and_comes_back_with_its_results(installation, group, tmp_path):
@@ -55,3 +57,16 @@ def test_a_folder_goes_in_and_comes_back_as_a_zip(installation, group, tmp_path)
         "texts/a-fr.txt": b"TEXTS/A.TXT",
         "texts/may/Zoë & co-fr.txt": "TEXTS/MAY/ZOë & CO.TXT".encode(),
     }
+
+
+def test_an_export_cannot_steer_a_terminal(installation):
+    body = {"type": "everyday.echo", "args": [{"value": "a\x1b[2Jb"}], "spec": echo.spec}
+    batch = installation.client.create("batches", body | {"options": {"expires": 0}})
+    assert "a\x1b[2Jb" in installation.cli("export", batch).stdout
+    screen, terminal = os.openpty()
+    with os.fdopen(screen, "rb", buffering=0) as shown, os.fdopen(terminal, "wb") as output:
+        installation.cli("export", batch, capture_output=False, stdout=output, check=True)
+        seen = b""
+        while b"[2Jb" not in seen:
+            seen += shown.read(1_000)
+    assert rb"a\x1b[2Jb" in seen

@@ -10,7 +10,7 @@ import urllib3
 from shunter.cli.site import connect
 from shunter.client.backend import parse_id
 from shunter.errors import InvalidInput, Unavailable
-from shunter.parsing.wording import quote
+from shunter.parsing.wording import harmless, quote
 
 
 @click.command()
@@ -38,7 +38,10 @@ def export(batch: str, output: str) -> None:
             shutil.copyfileobj(response, whole)
             whole.seek(0)
             with click.open_file(output, "wb") as file:
-                shutil.copyfileobj(whole, file)
+                if format == "csv" and file.isatty():
+                    file.writelines(harmless(line.decode()).encode() for line in whole)
+                else:
+                    shutil.copyfileobj(whole, file)
     except urllib3.exceptions.HTTPError:
         raise Unavailable("The download was cut off, and nothing was saved. Try again.") from None
     except BrokenPipeError:
