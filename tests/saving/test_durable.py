@@ -62,6 +62,13 @@ def test_early_events_are_kept_and_each_is_delivered_once(site):
     assert handle.result(PATIENCE) == ["one", None, "three"]
 
 
+def test_a_wait_that_loses_a_race_leaves_its_event_to_the_next(site):
+    handle = saving.fill_basket.options(start_at=0.3).submit()
+    for name, value in ("add", 1), ("add", 2), ("close", "paid"):
+        handle.send(name, value)
+    assert handle.result(PATIENCE) == [1, 2, "paid"]
+
+
 def test_files_trees_and_steering(site):
     handle = saving.with_files.submit()
     handle.send("file", File.new("event.txt", "of an event"))

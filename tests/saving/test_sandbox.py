@@ -108,9 +108,13 @@ def test_a_revived_dependant_takes_its_key_back_or_stays_cancelled(folder, is_he
 def test_a_race_between_a_step_and_a_wait_has_one_winner():
     winners = []
 
+    async def send_late():
+        await asyncio.sleep(0.15)  # by when the wait is stored
+        handle.send("stop")
+
     @job(durable=True)
     async def work():
-        race = {"event": current.await_for("stop"), "step": current.astep(handle.send, "stop")}
+        race = {"event": current.await_for("stop"), "step": current.astep(send_late)}
         tasks = [asyncio.create_task(each, name=name) for name, each in race.items()]
         [winner], _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         winners.append(winner.get_name())
@@ -119,6 +123,51 @@ def test_a_race_between_a_step_and_a_wait_has_one_winner():
     with testing.sandbox():
         (handle := work.submit()).result()
     assert winners == ["event", "event"]
+
+
+@pytest.mark.parametrize("divisors", [(1, 2), (0, 1), (1, 0), (0, 0)])
+def test_so_has_a_race_between_steps_that_end_or_fail_together(divisors):
+    seen = []
+
+    async def divide(by):
+        return 1 / by
+
+    @job(durable=True)
+    async def work():
+        tasks = [asyncio.create_task(current.astep(divide, each)) for each in divisors]
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        seen.append([task.done() for task in tasks])
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await current.asleep(1)
+
+    testing.run(work)
+    assert seen[0] == seen[1]
+
+
+def test_a_wait_that_loses_a_race_leaves_its_event_to_the_next(box):
+    handle = saving.fill_basket.submit()
+    for name, value in ("add", 1), ("add", 2), ("close", "paid"):
+        handle.send(name, value)
+    assert handle.result() == [1, 2, "paid"]
+
+
+def test_a_step_that_its_job_gave_up_on_is_not_run_by_a_replay():
+    calls = []
+
+    async def slow_at_first():
+        calls.append("slow")
+        await asyncio.sleep(60 if current.attempt == 1 else 0)
+
+    @job(durable=True)
+    async def work():
+        try:
+            await asyncio.wait_for(current.astep(slow_at_first), 0.05)
+        except TimeoutError:
+            await current.astep(calls.append, "fallback")
+        await current.asleep(1)
+
+    testing.run(work)
+    assert calls == ["slow", "fallback"]
 
 
 def test_a_failure_that_is_slow_to_leave_the_function_is_not_taken_for_caught():

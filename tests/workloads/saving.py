@@ -252,6 +252,18 @@ async def gather_in_company(folder: str) -> list:
 
 
 @job(durable=True)
+async def fill_basket() -> list:
+    items = []
+    while True:
+        add, close = (asyncio.create_task(current.await_for(name)) for name in ("add", "close"))
+        await asyncio.wait([add, close], return_when=asyncio.FIRST_COMPLETED)
+        if close.done():
+            return [*items, close.result()]
+        close.cancel()
+        items.append(add.result())
+
+
+@job(durable=True)
 def changing(folder: str) -> str:
     """A file stands for the version of its code."""
     if Path(folder, "changed").exists():

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from msgspec import Raw, Struct
 
-from shunter.protocol.saving import Entry, Kind, Response, Result
+from shunter.protocol.saving import WAITS, Entry, Kind, Response, Result
 from shunter.protocol.spec import Ref
 from shunter.protocol.states import State
 from shunter_jobs.store import sql
@@ -85,7 +85,7 @@ def submitted(job: str, child: str, batch: str) -> str:
 
 
 def insert(steps: list[NewStep], epoch: int | None = None) -> None:
-    """A repeat changes nothing. One that is over ends an open wait with its key.
+    """A repeat changes nothing. A wait with an error is abandoned, even if it has ended.
 
     With the leader's `epoch` it fences itself, and needs no transaction around it.
     """
@@ -96,7 +96,7 @@ def insert(steps: list[NewStep], epoch: int | None = None) -> None:
             SELECT FROM shunter_leader
             WHERE epoch = coalesce(%(epoch)s::bigint, epoch) FOR KEY SHARE
         ), stored AS (
-            INSERT INTO shunter_step AS old (
+            INSERT INTO shunter_step (
                 job_id, attempt, key, kind, name, digest, value, error, child_id, child_batch_id,
                 id, serial, started_at, until, finished_at
             )
@@ -110,9 +110,7 @@ def insert(steps: list[NewStep], epoch: int | None = None) -> None:
                     value text, error text, open bool, seconds float, child bigint, batch bigint
                 )
             ) given WHERE EXISTS (TABLE leader)
-            ON CONFLICT (job_id, key) DO UPDATE
-            SET finished_at = excluded.finished_at, error = excluded.error, serial = excluded.serial
-            WHERE old.finished_at IS NULL AND excluded.finished_at IS NOT NULL
+            ON CONFLICT (job_id, key) DO NOTHING
         )
         SELECT count(*) FROM leader
         """,
@@ -121,6 +119,29 @@ def insert(steps: list[NewStep], epoch: int | None = None) -> None:
     )
     if not leaders.count:
         raise Deposed
+    if abandoned := [each for each in steps if each.error and each.kind in WAITS]:
+        _abandon(abandoned)
+
+
+def _abandon(waits: list[NewStep]) -> None:
+    """An event that one of them had taken is free again."""
+    sql.run(
+        f"""
+        WITH wait AS (
+            UPDATE shunter_step step SET value = 'null', error = given.error,
+                serial = {NEXT_SERIAL}, finished_at = coalesce(finished_at, statement_timestamp())
+            FROM json_to_recordset(%(rows)s) AS given(job bigint, key text, error text)
+            WHERE id = (SELECT id FROM shunter_step WHERE job_id = job AND key = given.key)
+                AND step.error <> given.error
+            RETURNING id, job_id
+        )
+        UPDATE shunter_event SET step_id = NULL WHERE id = ANY(ARRAY(
+            SELECT (SELECT id FROM shunter_event WHERE job_id = wait.job_id AND step_id = wait.id)
+            FROM wait
+        ))
+        """,
+        rows=sql.as_json(waits),
+    )
 
 
 def read(cursors: Mapping[int, int]) -> dict[int, Response]:

@@ -207,10 +207,13 @@ def end_for_events(jobs: Collection[int]) -> list[int]:
             UPDATE shunter_event kept SET step_id = wait.id
             FROM event JOIN wait USING (job_id, name, place)
             WHERE kept.id = event.id AND coalesce(event.sent_at <= until, true)
-            RETURNING step_id, value
+            RETURNING kept.id, step_id, value
+        ), sorted AS MATERIALIZED (
+            SELECT step_id, value, {NEXT_SERIAL} AS serial FROM (TABLE taken ORDER BY id) in_order
         )
-        UPDATE shunter_step step SET {_OVER}, value = taken.value FROM taken
-        WHERE step.id = step_id RETURNING job_id AS id
+        UPDATE shunter_step step
+        SET finished_at = statement_timestamp(), serial = sorted.serial, value = sorted.value
+        FROM sorted WHERE step.id = step_id RETURNING job_id AS id
         """,
         ids=sql.as_array(jobs),
     )

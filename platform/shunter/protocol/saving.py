@@ -73,6 +73,7 @@ _PHRASES = {
     Kind.TREE: "a wait for {}",
 }
 WAITS_NAMED = 3
+ABANDONED = "It was abandoned."
 CIRCULAR = "It would never end, as what it waits for cannot end before this job does."
 
 

@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections import defaultdict, deque
+from collections import defaultdict
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -46,11 +46,18 @@ class Jobs(Protocol):
 
 
 @dataclass
+class _Event:
+    name: str
+    value: bytes
+    taker: Entry | None = None  # It is free again if that wait is abandoned.
+
+
+@dataclass
 class _Saved:
     checkpoint: bytes = b"null"
     entries: dict[str, Entry] = field(default_factory=dict)
     waits: dict[str, Entry] = field(default_factory=dict)  # those that are open
-    events: defaultdict[str, deque[bytes]] = field(default_factory=lambda: defaultdict(deque))
+    events: list[_Event] = field(default_factory=list)
     seen: set[bytes] = field(default_factory=set)  # checkpoints, if it is to be interrupted
     count: int = 0  # of its steps and checkpoints
     wakes: int = 0
@@ -69,10 +76,8 @@ class SavedProgress:
         self._awaited: defaultdict[int, list[tuple[int, str]]] = defaultdict(list)  # by child
 
     def send(self, job: int, name: str, value: object) -> None:
-        saved = self._saved[job]
-        saved.events[name].append(json.encode(value))
-        for wait in list(saved.waits.values()):
-            self._settle(job, wait)
+        self._saved[job].events.append(_Event(name, json.encode(value)))
+        self._deliver(job)
 
     def suspend(self, job: int, cursor: int) -> None:
         saved = self._saved[job]
@@ -137,6 +142,7 @@ class SavedProgress:
             self._store(job, entry)
         if request.after is None:
             return Response()
+        self._deliver(job)
         news = [entry for entry in saved.entries.values() if entry.serial > request.after]
         return Response(entries=news, cursor=max([request.after, *(each.serial for each in news)]))
 
@@ -158,9 +164,9 @@ class SavedProgress:
 
     def _store(self, job: int, entry: Entry) -> None:
         saved = self._saved[job]
-        if entry.key in saved.entries:
-            if entry.key in saved.waits and not entry.open:
-                self._end(job, saved.waits[entry.key], error=entry.error)
+        if stored := saved.entries.get(entry.key):
+            if entry.error not in ("", stored.error):
+                self._end(job, stored, error=entry.error)
             return
         saved.entries[entry.key] = entry = replace(entry, serial=next(self._serials))
         if entry.open:
@@ -187,10 +193,17 @@ class SavedProgress:
             reached |= awaited
         return job in reached
 
+    def _deliver(self, job: int) -> None:
+        waits = self._saved[job].waits.values()
+        for event in self._saved[job].events if waits else ():
+            if not event.taker or event.taker.error:
+                named = (w for w in waits if (w.kind, w.name) == (Kind.EVENT, event.name))
+                event.taker = next(named, None)
+                if event.taker:
+                    self._end(job, event.taker, event.value)
+
     def _settle(self, job: int, wait: Entry) -> None:
-        """End the wait if what it is for has happened."""
-        if wait.kind is Kind.EVENT and (events := self._saved[job].events[wait.name]):
-            self._end(job, wait, events.popleft())
+        """End a wait for children, if they have ended."""
         if not wait.ref:
             return
         if unfinished := self._unfinished(wait):
@@ -208,7 +221,7 @@ class SavedProgress:
     def _end(self, job: int, wait: Entry, value: bytes = b"null", error: str = "") -> None:
         wait.open, wait.value, wait.error = False, Raw(value), error
         wait.serial = next(self._serials)
-        del self._saved[job].waits[wait.key]
+        self._saved[job].waits.pop(wait.key, None)
         self._jobs.wake(job)
 
     def _note_checkpoint(self, work: Work, serial: int, data: bytes) -> None:

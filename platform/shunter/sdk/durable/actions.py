@@ -3,6 +3,7 @@
 An action takes its place in the journal when it is called, and is carried out when it is awaited.
 """
 
+import asyncio
 import inspect
 import time
 from collections.abc import Callable, Coroutine
@@ -91,12 +92,19 @@ async def _step(mode: Mode, asked: Entry, call: "partial[Any]") -> Any:
 async def _run_step(mode: Mode, entry: Entry, call: "partial[Any]") -> Any:
     started, token = time.monotonic(), branch.set(None)
     try:
-        with tracing.step(entry.name):
-            value = await mode.call(call)
+        try:
+            with tracing.step(entry.name):
+                value = await mode.call(call)
+        except Exception:
+            await mode.give_way()
+            raise
     except Exception as error:
         if not isinstance(error, Retry):
-            entry.value, entry.error = Raw(exceptions.encode(error)), exceptions.describe(error)
-            mode.journal.note_failure(entry)
+            _note_failure(mode, entry, error)
+        raise
+    except asyncio.CancelledError:
+        if not mode.journal.is_ending:  # A replay cancels it again, unless a clock did.
+            _note_failure(mode, entry, TimeoutError("The job cancelled this step."))
         raise
     finally:
         entry.seconds = time.monotonic() - started
@@ -112,6 +120,11 @@ async def _run_step(mode: Mode, entry: Entry, call: "partial[Any]") -> Any:
     entry.value = Raw(data)
     await mode.store_step(entry)
     return _typed(entry, call.func)
+
+
+def _note_failure(mode: Mode, entry: Entry, error: Exception) -> None:
+    entry.value, entry.error = Raw(exceptions.encode(error)), exceptions.describe(error)
+    mode.journal.note_failure(entry)
 
 
 def _typed(entry: Entry, function: Callable[..., Any]) -> Any:

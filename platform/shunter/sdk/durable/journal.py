@@ -13,7 +13,7 @@ import msgspec
 
 from shunter import limits
 from shunter.errors import Fail
-from shunter.protocol.saving import Entry, Kind, Request, Response
+from shunter.protocol.saving import ABANDONED, WAITS, Entry, Kind, Request, Response
 from shunter.sdk.context import Running
 from shunter.sdk.durable.outgoing import Outgoing
 from shunter.sdk.file import File
@@ -65,6 +65,11 @@ class Journal:
         return isinstance(self.halted, Suspended)
 
     @property
+    def is_ending(self) -> bool:
+        """What is cancelled now is not cancelled by the job's own choice."""
+        return bool(self.halted) or self.attempt.stopping
+
+    @property
     def may_be_failing(self) -> bool:
         """A step has just raised, and it is too early to say that the job has caught it."""
         return bool(self._failed) and time.monotonic() < self._failed_at + _UNWINDING_SECONDS
@@ -73,7 +78,7 @@ class Journal:
         """Give an action its key, and check it against what is stored there."""
         if self.parked:  # A task has woken by itself, between two attempts.
             self.replay()
-        if self.halted or self.attempt.stopping:
+        if self.is_ending:
             raise self.halted or Suspended
         asked, here = Entry("", kind, name[: limits.NAME_LENGTH], digest), self._here()
         if here is None:
@@ -122,6 +127,14 @@ class Journal:
     def note_failure(self, entry: Entry) -> None:
         self._failed.append(entry)
         self._failed_at = time.monotonic()
+
+    def abandon(self, key: str) -> None:
+        """The job has cancelled this wait. It must neither keep an event nor win in a replay."""
+        wait = self.entries[key]
+        if wait.kind in WAITS and wait.error != ABANDONED and not self.is_ending:
+            # A failure may be the cause, and is not stored unless the job goes on.
+            note = self._failed.append if self._failed else self.add
+            note(Entry(key, wait.kind, wait.name, error=ABANDONED))
 
     def go_past_failures(self, path: str = "") -> None:
         """The job has caught what these steps raised, so a replay must raise the same."""

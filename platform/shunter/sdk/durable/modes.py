@@ -13,8 +13,6 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from msgspec.structs import replace
-
 from shunter.errors import Fail
 from shunter.protocol.saving import Entry, Request, Response, Sync
 from shunter.sdk import context, tracing
@@ -24,6 +22,7 @@ from shunter.sdk.event_loop import event_loop
 T = TypeVar("T")
 
 _SETTLING_TURNS = 8  # of the loop, in which the end of one wait reaches whoever gathers it
+_ROUNDS_GIVEN_WAY = 5  # by a step's failure, which a stream of other steps must not hold up
 _REQUESTS_AT_ONCE = 16  # so that one job's submissions hold up no other's
 _LOOK_SECONDS = 0.1  # between looks at the waits, while a step runs
 
@@ -56,6 +55,10 @@ class Mode(ABC):
     async def store_step(self, entry: Entry) -> None:
         self.journal.add(entry)
         await self.store()
+
+    async def give_way(self) -> None:
+        """Let all that has ended so far go first, as it will in a replay."""
+        return
 
     async def _store_up_to(self, count: int) -> None:
         outgoing = self.journal.outgoing
@@ -120,6 +123,7 @@ class Concurrent(Mode):
         self._unread = False  # a step has been stored, and waits for its turn
         self._stirred = asyncio.Event()
         self._storing = asyncio.Lock()
+        self._resuming = asyncio.Lock()
         self._asking = asyncio.Semaphore(_REQUESTS_AT_ONCE)
 
     async def ask(self, request: Request) -> Response:
@@ -137,11 +141,23 @@ class Concurrent(Mode):
         """A wait may have ended before it, unseen. Reading the step back puts them in order."""
         if not self._waiting:
             await super().store_step(entry)
+            await self._let_others_react()
             return
         with self._turn(entry.key) as turn:
             await super().store_step(entry)
             self._unread = True
             await turn
+
+    async def give_way(self) -> None:
+        entries, outgoing = self.journal.entries, self.journal.outgoing
+        for _ in range(_ROUNDS_GIVEN_WAY):
+            added = outgoing.added
+            await self.store()
+            if turns := [turn for key, turn in self._waiting.items() if not entries[key].open]:
+                await asyncio.wait(turns)
+            await self._let_others_react()
+            if outgoing.added == added:
+                return
 
     async def result(self, future: Future[T]) -> T:
         return await asyncio.wrap_future(future)
@@ -160,9 +176,7 @@ class Concurrent(Mode):
             with self._turn(key) as turn:
                 await turn
         except asyncio.CancelledError:
-            if journal.entries[key].open and not (journal.halted or journal.attempt.stopping):
-                # Or it would take an event that a later wait is for.
-                journal.add(replace(entry, open=False, seconds=None, error="It was abandoned."))
+            journal.abandon(key)
             raise
         return journal.entries[key]
 
@@ -191,8 +205,15 @@ class Concurrent(Mode):
             await self._stirred.wait()
             await _settle()
 
+    async def _let_others_react(self) -> None:
+        """Tasks go on one at a time, in the order in which they come here."""
+        if self.tasks:
+            with self._working():
+                async with self._resuming:
+                    await _settle()
+
     async def _resume_next(self) -> None:
-        await _settle()
+        await self._let_others_react()
         turn = self._waiting.get(heapq.heappop(self._over)[1])
         if turn and not turn.done():
             turn.set_result(None)
@@ -228,7 +249,7 @@ class Concurrent(Mode):
         try:
             yield turn
         finally:
-            del self._waiting[key]
+            self._waiting.pop(key).cancel()
 
     @contextmanager
     def _working(self) -> Iterator[None]:
