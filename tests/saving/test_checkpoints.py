@@ -68,6 +68,12 @@ def test_it_survives_a_stop_for_memory(installation, folder, group, eventually):
     large.stop()
 
 
+def test_one_that_comes_after_its_attempt_hinders_none_of_the_next(site, folder, eventually):
+    handle = saving.outlived.submit(folder)
+    eventually(lambda: stored(site, handle) == [("2",)])
+    handle.cancel()
+
+
 def test_preemptions_that_lose_nothing_are_not_counted(site, folder, eventually):
     handle = saving.inch.options(preemptible=True, priority=1).submit(folder)
     for attempt in range(1, 6):

@@ -3,13 +3,14 @@
 import asyncio
 import os
 import signal
+import threading
 import time
 from datetime import date
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from shunter import File, InvalidInput, JobFailed, current, job
+from shunter import File, InvalidInput, JobFailed, Retry, current, job
 from shunter.sdk import context
 
 
@@ -93,6 +94,16 @@ def die_amid_a_checkpoint(folder: str) -> str:
     attempt.host = attempt.host._replace(note_checkpoint=lambda *_: die_once(folder, "died"))
     current.checkpoint(File.new("weights.txt", "latest"))
     return "survived"
+
+
+@job(per_process=10)
+def outlived(folder: str) -> None:
+    """A thread is still saving as its first attempt ends, as that of `acheckpoint` may be."""
+    current.checkpoint(current.attempt)
+    if current.attempt == 1:
+        threading.Timer(0.05, context.running().checkpoints.save, ["late"]).start()
+        raise Retry(after=0.2)
+    hold(folder, "go")
 
 
 @job

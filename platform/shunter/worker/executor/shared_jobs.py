@@ -49,6 +49,9 @@ class SharedJobs:
     def grant_of(self, job: int) -> int | None:
         return self.running[job].grant.id if job in self.running else None
 
+    def attempt_of(self, job: int) -> int | None:
+        return self.running[job].running[job].attempt if job in self.running else None
+
     def add(self, joined: Joined) -> None:
         self.grants[joined.grant.id] = joined
         self.running.update(dict.fromkeys(joined.running, joined))
