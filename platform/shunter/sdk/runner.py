@@ -7,6 +7,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from contextvars import Context, copy_context
 from functools import partial
 from types import CoroutineType
@@ -72,56 +73,39 @@ def run(
 def run_here(job_type: JobType[..., Any], attempt: context.Running, end: End) -> None:
     """The caller has made `attempt` the running one, in a context of its own."""
     attempt.type = job_type.name
-    if tracing.may_be_on():
-        with tracing.attempt(attempt, end):
-            _run_here(job_type, attempt, end)
-    else:
-        _run_here(job_type, attempt, end)
-
-
-def _run_here(job_type: JobType[..., Any], attempt: context.Running, end: End) -> None:
-    if (arguments := decode(job_type, attempt.work, end)) is None:
-        return
-    try:
-        value = call(job_type, arguments)
-    except BaseException as error:
-        record_raised(attempt, end, error)
-    else:
-        store(attempt, end, value)
+    with tracing.attempt(attempt, end):
+        if (arguments := decode(job_type, attempt.work, end)) is None:
+            return
+        try:
+            value = call(job_type, arguments)
+        except BaseException as error:
+            record_raised(attempt, end, error)
+        else:
+            store(attempt, end, value)
 
 
 async def run_as_task(job_type: JobType[..., Any], attempt: context.Running, end: End) -> None:
     """Like `run_here`, on a loop that other jobs share."""
     attempt.type = job_type.name
-    if tracing.may_be_on():
-        with tracing.attempt(attempt, end):
-            await _run_as_task(job_type, attempt, end)
-    else:
-        await _run_as_task(job_type, attempt, end)
-
-
-async def _run_as_task(job_type: JobType[..., Any], attempt: context.Running, end: End) -> None:
-    if (arguments := decode(job_type, attempt.work, end)) is None:
-        return
-    _own_decimal_context()
-    try:
+    with tracing.attempt(attempt, end):
+        if (arguments := decode(job_type, attempt.work, end)) is None:
+            return
+        _own_decimal_context()
         try:
-            if hooks.registered:
-                value = None  # if a hook catches the job's exception
-                with hooks.entered():
+            value = None  # if a hook catches the job's exception
+            try:
+                with hooks.entered() if hooks.registered else nullcontext():
                     value = await job_type.function(**arguments)
-            else:
-                value = await job_type.function(**arguments)
-        finally:
-            for step in after_task:
-                step()
-    except BaseException as error:
-        record_raised(attempt, end, error)
-    else:
-        if attempt.files:  # Its result may have to be uploaded.
-            await asyncio.to_thread(store, attempt, end, value)
+            finally:
+                for step in after_task:
+                    step()
+        except BaseException as error:
+            record_raised(attempt, end, error)
         else:
-            store(attempt, end, value)
+            if attempt.files:  # Its result may have to be uploaded.
+                await asyncio.to_thread(store, attempt, end, value)
+            else:
+                store(attempt, end, value)
 
 
 def decode(job_type: JobType[..., Any], work: Work, end: End) -> dict[str, Any] | None:

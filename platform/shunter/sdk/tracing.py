@@ -17,10 +17,6 @@ Block = AbstractContextManager[object]
 _NOTHING = nullcontext()
 
 
-def may_be_on() -> bool:
-    return "opentelemetry.trace" in sys.modules or "sentry_sdk" in sys.modules
-
-
 def carrier() -> Carrier | None:
     """The trace that this code is part of. A job passes its own on, even with no SDK."""
     if spans := _spans():
@@ -41,7 +37,7 @@ def send(child: Child, hand_in: Callable[[Child], tuple[int, Home]]) -> tuple[in
 
 def attempt(running: context.Running, end: End, started: int | None = None) -> Block:
     """By the end of the block, `end` says how it went."""
-    if not may_be_on():
+    if "opentelemetry.trace" not in sys.modules and "sentry_sdk" not in sys.modules:
         return _NOTHING
     return _observed(running, lambda spans: spans.attempt(running.type, running.work, end, started))
 
