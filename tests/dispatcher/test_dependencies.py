@@ -6,7 +6,6 @@ import psycopg
 import pytest
 from django.db import connection, transaction
 from django.db.models.functions import Now
-from msgspec import structs
 
 from shunter.protocol.spec import Child, Options, Ref
 from shunter.protocol.states import FINAL
@@ -14,7 +13,7 @@ from shunter_jobs.models import Change, Dependency, Job
 from shunter_jobs.services import control, submission
 from shunter_jobs.services.submission import children
 from shunter_jobs.store import changes, sql
-from tests.dispatcher.stepping import SPEC, Dispatcher, jobs, rows, submit, submit_batch
+from tests.dispatcher.stepping import Dispatcher, jobs, rows, submit, submit_batch
 
 pytestmark = pytest.mark.django_db
 
@@ -191,19 +190,6 @@ def test_any_cancels_retries_and_restarts_leave_each_job_in_line_with_its_parent
                 check_at_rest()
     dispatcher.come_to_rest()
     check_at_rest()
-
-
-def test_parents_inherit_a_duration_unless_it_is_the_types_own(dispatcher):
-    hurried, other = submit(), submit()
-    given = rows(submit(after=(hurried,), deadline=600.0, estimate=60.0)).get()
-    usual = jobs(after=(other,))
-    usual = structs.replace(usual, spec=structs.replace(SPEC, defaults=Options(deadline=600.0)))
-    of_type = rows(Ref("job", submission.submit(usual, None)))
-    dispatcher.come_to_rest()
-    assert (given.deadline - given.created_at).total_seconds() == 600
-    lead = given.deadline - rows(hurried).get().inherited_deadline
-    assert lead.total_seconds() == pytest.approx(60, abs=1)
-    assert (of_type.get().deadline, rows(other).get().inherited_deadline) == (None, None)
 
 
 def test_a_changed_deadline_outlasts_a_cancel_and_a_retry(dispatcher):

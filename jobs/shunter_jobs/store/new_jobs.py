@@ -58,7 +58,7 @@ def insert(jobs: list[NewJob], owner: Any, batch: int | None, parent: int | None
                 parents IS NOT NULL, parents IS NOT NULL, CASE WHEN parents IS NOT NULL THEN 0 END,
                 nullif(starts, moment),
                 CASE WHEN eligible = moment THEN moment END,
-                coalesce(deadline, starts + make_interval(secs => deadline_in)),
+                coalesce(deadline, eligible + make_interval(secs => deadline_in)),
                 coalesce(expires_at, eligible + make_interval(secs => expires_in)),
                 trace, own_size IS TRUE, own_estimate IS TRUE
             FROM statement_timestamp() moment,

@@ -47,8 +47,6 @@ class Preparation:
         if options.limit_key is None and (options.concurrency or options.rate):
             options = structs.replace(options, limit_key=spec.name)
         template = self._template(submission.type, options)
-        if template.parents is not None and submission.options.deadline is None:
-            template.deadline_in = None  # A type's own counts from when the parents have ended.
         template.unique = options.unique
         template.own_size = options.size != spec.defaults.size
         template.own_estimate = options.estimate != spec.defaults.estimate
