@@ -45,7 +45,7 @@ def test_messages_of_any_size_arrive_whole_and_in_order(installation, inbox):
 def test_a_header_that_the_broker_adds_does_no_harm(installation, inbox):
     name, bodies = inbox
     with connected(installation.broker_url) as sender:
-        sender.send(b"word", routing_key=name, headers={"timestamp_in_ms": 1})
+        sender.send(b"word", routing_key=name, application_headers={"timestamp_in_ms": 1})
         assert eventually(lambda: bodies) == [b"word"]
 
 

@@ -81,7 +81,7 @@ class FakeDispatcher:
         self._sender.send(
             msgspec.json.encode(task.body),
             routing_key=(topology.group_queue(self.group) if shared else own).name,
-            headers=task.headers,
+            application_headers=task.headers,
             content_type="application/json",
             content_encoding="utf-8",
         )

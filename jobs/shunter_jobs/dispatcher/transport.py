@@ -76,11 +76,11 @@ class BrokerTransport:
         self._sender.send(
             msgspec.json.encode([messages, {}, {}]),
             routing_key=_offer_queue(group, None if shared else worker, number),
-            headers=headers,
+            application_headers=headers,
             content_type="application/json",
             content_encoding="utf-8",
             priority=message.level,
-            expiration=offer.expires_in,
+            expiration=str(round(1000 * offer.expires_in)),
         )
 
     def reply(self, group: str, worker: str, reply: wire.Reply) -> None:
@@ -96,9 +96,9 @@ class BrokerTransport:
                 self._deliver(float(body.removeprefix(self._own_probe)))
             return
         update = _decode_update(body)
-        numbers = (update.status.offer_queue, update.status.reply_queue)
-        if any(len(_reply_queue(update.group, update.worker, n).encode()) > 255 for n in numbers):
-            raise ValueError("its worker's name is too long for a queue")
+        for number in (update.status.offer_queue, update.status.reply_queue):
+            if len(_reply_queue(update.group, update.worker, number).encode()) > 255:
+                raise ValueError("its worker's name is too long for a queue")
         if user not in (self._own_user, topology.group_user(update.group)):
             _warn_of_stranger(user, update.group)
             return

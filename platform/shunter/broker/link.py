@@ -6,15 +6,16 @@ They never block their caller and they may drop messages: the protocol repeats w
 import logging
 import math
 import queue
+import select
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from amqp import ChannelError
-from kombu import Exchange, Producer, Queue
+from amqp import ChannelError, Message
+from kombu import Exchange, Queue
 
 from shunter import limits
 from shunter.broker import topology
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 # Larger messages travel in parts, so that a broker's own size limit never matters.
 PART_BYTES = 512 * limits.KIB
+_SMALL_BYTES = 4 * limits.KIB  # A socket that polls as writable has room for more.
 _TICK_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 2.0
 _RECOVERED_SECONDS = 20  # without a failure, after which the next one begins a new outage
@@ -86,44 +88,99 @@ class _Link:
                 self._closing.wait(outage.record(error))
 
 
+class _Outgoing(NamedTuple):
+    queued_at: float
+    body: bytes
+    exchange: str
+    routing_key: str
+    properties: dict[str, Any]
+
+
 class Sender(_Link):
+    """Its thread sends only what could block the caller, since waking it costs more than a send."""
+
     def __init__(self, url: str, declare: Iterable[Exchange] = ()) -> None:
         self._declare = list(declare)
-        self._outbox: queue.SimpleQueue[tuple[float, bytes, dict[str, Any]]] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[_Outgoing] = queue.SimpleQueue()
         self._bytes_in = self._bytes_out = 0
+        self._using = threading.Lock()
+        self._publisher: _Publisher | None = None
         super().__init__(url, "sender")
 
-    def send(self, body: bytes, exchange: str = "", routing_key: str = "", **options: Any) -> None:
-        """`options` are those of kombu's `publish`. Not for two threads at once."""
-        if self._bytes_in - self._bytes_out < _BACKLOG_BYTES:
+    def send(
+        self, body: bytes, exchange: str = "", routing_key: str = "", **properties: Any
+    ) -> None:
+        """`properties` are those of an AMQP message. Not for two threads at once."""
+        message = _Outgoing(time.monotonic(), body, exchange, routing_key, properties)
+        backlog = self._bytes_in - self._bytes_out
+        if (backlog or not self._sent_at_once(message)) and backlog < _BACKLOG_BYTES:
             self._bytes_in += len(body)
-            options |= {"exchange": exchange, "routing_key": routing_key}
-            self._outbox.put((time.monotonic(), body, options))
+            self._outbox.put(message)
+
+    def _sent_at_once(self, message: _Outgoing) -> bool:
+        if len(message.body) > _SMALL_BYTES or not self._using.acquire(blocking=False):
+            return False
+        try:
+            if not (self._publisher and self._publisher.has_room()):
+                return False
+            self._publisher.publish(message)
+        except Exception:  # The thread meets it too, and connects again.
+            return False
+        finally:
+            self._using.release()
+        return True
 
     def _serve(self, connection: Connection) -> None:
-        producer = Producer(connection.channel())
-        for exchange in self._declare:
-            producer.maybe_declare(exchange)
-        defaults = {
+        self._publisher = publisher = _Publisher(connection, self._declare)
+        self.connected = True
+        try:
+            while not (self._closing.is_set() and self._outbox.empty()):
+                self._send_queued(publisher)
+                with self._using:
+                    with suppress(TimeoutError):
+                        connection.drain_events(timeout=0)
+                    connection.heartbeat_check()
+        finally:
+            with self._using:
+                self._publisher = None
+
+    def _send_queued(self, publisher: "_Publisher") -> None:
+        try:
+            message = self._outbox.get(timeout=_TICK_SECONDS)
+        except queue.Empty:
+            return
+        with self._using:
+            self._bytes_out += len(message.body)
+            if time.monotonic() - message.queued_at < topology.MESSAGE_LIFE_SECONDS:
+                publisher.publish(message)
+
+
+class _Publisher:
+    """Writes to an open connection, and never reads from it."""
+
+    def __init__(self, connection: Connection, exchanges: list[Exchange]) -> None:
+        line: Any = connection.connection
+        self._channel = line.channel()
+        for exchange in exchanges:
+            exchange.bind(self._channel).declare()
+        # Or py-amqp would read before each message, and wait there to reopen a closed channel.
+        line.client_properties["capabilities"]["connection.blocked"] = False
+        self._writable = select.poll()
+        self._writable.register(line.sock, select.POLLOUT)
+        self._defaults = {
             # RabbitMQ checks this against the login, which tells the receiver who sent a message.
             "user_id": connection.info()["userid"],
-            "expiration": topology.MESSAGE_LIFE_SECONDS,
-            "delivery_mode": "transient",
-            "content_type": "application/octet-stream",
+            "expiration": str(1000 * topology.MESSAGE_LIFE_SECONDS),
         }
-        self.connected = True
-        while not (self._closing.is_set() and self._outbox.empty()):
-            try:
-                queued_at, body, options = self._outbox.get(timeout=_TICK_SECONDS)
-            except queue.Empty:
-                with suppress(TimeoutError):  # a publish reads what the broker has said, too
-                    connection.drain_events(timeout=0)
-            else:
-                self._bytes_out += len(body)
-                if time.monotonic() - queued_at < topology.MESSAGE_LIFE_SECONDS:
-                    for part, position in _split(body):
-                        producer.publish(part, **defaults | options | position)
-            connection.heartbeat_check()
+
+    def has_room(self) -> bool:
+        """For a small message."""
+        return bool(self._writable.poll(0))
+
+    def publish(self, message: _Outgoing) -> None:
+        for part, position in _split(message.body):
+            content = Message(part, **self._defaults | message.properties | position)
+            self._channel.basic_publish(content, message.exchange, message.routing_key)
 
 
 def _split(body: bytes) -> Iterator[tuple[bytes, dict[str, Any]]]:
@@ -133,7 +190,7 @@ def _split(body: bytes) -> Iterator[tuple[bytes, dict[str, Any]]]:
     whole = uuid.uuid4().hex
     for start in range(0, len(body), PART_BYTES):
         headers = {"whole": whole, "start": start, "length": len(body)}
-        yield body[start : start + PART_BYTES], {"headers": headers}
+        yield body[start : start + PART_BYTES], {"application_headers": headers}
 
 
 class Receiver(_Link):
@@ -160,10 +217,14 @@ class Receiver(_Link):
         source.declare()
         # Not a kombu `Consumer`, which would decompress whatever a sender marks as compressed.
         source.consume(callback=self._receive, no_ack=True)
+        line: Any = connection.connection
+        line.sock.settimeout(_TICK_SECONDS)  # or py-amqp would set and reset it for each frame
         self.connected = True
         while not self._closing.is_set():
+            until = time.monotonic() + _TICK_SECONDS
             with suppress(TimeoutError):
-                connection.drain_events(timeout=_TICK_SECONDS)
+                while time.monotonic() < until:
+                    line.drain_events(_TICK_SECONDS)
             connection.heartbeat_check()
 
     def _receive(self, message: Any) -> None:
