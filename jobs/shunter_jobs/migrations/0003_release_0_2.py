@@ -995,6 +995,8 @@ class Migration(migrations.Migration):
                 blank=True, db_default="", default="", help_text="What encrypts it, if anything."
             ),
         ),
+        migrations.RemoveIndex(model_name="job", name="shunter_job_created"),
+        migrations.RemoveIndex(model_name="attempt", name="shunter_attempt_finished"),
         migrations.RunSQL([FASTER_COMPRESSION], migrations.RunSQL.noop),
         migrations.RunSQL([LEDGER_TRIGGER], "DROP FUNCTION shunter_write_ledger_entry CASCADE"),
         migrations.RunSQL(

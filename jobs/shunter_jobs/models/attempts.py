@@ -2,7 +2,6 @@ from copy import copy
 from typing import Self
 
 from django.contrib.postgres.fields import ArrayField
-from django.contrib.postgres.indexes import BrinIndex
 from django.db import models
 from django.db.models.functions import Now
 
@@ -75,9 +74,6 @@ class Attempt(models.Model):
     class Meta:
         constraints = [
             models.UniqueConstraint(fields=["job", "number"], name="shunter_attempt_once")
-        ]
-        indexes = [
-            BrinIndex(fields=["finished_at"], autosummarize=True, name="shunter_attempt_finished")
         ]
 
     def __str__(self) -> str:

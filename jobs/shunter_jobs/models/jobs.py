@@ -2,7 +2,6 @@ from functools import cached_property
 
 import msgspec
 from django.conf import settings
-from django.contrib.postgres.indexes import BrinIndex
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
@@ -175,8 +174,6 @@ class Job(models.Model):
                 condition=_in(State.FAILED, State.CANCELLED) & ~Q(idempotency_key=""),
                 name="shunter_job_keyed_failure",
             ),
-            # Reports on a period.
-            BrinIndex(fields=["created_at"], autosummarize=True, name="shunter_job_created"),
         ]
         constraints = [
             models.UniqueConstraint(

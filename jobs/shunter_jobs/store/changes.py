@@ -9,6 +9,7 @@ from shunter_jobs.store import sql
 
 CHANNEL = "shunter"
 _AT_ONCE = 100
+_ARRAY_HEADER_BYTES = 20
 
 
 class Taken(Struct):
@@ -21,7 +22,9 @@ class Taken(Struct):
 
 
 def _size(ids: str) -> str:
-    return f"greatest(cardinality({ids}), {max(sql.SLICE // _AT_ONCE, 1)})"
+    # To count them, `cardinality` would fetch an array that is stored apart from its row.
+    count = f"(pg_column_size({ids}) - {_ARRAY_HEADER_BYTES}) / 8"
+    return f"greatest({count}, {max(sql.SLICE // _AT_ONCE, 1)})"
 
 
 def next_turn(ids: str) -> str:
@@ -79,7 +82,11 @@ def note_rest(kind: Change.Kind, cursors: Mapping[int, int], turn: int) -> None:
 def defer(kind: Change.Kind, ids: Iterable[int]) -> None:
     """Leave work on locked rows until `release_deferred`, so as not to spin on them."""
     for part in sql.chunks(ids, sql.SLICE):
-        Change.objects.create(kind=kind, ids=part, turn=None)
+        sql.run(
+            "INSERT INTO shunter_change (kind, ids, turn) VALUES (%(kind)s, %(ids)s, NULL)",
+            kind=kind.value,
+            ids=sql.as_array(part),
+        )
 
 
 def release_deferred() -> None:

@@ -8,7 +8,15 @@ from weakref import WeakSet
 
 import msgspec
 import psycopg
-from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
+from django.db import (
+    DEFAULT_DB_ALIAS,
+    InterfaceError,
+    InternalError,
+    OperationalError,
+    connection,
+    connections,
+    transaction,
+)
 
 T = TypeVar("T")
 Row = TypeVar("Row", bound=msgspec.Struct)
@@ -51,11 +59,13 @@ def fetch_often(row_type: type[Row], statement: str, **parameters: Any) -> list[
 
     The columns must have the names of the fields, in their order.
     """
-    connection.validate_no_broken_transaction()
-    connection.close_if_health_check_failed()
-    connection.ensure_connection()
-    with connection.wrap_database_errors:
-        cursor = _cursor(connection.connection).execute(statement, parameters, prepare=True)
+    database = connections[DEFAULT_DB_ALIAS]  # `connection` would look it up at each use
+    database.validate_no_broken_transaction()
+    database.close_if_health_check_failed()
+    if database.connection is None:
+        database.ensure_connection()
+    with database.wrap_database_errors:
+        cursor = _cursor(database.connection).execute(statement, parameters, prepare=True)
         if statement not in _CHECKED:
             names = tuple(each.name for each in cursor.description or ())
             if names != row_type.__struct_fields__:
@@ -113,7 +123,9 @@ def _cursor(line: psycopg.Connection[Any]) -> psycopg.Cursor[Any]:
         # A pooler makes up a process id, and may send the next statement to another server.
         if line.execute("SELECT pg_backend_pid()").fetchone() == (line.info.backend_pid,):
             line.prepare_threshold = line.prepare_threshold or sys.maxsize  # only when asked
-    return psycopg.Cursor(line)
+    cursor = psycopg.Cursor(line)
+    cursor.format = psycopg.pq.Format.BINARY
+    return cursor
 
 
 def now() -> datetime:
