@@ -103,9 +103,11 @@ class Machine:
         self.resting_until = -inf
         self.silent = False  # ignored an offer, and has not been heard since
         self.usable = True
+        # Its id in falling order. Like workers tie often, and bytes are quicker than `__lt__`.
+        self.order = bytes(255 - byte for byte in worker.id.encode() + b"\0")
 
     def __lt__(self, other: "Machine") -> bool:
-        return self.worker.id > other.worker.id
+        return self.order < other.order
 
     @property
     def in_service(self) -> bool:
@@ -138,8 +140,8 @@ class Pool:
         self.has_spare_slots = worker.slots > ceil(worker.capacity.cpus)
         self.machines: dict[str, Machine] = {}
         # Usable members with a free slot, in rising order of what is free.
-        self.by_cpus: list[tuple[float, int, Machine]] = []
-        self.by_memory: list[tuple[int, Machine]] = []
+        self.by_cpus: list[tuple[float, int, bytes, Machine]] = []
+        self.by_memory: list[tuple[int, bytes, Machine]] = []
         self.free_slots = 0
         self.listening_full: set[Machine] = set()
         self._listed: dict[Machine, tuple[float, int, int]] = {}
@@ -151,15 +153,15 @@ class Pool:
         """Call after any change to a member's room or state."""
         if listed := self._listed.pop(machine, None):
             cpus, slots, memory = listed
-            del self.by_cpus[bisect_left(self.by_cpus, (cpus, slots, machine))]
-            del self.by_memory[bisect_left(self.by_memory, (memory, machine))]
+            del self.by_cpus[bisect_left(self.by_cpus, (cpus, slots, machine.order))]
+            del self.by_memory[bisect_left(self.by_memory, (memory, machine.order))]
             self.free_slots -= slots
         room = machine.room
         if machine.usable and room.slots > 0:
             cpus = inf if room.slots == room.worker.slots else room.cpus
             self._listed[machine] = cpus, room.slots, room.memory
-            insort(self.by_cpus, (cpus, room.slots, machine))
-            insort(self.by_memory, (room.memory, machine))
+            insort(self.by_cpus, (cpus, room.slots, machine.order, machine))
+            insort(self.by_memory, (room.memory, machine.order, machine))
             self.free_slots += room.slots
             self.listening_full.discard(machine)
         elif machine.status.listening and machine.worker.id in self.machines:
@@ -196,4 +198,4 @@ class Pool:
         return bool(self.by_cpus) and self.by_cpus[-1][0] == inf
 
     def has_listener(self) -> bool:
-        return bool(self.listening_full) or any(m.status.listening for _, m in self.by_memory)
+        return bool(self.listening_full) or any(m.status.listening for *_, m in self.by_memory)

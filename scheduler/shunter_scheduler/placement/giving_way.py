@@ -1,7 +1,7 @@
 """The cases in which the heaviest job lets another have the room first."""
 
 from collections.abc import Container
-from itertools import chain, islice
+from itertools import islice
 
 from shunter_scheduler.fleet.machines import Pool
 from shunter_scheduler.fleet.needs import width
@@ -59,15 +59,21 @@ def _more_important(backlog: Backlog, lane: Lane, now: float) -> list[Lane]:
     if lane.count < FLOOD:
         return []
     priority = lane.profile.priority
+    higher = [
+        entry[-1]
+        for first in backlog.shelves.front[:SEARCHED]
+        for entry in (first[-1].shelf or [])[:SEARCHED]
+        if entry[-1].profile.priority > priority
+    ]
+    if not higher:
+        return []
     drain = lane.work / width(lane.need)
     if lane.weight > HEAVY:  # its deadlines give way only to what hardly delays them
         drain /= 100
-    shelves = (entry[-1].shelf or [] for entry in backlog.shelves.front[:SEARCHED])
     return [
         other
-        for *_, other in chain.from_iterable(shelf[:SEARCHED] for shelf in shelves)
-        if other.profile.priority > priority
-        and other.need.seconds * priority < drain * other.profile.priority
+        for other in higher
+        if other.need.seconds * priority < drain * other.profile.priority
         and planned_seconds(backlog.weigher.candidate(other, other.at(0), now)) * priority
         < drain * other.profile.priority
     ]

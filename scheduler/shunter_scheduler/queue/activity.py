@@ -13,6 +13,7 @@ User = str | int | None
 SHARE_STEP = 0.25
 EXTRA_TURNS = 2  # ended runs that still count as their users', beyond those not yet replaced
 OVERRUN_STEP = 1.3
+LEAST_OVERRUN = 0.01  # seconds; less is the time that messages take
 MEMORY = 100  # turnovers over which run times are averaged
 
 
@@ -138,7 +139,7 @@ class Activity:
             ended = running.ended - running.ended_before / running.count
             overrun = max(running.speed * now - running.offset, 0.0) / (1 + ended)
         new, old = seconds + overrun, seconds + self.overruns.get(type, 0.0)
-        if not overrun:
+        if overrun < LEAST_OVERRUN:
             return self.overruns.pop(type, None) is not None
         if max(new, old) <= OVERRUN_STEP * min(new, old):
             return False

@@ -29,7 +29,7 @@ Entry = tuple[int, float, float, int, "Lane"]  # channel, -weight, arrival, id: 
 class Lane:
     __slots__ = (
         "_gone", "_jobs", "age", "band", "count", "entry", "key", "largest", "need", "order",
-        "profile", "reweigh_at", "shelf", "smallest", "timing", "work",
+        "profile", "reweigh_at", "shelf", "sizes_judged", "smallest", "timing", "work",
     )  # fmt: skip
 
     need: Need  # of its head
@@ -41,6 +41,7 @@ class Lane:
         self.order = DEADLINE if self.timing is Timing.DUE else ARRIVAL
         self.count = 0
         self.smallest, self.largest = inf, -inf  # of the sizes that it has held
+        self.sizes_judged: object = None  # the grounds on which they were found not to matter
         self._jobs: list[Job] = []
         self._gone = 0  # taken from the front but still in the list, which shrinks in big steps
         # How it is filed in the backlog just now.

@@ -55,15 +55,19 @@ class Sorter:
     def size_matters(self, lane: Lane) -> bool:
         if lane.need.sharing and lane.need.sharing.chunk:
             return False  # A chunk is assessed when it is made, and takes jobs of any size.
+        if lane.sizes_judged == (grounds := (lane.need.version, lane.smallest, lane.largest)):
+            return False
         profile = lane.profile
         small, large = (
             self._estimates.estimate(profile.type, size, profile.declared, profile.user)
             for size in (lane.smallest, lane.largest)
         )
-        return (
+        matters = (
             large.seconds > SIZE_MATTERS * small.seconds
             or large.memory_upper > SIZE_MATTERS * small.memory_upper
         )
+        lane.sizes_judged = None if matters else grounds
+        return matters
 
 
 def _band(size: float) -> int:
