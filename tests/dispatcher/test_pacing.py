@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 
 from shunter.protocol.states import Outcome
-from shunter.protocol.wire import End, Grant, Reply, Report, Status
+from shunter.protocol.wire import End, Grant, Reply, Report, Status, Update
+from shunter_jobs.dispatcher.outbox import Outbox
 from shunter_jobs.dispatcher.pacing import Pacer
 from tests.dispatcher.test_protocol import StandIn
 
@@ -39,3 +42,29 @@ def test_at_a_pace_reports_wait_for_each_other_but_a_claim_takes_them_along():
     end(3)
     protocol.claim(4)
     assert reported(1.1) == [3]
+
+
+def test_at_a_pace_a_confirmation_waits_briefly_for_a_reply_that_cannot():
+    pacer, sent = Pacer(now=0), []
+    transport = SimpleNamespace(reply=lambda group, worker, reply: sent.append(reply))
+    outbox = Outbox(transport, epoch=1, heartbeat=2, pacer=pacer)
+
+    def hear(number):
+        update = Update(worker="w", group="g", number=number, status=Status(listening=True))
+        outbox.answer(update, known=True)
+        outbox.confirm(update)
+        return update
+
+    def confirmed(now):
+        outbox.send_replies(now, lambda *_: [], lambda _: False, lambda _: [])
+        return sent.pop().confirmed if sent else None
+
+    hear(1)
+    assert confirmed(0) == [1]
+    pacer.seconds = 1
+    hear(2)
+    assert confirmed(1) is None
+    outbox.refuse(hear(3), offer=7)
+    assert confirmed(1.1) == [2, 3]
+    hear(4)
+    assert [confirmed(now) for now in (2, 2.2, 2.3, 3)] == [None, None, [4], None]

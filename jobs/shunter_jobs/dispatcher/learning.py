@@ -11,10 +11,11 @@ from shunter_jobs.dispatcher.outcomes import Completion
 from shunter_jobs.models import JobType
 from shunter_scheduler.estimates import Estimator, Sample
 from shunter_scheduler.fleet.needs import chunk_size
-from shunter_scheduler.model import Job
+from shunter_scheduler.model import Job, Profile
 from shunter_scheduler.scheduler import Scheduler
 
 _OWN_ENDS = (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.ABORTED, Outcome.RETRY)
+_SAMPLES_A_STEP = 4  # at least, of one profile's successes
 
 
 def load() -> Estimator:
@@ -38,20 +39,36 @@ def learn(
 ) -> None:
     # With a limit key each, the jobs of a shared process have a grant each.
     of_process: defaultdict[object, list[Completion]] = defaultdict(list)
+    singles: defaultdict[Profile, list[Completion]] = defaultdict(list)  # that succeeded
     for each in completions:
         run = each.grant.run
         if run.process:
             of_process[run.process.id, run.jobs[0].profile.declared].append(each)
         elif run.together and len(run.jobs) > 1:
             _learn_from_chunk(each, scheduler, now)
+        elif len(each.ends) == 1 and not (each.unusual or each.ends[0].loaded_memory):
+            singles[run.jobs[0].profile].append(each)
         else:
             _learn_in_turn(each, scheduler, estimator, now)
+    for alike in singles.values():
+        for each, count in _representatives(alike):
+            _learn_in_turn(each, scheduler, estimator, now, count)
     for alike in of_process.values():
         _learn_from_process(alike, scheduler, now)
 
 
+def _representatives(alike: list[Completion]) -> list[tuple[Completion, int]]:
+    """One of each few, and how many it stands for. The largest memory is never passed over.
+
+    The estimator keeps a few dozen runs, so it would forget the others within moments.
+    """
+    stride = max(len(alike) // _SAMPLES_A_STEP, 1)
+    parts = (alike[start : start + stride] for start in range(0, len(alike), stride))
+    return [(max(part, key=lambda c: c.ends[0].peak_memory or 0), len(part)) for part in parts]
+
+
 def _learn_in_turn(
-    completion: Completion, scheduler: Scheduler, estimator: Estimator, now: float
+    completion: Completion, scheduler: Scheduler, estimator: Estimator, now: float, count: int = 1
 ) -> None:
     run = completion.grant.run
     jobs = {job.id: job for job in run.jobs}
@@ -69,7 +86,7 @@ def _learn_in_turn(
             declared=first.profile.declared,
             complete=complete,
             cpu_wait=fmean([end.cpu_wait for end in ends]),
-            count=len(ends),
+            count=count * len(ends),
             warm_memory=ends[-1].warm_memory,
             loaded_memory=ends[-1].loaded_memory,
         )

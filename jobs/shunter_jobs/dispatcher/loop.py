@@ -70,7 +70,7 @@ class DispatchLoop:
             _Timer(3600, lambda _: self._workers.recall_departed()),
         ]
         with lease.fenced():
-            now = lease.now()
+            now = self._stepped_at = lease.now()
             last_grant = Grant.objects.aggregate(last=Max("id"))["last"] or 0
             self._estimator = estimator = learning.load()
             self._bookkeeper = bookkeeper = Bookkeeper(background)
@@ -98,6 +98,11 @@ class DispatchLoop:
     def _behind(self) -> bool:
         return any(each.behind for each in (self._feed, self._reports, self._grants, self._calls))
 
+    def pause_seconds(self) -> float:
+        """How long until the next step, whatever arrives."""
+        due = self._stepped_at + self._pacer.step_seconds
+        return 0 if self._behind else max(0.0, due - self._lease.now())
+
     def idle_seconds(self) -> float:
         """How long until the next step, if nothing arrives."""
         if self._behind:
@@ -106,7 +111,7 @@ class DispatchLoop:
         return max(0.0, min(due, self._scheduler.wake_at or due) - self._lease.now())
 
     def step(self, inbox: Inbox) -> None:
-        now = self._lease.now()
+        now = self._stepped_at = self._lease.now()
         timers = [timer for timer in self._timers if timer.due <= now]
         with self._background.turn:
             causes = inbox.hinted, inbox.probes, timers, self._behind, self._background.has_results
@@ -117,7 +122,7 @@ class DispatchLoop:
                 self._act(inbox, timers, now)
         # Only now does Postgres hold what the replies grant and confirm.
         self._outbox.send_replies(
-            self._grants.stops_for, self._workers.is_draining, self._scheduler.yielding
+            now, self._grants.stops_for, self._workers.is_draining, self._scheduler.yielding
         )
         self._bookkeeper.send_alerts()
         if inbox.updates:

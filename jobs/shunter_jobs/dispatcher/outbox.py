@@ -11,6 +11,7 @@ from shunter_scheduler.model import Offer, WorkerSpec
 from shunter_scheduler.placement.packing import TINY_SECONDS
 
 _BURST = 100  # offers in one decision
+_LONGEST_HOLD_SECONDS = 0.25  # well before a worker would repeat itself
 
 
 class Transport(Protocol):
@@ -27,6 +28,8 @@ class Outbox:
         self._epoch = epoch
         self._heartbeat = heartbeat
         self._replies: dict[tuple[str, str], Reply] = {}
+        self._pressing: set[tuple[str, str]] = set()
+        self._due_at: dict[tuple[str, str], float] = {}
         self._held: dict[str, list[int]] = {}
 
     def send_offers(self, offers: list[Offer]) -> None:
@@ -55,7 +58,7 @@ class Outbox:
         return self._reply(worker.group, worker.id)
 
     def answer(self, update: Update, *, known: bool) -> None:
-        self._reply(update.group, update.worker).known = known
+        self._reply(update.group, update.worker, pressing=not known).known = known
         if known:
             self._held[update.worker] = update.held
 
@@ -70,7 +73,7 @@ class Outbox:
         self._reply(update.group, update.worker).drain = True
 
     def confirm(self, update: Update) -> None:
-        self._reply(update.group, update.worker).confirmed.append(update.number)
+        self._reply(update.group, update.worker, pressing=False).confirmed.append(update.number)
 
     def answer_call(self, update: Update, answer: Answer) -> None:
         self._reply(update.group, update.worker).answers.append(answer)
@@ -80,23 +83,32 @@ class Outbox:
 
     def send_replies(
         self,
+        now: float,
         stops_for: Callable[[str, Iterable[int]], list[Stop]],
         is_draining: Callable[[str], bool],
         yielding_on: Callable[[str], list[int]],
     ) -> None:
-        for (group, worker), reply in self._replies.items():
+        """While workers are paced, a reply that only confirms waits a little for more to say."""
+        for key in self._replies.keys() - self._due_at.keys():
+            self._due_at[key] = now + min(self._pacer.seconds, _LONGEST_HOLD_SECONDS)
+        due = self._pressing | {key for key, at in self._due_at.items() if at <= now}
+        for key in due:
+            (group, worker), reply = key, self._replies.pop(key)
+            held = self._held.pop(worker, ())
+            del self._due_at[key]
             if reply.known:
-                reply.stops = stops_for(worker, self._held.get(worker, ()))
+                reply.stops = stops_for(worker, held)
                 reply.pace = self._pacer.seconds
                 reply.drain = is_draining(worker)
                 reply.yielding = yielding_on(worker)
             self._transport.reply(group, worker, reply)
-        self._replies.clear()
-        self._held.clear()
+        self._pressing.clear()
 
-    def _reply(self, group: str, worker: str) -> Reply:
-        if (group, worker) not in self._replies:
-            self._replies[group, worker] = Reply(
+    def _reply(self, group: str, worker: str, *, pressing: bool = True) -> Reply:
+        if (key := (group, worker)) not in self._replies:
+            self._replies[key] = Reply(
                 epoch=self._epoch, heartbeat=self._heartbeat, protocol=PROTOCOL
             )
-        return self._replies[group, worker]
+        if pressing:
+            self._pressing.add(key)
+        return self._replies[key]

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Self
 
 import msgspec
@@ -69,7 +68,7 @@ class Completion:
         """Whether every job has either ended or goes on in its shared process."""
         return len(self.ends) + len(self.remaining) == len(self.grant.attempts)
 
-    @cached_property
+    @property
     def unusual(self) -> list[End]:
         """All but the successes of jobs that saved nothing."""
         return [end for end in self.ends if end.saved or end.outcome is not _SUCCEEDED]

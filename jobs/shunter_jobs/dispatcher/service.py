@@ -14,7 +14,6 @@ from functools import partial
 
 from django.db import connection
 
-from shunter.collector import collect_less_often
 from shunter.protocol.wire import Update
 from shunter_jobs.dispatcher.background import Background
 from shunter_jobs.dispatcher.listener import Listener
@@ -33,6 +32,8 @@ _UPDATES_AT_ONCE = 200
 # The loop gives up the interpreter at each query, and waits this long for a busy thread each time.
 _SWITCH_SECONDS = 0.0005
 _SLOW_COLLECTION_SECONDS = 0.03
+# New objects, and young collections. What a fleet's runs hold is freed without the collector.
+_COLLECT_AFTER = 100_000, 1
 
 _Arrivals = queue.SimpleQueue[Update | float | None]  # an update, a probe, or a hint
 
@@ -40,7 +41,7 @@ _Arrivals = queue.SimpleQueue[Update | float | None]  # an update, a probe, or a
 def run(broker_url: str) -> None:
     """Dispatch until SIGTERM or Ctrl-C."""
     sys.setswitchinterval(_SWITCH_SECONDS)
-    collect_less_often()
+    gc.set_threshold(*_COLLECT_AFTER)
     gc.callbacks.append(_FreezeSurvivors())
     service = _Service(broker_url)
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -133,6 +134,8 @@ class _Service:
         ):
             loop = DispatchLoop(lease, self._timing, transport, background)
             while not self._stopping:
+                if pause := loop.pause_seconds():
+                    time.sleep(pause)
                 loop.step(_gather(arrivals, loop.idle_seconds()))
             loop.end()
             Lease.release(self._name)

@@ -74,8 +74,8 @@ def _unstarted(offer: Offer, job: int, error: OSError) -> Report:
 
 def _log_ends(offer: Offer, report: Report) -> None:
     for end in report.ends:
-        # A line for each success in a pack would cost more than the job.
-        if offer.jobs == 1 or end.outcome is not Outcome.SUCCEEDED:
+        # A line for each tiny success would cost more than the job.
+        if (offer.jobs == 1 and not offer.brief) or end.outcome is not Outcome.SUCCEEDED:
             facts = (offer.type, end.outcome, end.seconds)
             log.info("%s ended as %s after %.3f s.", *facts, extra={"job": end.job})
 

@@ -1,20 +1,25 @@
 """The signature that comes with a grant, and opens its jobs' files for as long as it is held."""
 
+from functools import cache
+
 from django.core.signing import BadSignature, Signer
 
 from shunter.errors import Forbidden
 from shunter_jobs.models import Grant, Job
 
-_SALT = "shunter.files"
+
+@cache
+def _signer() -> Signer:
+    return Signer(salt="shunter.files")
 
 
 def sign(grant: int) -> str:
-    return Signer(salt=_SALT).sign(str(grant))
+    return _signer().sign(str(grant))
 
 
 def running_job(signature: str, job: int) -> Job:
     try:
-        grant = int(Signer(salt=_SALT).unsign(signature))
+        grant = int(_signer().unsign(signature))
     except BadSignature:
         raise Forbidden(
             "The site does not accept this signature. Check that the worker's SHUNTER_URL names "
