@@ -4,6 +4,7 @@ import secrets
 import socket
 import ssl
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -33,7 +34,7 @@ def connected(url):
 
 def test_messages_of_any_size_arrive_whole_and_in_order(installation, inbox):
     name, bodies = inbox
-    sizes = [1, 1000, 10_000, 5, 2 * PART_BYTES + 1, 7, 8191, 8192] * 20
+    sizes = [1, 1000, 10_000, 5, 2 * PART_BYTES + 1, 7, 0, 4096, 4097] * 20
     sent = [secrets.token_bytes(size) for size in sizes]
     with connected(installation.broker_url) as sender:
         for body in sent:
@@ -58,6 +59,22 @@ def test_a_broker_that_reads_nothing_never_holds_up_the_caller(installation, inb
         sender.send(b"last", routing_key=name)
         line.restore()
         assert eventually(lambda: bodies, 60) == [b"last"]
+
+
+def test_a_receiver_makes_its_queue_anew_when_its_connection_is_cut(installation):
+    name, bodies = secrets.token_hex(4), []
+    source = partial(topology.reply_queue, "links", name)
+    with (
+        Proxy(installation.broker_url) as line,
+        closing(Receiver(line.url, source, lambda body, _: bodies.append(body))) as receiver,
+        connected(installation.broker_url) as sender,
+    ):
+        eventually(lambda: receiver.connected)
+        line.cut()
+        line.restore()
+        eventually(lambda: receiver.number > 0 and receiver.connected)
+        sender.send(b"word", routing_key=source(receiver.number).name)
+        assert eventually(lambda: bodies) == [b"word"]
 
 
 def test_a_sender_outlasts_a_fault_in_connecting(installation, monkeypatch):

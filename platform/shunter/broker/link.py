@@ -20,6 +20,7 @@ from kombu import Exchange, Queue
 from shunter import limits
 from shunter.broker import topology
 from shunter.broker.connection import Connection, connect
+from shunter.broker.deliveries import Deliveries, Properties
 
 log = logging.getLogger(__name__)
 
@@ -215,41 +216,42 @@ class Receiver(_Link):
         self.number += 1
         source: Any = self._source(self.number).bind(connection.channel())
         source.declare()
-        # Not a kombu `Consumer`, which would decompress whatever a sender marks as compressed.
-        source.consume(callback=self._receive, no_ack=True)
+        source.consume(no_ack=True)
         line: Any = connection.connection
-        line.sock.settimeout(_TICK_SECONDS)  # or py-amqp would set and reset it for each frame
+        line.sock.settimeout(_TICK_SECONDS)
+        deliveries, check_at = Deliveries(line), 0.0
         self.connected = True
         while not self._closing.is_set():
-            until = time.monotonic() + _TICK_SECONDS
             with suppress(TimeoutError):
-                while time.monotonic() < until:
-                    line.drain_events(_TICK_SECONDS)
-            connection.heartbeat_check()
+                for body, properties in deliveries.read():
+                    self._receive(body, properties)
+            if (now := time.monotonic()) >= check_at:
+                check_at = now + _TICK_SECONDS
+                connection.heartbeat_check()
 
-    def _receive(self, message: Any) -> None:
-        user = message.properties.get("user_id")
+    def _receive(self, body: bytes, properties: Properties) -> None:
+        user, headers = properties.get("user_id"), properties.get("application_headers", {})
         try:
-            is_part = "whole" in (message.headers or ())  # a broker may add headers of its own
-            body = self._join(message, user) if is_part else message.body
-            if body is not None:
-                self._on_message(body, user)
+            is_part = "whole" in headers  # a broker may add headers of its own
+            whole = self._join(body, headers, user) if is_part else body
+            if whole is not None:
+                self._on_message(whole, user)
         except Exception:
             log.exception("Dropped a message from %r that could not be read.", user)
 
-    def _join(self, part: Any, user: str | None) -> bytes | None:
+    def _join(self, part: bytes, headers: dict[str, Any], user: str | None) -> bytes | None:
         now = time.monotonic()
         self._partial = {
             key: entry
             for key, entry in self._partial.items()
             if now - entry[0] < topology.MESSAGE_LIFE_SECONDS
         }
-        key = (user, part.headers["whole"])
+        key = (user, headers["whole"])
         _, body = self._partial.pop(key, (now, bytearray()))
-        if part.headers["start"] != len(body):
+        if headers["start"] != len(body):
             return None  # an earlier part went missing
-        body += part.body
-        if len(body) == part.headers["length"]:
+        body += part
+        if len(body) == headers["length"]:
             return bytes(body)
         self._partial[key] = (now, body)
         return None
