@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shunter import File, InvalidInput, JobFailed, current, job, limits, testing
+from shunter import File, InvalidInput, JobFailed, Retry, current, job, limits, testing
 from tests.workloads import saving
 from tests.workloads.saving import marks
 
@@ -168,6 +168,30 @@ def test_a_step_that_its_job_gave_up_on_is_not_run_by_a_replay():
 
     testing.run(work)
     assert calls == ["slow", "fallback"]
+
+
+def test_a_wait_that_a_steps_retry_cancels_is_not_given_up(box):
+    async def busy():
+        if current.attempt == 1:
+            raise Retry(after=1)
+
+    @job(durable=True)
+    async def work():
+        stop = asyncio.create_task(current.await_for("stop"))
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(current.astep(busy))
+                answer = group.create_task(current.await_for("answer"))
+        except* Retry:
+            await asyncio.sleep(0.15)  # as in closing a client
+            raise
+        stop.cancel()
+        return answer.result()
+
+    handle = work.submit()
+    box.drain()
+    handle.send("answer", 42)
+    assert handle.result() == 42
 
 
 def test_a_failure_that_is_slow_to_leave_the_function_is_not_taken_for_caught():

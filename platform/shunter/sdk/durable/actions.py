@@ -98,9 +98,11 @@ async def _run_step(mode: Mode, entry: Entry, call: "partial[Any]") -> Any:
         except Exception:
             await mode.give_way()
             raise
+    except Retry:
+        mode.journal.note_retry()
+        raise
     except Exception as error:
-        if not isinstance(error, Retry):
-            _note_failure(mode, entry, error)
+        _note_failure(mode, entry, error)
         raise
     except asyncio.CancelledError:
         if not mode.journal.is_ending:  # A replay cancels it again, unless a clock did.

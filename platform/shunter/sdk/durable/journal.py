@@ -57,7 +57,7 @@ class Journal:
         self.parked = False
         self.outgoing = Outgoing()
         self._failed: list[Entry] = []  # steps that a retry runs again, unless the job goes on
-        self._failed_at = 0.0
+        self._failed_at = self._retry_unwinds_until = 0.0
         self._actions = self._bytes = self._children = 0
 
     @property
@@ -72,7 +72,8 @@ class Journal:
     @property
     def may_be_failing(self) -> bool:
         """A step has just raised, and it is too early to say that the job has caught it."""
-        return bool(self._failed) and time.monotonic() < self._failed_at + _UNWINDING_SECONDS
+        until = self._failed_at + _UNWINDING_SECONDS if self._failed else self._retry_unwinds_until
+        return bool(until) and time.monotonic() < until
 
     def begin(self, kind: Kind, name: str, digest: str = "") -> Entry:
         """Give an action its key, and check it against what is stored there."""
@@ -128,12 +129,17 @@ class Journal:
         self._failed.append(entry)
         self._failed_at = time.monotonic()
 
+    def note_retry(self) -> None:
+        """A step's `Retry` is never stored, or every replay would raise it."""
+        self._failed_at = time.monotonic()
+        self._retry_unwinds_until = self._failed_at + _UNWINDING_SECONDS
+
     def abandon(self, key: str) -> None:
         """The job has cancelled this wait. It must neither keep an event nor win in a replay."""
         wait = self.entries[key]
         if wait.kind in WAITS and wait.error != ABANDONED and not self.is_ending:
             # A failure may be the cause, and is not stored unless the job goes on.
-            note = self._failed.append if self._failed else self.add
+            note = self._failed.append if self._failed or self.may_be_failing else self.add
             note(Entry(key, wait.kind, wait.name, error=ABANDONED))
 
     def go_past_failures(self, path: str = "") -> None:
