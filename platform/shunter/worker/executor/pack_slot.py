@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 PACK_SECONDS = 0.25
 PACK_OUTPUT_BYTES = 4 * MIB
+_REST_IS_IN = b"\n[The rest of this call's output is in the log of job %d.]\n"
 _GLANCE_SECONDS = 0.01
 _STALL_SECONDS = 15.0  # for which a process may be in no job, and not done either
 
@@ -47,6 +48,7 @@ class PackSlot(Slot):
         self._sampled: dict[int, Sampled] = {}
         self._logs: dict[int, AttemptLog] = {}
         self._output_bytes = self._warm_before = 0
+        self._referred = range(0)  # the last call whose output was too long to copy
         self._progress: tuple[float | None, str] | None = None
         self._narrowed = len(grant.work) == 1
         self._pages.expect(grant, granted_at)
@@ -171,15 +173,22 @@ class PackSlot(Slot):
         first = max(0, process.header.started - 1)
         indexes = range(first, min(first + process.header.call_size, len(self.grant.work)))
         if data := process.read_output():
-            for index in indexes:
-                if index not in self._logs:
-                    self._logs[index] = AttemptLog(self.grant.work[index])
-                self._logs[index].write(data)
-                self._output_bytes += len(data)
-                if self._output_bytes > PACK_OUTPUT_BYTES:
-                    process.header.cut = True
-                    break
+            self._write(indexes[:1], data)
+            self._output_bytes += len(data) * len(indexes)
+            if self._output_bytes <= PACK_OUTPUT_BYTES:
+                self._write(indexes[1:], data)
+            else:
+                process.header.cut = True
+                if indexes != self._referred and len(indexes) > 1:
+                    self._referred = indexes
+                    self._write(indexes[1:], _REST_IS_IN % self.grant.work[first].job)
         return len(data)
+
+    def _write(self, indexes: range, data: bytes) -> None:
+        for index in indexes:
+            if index not in self._logs:
+                self._logs[index] = AttemptLog(self.grant.work[index])
+            self._logs[index].write(data)
 
     def _tell(self, process: JobProcess) -> None:
         if not self._narrowed:
