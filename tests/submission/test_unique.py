@@ -9,7 +9,7 @@ import pytest
 from django.db import connection, transaction
 from django.db.models.functions import Now
 
-from shunter import Conflict, Forbidden, InvalidInput, job
+from shunter import Conflict, Forbidden, InvalidInput, job, submit
 from shunter.client.backend import using
 from shunter.protocol.spec import Child, Options, Ref, Submission
 from shunter_jobs.models import Account, Dependency, Job
@@ -104,6 +104,27 @@ def test_a_repeated_idempotency_key_comes_first():
     end(first := once.submit("a"))
     second = visit.submit("a")
     assert [once.submit("a").id, visit.submit("a").id] == [first.id, second.id]
+
+
+def test_an_idempotency_key_stays_with_the_holder_that_it_was_given():
+    holder, once = visit.submit("a"), visit.options(idempotency_key="once")
+    assert once.submit("a", depth=2).id == holder.id
+    end(holder)
+    assert once.submit("a", depth=2).id == holder.id
+    assert visit.options(idempotency_key="other").submit("a").id > holder.id
+    Job.objects.filter(id=holder.id).delete()
+    assert once.submit("a", depth=2).id > holder.id
+
+
+def test_a_renamed_type_has_one_set_of_keys_under_all_its_names():
+    renamed = job(visit.__wrapped__, name="call_on", aliases=[visit.name], unique="{url}")
+    first = visit.submit("a")
+    job_types.register([renamed.spec])
+    assert renamed.submit("a").id == submit(visit.name, {"url": "a"}).id == first.id
+    end(older := renamed.submit("b"), "failed")
+    holder = submit(visit.name, {"url": "b"})
+    with pytest.raises(Conflict, match=f"beside job {holder.id}"):
+        control.retry(Job.objects.filter(id=older.id), None)
 
 
 def test_a_batch_leaves_out_the_jobs_whose_keys_are_held():

@@ -2,6 +2,9 @@
 
 A key's row names the last job that took it. Whether that job still holds it is read from the job,
 so nothing is written when a job ends.
+
+A receipt is a row too. It names the job that an idempotency key was given, which may be a holder
+that has another.
 """
 
 import hashlib
@@ -26,7 +29,7 @@ class _Keyed(Struct, gc=False):
 
 
 def digest(owner: Any, type: str, key: str) -> str:
-    """Each owner has keys of their own for each type."""
+    """Each owner has keys of their own for each type, which goes by the first name that it had."""
     return hashlib.sha256(f"{owner}\0{type}\0{key}".encode()).hexdigest()[:32]
 
 
@@ -55,6 +58,24 @@ def claim(digests: Collection[str], *, for_retry: bool = False) -> dict[str, int
     return held
 
 
+def redeem(receipts: Collection[str]) -> dict[str, int]:
+    """The jobs that these name. All are locked until the commit. Call it before `claim`."""
+    found = sql.fetch(
+        _Holder,
+        """
+        WITH locked AS (
+            INSERT INTO shunter_uniquekey AS old (digest)
+            SELECT DISTINCT json_array_elements_text(%(digests)s) ORDER BY 1
+            ON CONFLICT (digest) DO UPDATE SET job_id = old.job_id RETURNING digest, job_id
+        )
+        SELECT digest, job_id AS job FROM locked
+        WHERE EXISTS (SELECT FROM shunter_job WHERE id = job_id OFFSET 0)
+        """,
+        digests=sql.as_json(list(receipts)),
+    )
+    return {each.digest: each.job for each in found}
+
+
 def give(jobs: Mapping[str, int]) -> None:
     sql.run(
         """
@@ -74,7 +95,10 @@ def take_back(ids: Collection[int]) -> dict[int, int]:
     keyed = sql.fetch(
         _Keyed,
         """
-        SELECT id, owner_id::text AS owner, type, key
+        SELECT id, owner_id::text AS owner, key, coalesce(
+            (SELECT description::json #>> '{aliases, 0}' FROM shunter_jobtype WHERE name = type),
+            type
+        ) AS type
         FROM shunter_job, LATERAL (SELECT other_options::json ->> 'unique') options(key)
         WHERE id = ANY(%(ids)s) AND key IS NOT NULL ORDER BY id
         """,

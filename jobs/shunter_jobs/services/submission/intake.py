@@ -175,13 +175,17 @@ class _Intake:
             unique_keys.take_turn(owner, alone=len(jobs) == sql.CHUNK)
         # One whose idempotency key is in use is a repeat of that job, whoever holds its other key.
         repeats = self._holders_of([job.key for job in jobs if job.key and job.unique is not None])
-        digests = {
-            place: unique_keys.digest(owner, job.type, job.unique)
-            for place, job in enumerate(jobs)
-            if job.unique is not None and job.key not in repeats
-        }
+        digests, receipts = {}, {}
+        for place, job in enumerate(jobs):
+            if job.unique is not None and job.key not in repeats:
+                type = (*self.preparation.prepared[job.type].aliases, job.type)[0]
+                digests[place] = unique_keys.digest(owner, type, job.unique)
+                if job.key:
+                    receipts[place] = unique_keys.digest(owner, digests[place], job.key)
+        held = unique_keys.redeem(receipts.values()) if receipts else {}
+        digests |= {place: receipt for place, receipt in receipts.items() if receipt in held}
         names = [digests.get(place, place) for place in range(len(jobs))]
-        held = unique_keys.claim(set(digests.values()))
+        held |= unique_keys.claim(set(digests.values()) - held.keys())
         self.repeated.update(held.values())
         id_of: dict[str | int, int] = dict(held.items())
         first: dict[str | int, NewJob] = {}
@@ -191,6 +195,8 @@ class _Intake:
         if first:
             id_of.update(zip(first, self._insert(list(first.values()), batch), strict=True))
             unique_keys.give({name: id_of[name] for name in first if isinstance(name, str)})
+        if receipts:
+            unique_keys.give({receipt: id_of[names[place]] for place, receipt in receipts.items()})
         return [id_of[name] for name in names]
 
     def _insert(self, jobs: list[NewJob], batch: int | None) -> list[int]:
@@ -222,8 +228,8 @@ class _Intake:
         return all(map(self._is_same, jobs, stored))
 
     def _is_same(self, job: NewJob, stored: Job) -> bool:
-        schema, arguments = self.preparation.schemas[job.type], msgspec.json.decode(job.args)
-        return stored.type == job.type and equal_arguments(schema, arguments, stored.args)
+        spec, arguments = self.preparation.prepared[job.type], msgspec.json.decode(job.args)
+        return stored.type == job.type and equal_arguments(spec.schema, arguments, stored.args)
 
     def _checked_files(self, jobs: list[NewJob]) -> dict[str, list[Reference]]:
         """The files that each job's arguments name."""

@@ -34,12 +34,11 @@ class Preparation:
         self._from_code = from_code
         self.parents = Parents(owner, submitter)
         self.has_files = False
-        self.schemas: dict[str, dict[str, Any]] = {}  # of the types that have been prepared
+        self.prepared: dict[str, TypeSpec] = {}  # by the names that they were submitted under
         self._specs: dict[str, TypeSpec] = {}
 
     def rows(self, submission: Submission) -> Iterator[NewJob]:
-        spec = self._spec(submission)
-        self.schemas[submission.type] = spec.schema
+        spec = self.prepared[submission.type] = self._spec(submission)
         if not self._from_code:
             access.check_options(self.owner, submission.options, spec.defaults)
         options = self.options(submission)
