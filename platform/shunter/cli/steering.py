@@ -29,7 +29,7 @@ all_option = click.option("--all", is_flag=True, default=None, help="Every job t
 @json_option
 def cancel(as_json: bool, **selection: Any) -> None:
     """Cancel jobs, by id or by filter. Running ones are stopped."""
-    _act("cancel", "Cancelled", "unfinished", selection, as_json)
+    _act("cancel", "Cancelled", "unfinished jobs", selection, as_json)
 
 
 @click.command()
@@ -43,9 +43,10 @@ def retry(anyway: bool, start_over: bool, as_json: bool, **selection: Any) -> No
     if anyway and start_over:
         raise InvalidInput("--start-over is for failed and cancelled jobs. Leave out --anyway.")
     if anyway:
-        _act("try-anyway", "Queued", "rejected", selection, as_json)
+        _act("try-anyway", "Queued", "rejected jobs", selection, as_json)
     else:
-        _act("retry", "Queued", "failed or cancelled", selection, as_json, start_over=start_over)
+        applies_to = "failed or cancelled jobs, unless an unfinished one has their unique key"
+        _act("retry", "Queued", applies_to, selection, as_json, start_over=start_over)
 
 
 @click.command("set")
@@ -103,4 +104,4 @@ def _act(
     else:
         click.echo(f"{verb} {counted(count, 'job')}.")
     if count < len(ids) and "tree" not in chosen:
-        click.echo(f"Left {len(ids) - count:,} alone: this is for {applies_to} jobs.", err=True)
+        click.echo(f"Left {len(ids) - count:,} alone: this is for {applies_to}.", err=True)

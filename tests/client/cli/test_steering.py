@@ -17,6 +17,16 @@ def test_waiting_jobs_are_explained_changed_cancelled_and_retried(shunter, group
     assert shunter("list", first, second, "--state=cancelled", "--json")[0]["id"] == second
 
 
+def test_a_retry_says_that_a_unique_key_holds_a_job_back(shunter, everyday, group):
+    body = {"type": "everyday.add", "args": {"a": 1}, "options": {"group": group, "unique": group}}
+    ids = []
+    for _ in "12":
+        ids.append(everyday.client.post("jobs", body)["id"])
+        shunter("cancel", ids[-1])
+    assert "unique key" in shunter("retry", *ids).stderr
+    shunter("cancel", *ids)
+
+
 def test_a_rejected_job_can_be_tried_anyway(shunter, eventually):
     job_id = shunter("submit", "everyday.add", "a=1", "--memory=900TiB").stdout.strip()
     eventually(lambda: shunter("why", job_id, "--json")["state"] == "rejected")
