@@ -28,5 +28,6 @@ DOCUMENTS_BYTES = 10 * GIB  # all of those, unpacked
 FILE_BYTES = 10 * GIB  # one `File`
 UNUSED_FILE_BYTES = 50 * GIB  # all that one user has stored, and no job names yet
 
+ATTEMPTS_LISTED = 100  # the last ones, as a durable job has one for each wait
 IDS_AT_ONCE = 10_000  # in one question about jobs
 OUTAGE_SECONDS = 300  # that a wait sits out

@@ -4,6 +4,7 @@ import pytest
 
 from shunter_jobs.models import Batch, Change, Job
 from tests.monitoring import past
+from tests.pages import rows
 
 pytestmark = pytest.mark.django_db
 
@@ -134,3 +135,12 @@ def test_a_rejected_jobs_needs_can_be_lowered(act):
     job.refresh_from_db()
     assert (job.state, job.forced) == ("queued", False)
     assert job.other_options == {"memory": 2**30, "retries": 2}
+
+
+def test_a_jobs_page_has_only_its_last_attempts(operator, monkeypatch):
+    monkeypatch.setattr("shunter.limits.ATTEMPTS_LISTED", 2)
+    job = rows.job(None)
+    for text in "abc":
+        rows.attempt(job, f"trouble {text}")
+    page = operator.get(f"/admin/shunter/job/{job.pk}/change/").content.decode()
+    assert [f"trouble {text}" in page for text in "abc"] == [False, True, True]

@@ -32,6 +32,16 @@ def test_pages_neither_skip_nor_repeat_while_jobs_arrive(user):
     assert seen == expected == sorted(expected, reverse=True)
 
 
+@pytest.mark.parametrize(("saved", "listed"), [(None, [1, 2, 3]), (1.0, [2, 3])])
+def test_a_job_that_saves_progress_lists_its_last_attempts(user, monkeypatch, saved, listed):
+    monkeypatch.setattr("shunter.limits.ATTEMPTS_LISTED", 2)
+    job = Job.objects.get(id=user.submit())
+    job.saved_seconds = saved
+    for _ in range(3):
+        rows.attempt(job)
+    assert [each["number"] for each in user("GET", f"jobs/{job.pk}")["attempts"]] == listed
+
+
 def test_a_page_of_large_jobs_is_cut_short(user, monkeypatch):
     monkeypatch.setattr(records, "PAGE_BYTES", 10)
     first = user("GET", f"batches/{user.submit_many(3)}/results")

@@ -251,9 +251,15 @@ def _page(jobs: QuerySet[Job], limit: int) -> tuple[list[int], str | None]:
     return ids, str(ids[-1]) if len(ids) < len(candidates) else None
 
 
+def _listed(job: Job) -> range:
+    """An attempt that ended after its job was read belongs to the next look."""
+    numbers = range(1, job.attempts_ended + 1)
+    return numbers if job.saved_seconds is None else numbers[-limits.ATTEMPTS_LISTED :]
+
+
 def _attempts(jobs: list[Job]) -> dict[int, list[AttemptRecord]]:
     found: dict[int, list[AttemptRecord]] = defaultdict(list)
-    for attempt in lookups.attempts([job.pk for job in jobs if job.attempts_ended]):
+    for attempt in lookups.attempts({job.pk: _listed(job) for job in jobs if job.attempts_ended}):
         found[attempt.job_id].append(
             AttemptRecord(
                 number=attempt.number,
@@ -281,12 +287,8 @@ def _job_records(jobs: list[Job], user: access.User) -> list[JobRecord]:
     with timezone.override(None if all(job.is_final for job in jobs) else access.zone_of(user)):
         answer_for = answers(jobs)
     goes_at = retention.each_goes_at(jobs)
-    # An attempt that ended after its job was read belongs to the next look.
     return [
-        _job_record(
-            job, attempts[job.pk][: job.attempts_ended], answer_for[job.pk], goes_at.get(job.pk)
-        )
-        for job in jobs
+        _job_record(job, attempts[job.pk], answer_for[job.pk], goes_at.get(job.pk)) for job in jobs
     ]
 
 

@@ -55,18 +55,25 @@ def job_type(name: str) -> JobType | None:
     return None if "\0" in name else next(iter(JobType.objects.raw(query, [name])), None)
 
 
-def attempts(job_ids: list[int]) -> list[AttemptRow]:
-    if not job_ids:
+def attempts(numbers: dict[int, range]) -> list[AttemptRow]:
+    """Of each job, those with these numbers."""
+    if not numbers:
         return []
     return sql.fetch(
         AttemptRow,
         """
         SELECT job_id, number, outcome, name AS worker, release, attempt.started_at, finished_at,
             seconds, cpu_seconds, peak_memory, error, traceback
-        FROM shunter_attempt attempt JOIN shunter_worker worker ON worker.id = worker_id
-        WHERE job_id = ANY(%(ids)s) ORDER BY number
+        FROM unnest(%(ids)s::bigint[], %(starts)s::int[], %(stops)s::int[]) given(job, start, stop),
+            LATERAL (
+                SELECT * FROM shunter_attempt
+                WHERE job_id = job AND number >= start AND number < stop OFFSET 0
+            ) attempt JOIN shunter_worker worker ON worker.id = worker_id
+        ORDER BY number
         """,
-        ids=sql.as_array(job_ids),
+        ids=sql.as_array(numbers),
+        starts=sql.as_array(each.start for each in numbers.values()),
+        stops=sql.as_array(each.stop for each in numbers.values()),
     )
 
 

@@ -158,6 +158,8 @@ def _time_spent(job: Record) -> dict[str, object]:
     """From its submission to its end, or to now."""
     attempts, running = job["attempts"], job["running"]
     ran = sum(attempt["seconds"] for attempt in attempts)
+    if attempts and attempts[0]["number"] > 1:
+        return {"ran": f"{format_duration(ran)} in the {len(attempts)} attempts below"}
     ran += _seconds(running["started_at"], None) if running else 0
     waited = max(_seconds(job["created_at"], job["finished_at"]) - ran, 0)
     outcomes = f" ({', '.join(each['outcome'] for each in attempts)})" if attempts else ""

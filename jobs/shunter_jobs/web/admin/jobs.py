@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 from django.contrib import admin
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.views.main import SEARCH_VAR
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils.html import format_html
 
+from shunter import limits
 from shunter.errors import ShunterError
 from shunter.parsing.units import format_bytes, format_duration
 from shunter.parsing.wording import shorten
@@ -65,6 +66,7 @@ class BatchFilter(_JobFilter):
 
 class AttemptInline(Inline):
     model = Attempt
+    verbose_name_plural = f"attempts, up to the last {limits.ATTEMPTS_LISTED}"
     ordering = ["number"]
     fields = readonly_fields = ("number", "outcome", "worker", "started", "time", "peak", "why")
     started = time_of("started_at", "started")
@@ -78,7 +80,8 @@ class AttemptInline(Inline):
     has_add_permission = has_change_permission = has_delete_permission = _never
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Attempt]:
-        return super().get_queryset(request).select_related("worker")
+        older = F("job__attempts_ended") - limits.ATTEMPTS_LISTED
+        return super().get_queryset(request).filter(number__gt=older).select_related("worker")
 
     def time(self, attempt: Attempt) -> str:
         expected = format_duration(attempt.expected_seconds)
