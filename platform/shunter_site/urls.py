@@ -1,6 +1,8 @@
 from django.conf import settings
 from django.contrib import admin
 from django.contrib.auth.models import Group, User
+from django.contrib.auth.signals import user_logged_in
+from django.contrib.sessions.backends.db import SessionStore
 from django.urls import include, path
 from django.views.generic import RedirectView
 
@@ -11,6 +13,9 @@ admin.site.site_header = admin.site.site_title = "Shunter"
 admin.site.unregister([Group, User])
 admin.site.register(Group, GroupAdmin)
 admin.site.register(User, UserAdmin)
+
+# Django leaves expired sessions to a cron job, which this site does not have.
+user_logged_in.connect(lambda **_: SessionStore.clear_expired(), weak=False)
 
 handler400 = errors.bad_request
 handler403 = errors.forbidden

@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from django.contrib.sessions.models import Session
 from django.test import Client
 from django.utils import timezone
 
@@ -26,6 +27,13 @@ def test_guessing_is_stopped_for_that_name_alone(cast, name):
     guess(name)
     assert log_in(Client(), name) == 429
     assert log_in(Client(), "other") == 302
+
+
+def test_signing_in_clears_the_sessions_that_have_expired(cast):
+    log_in(Client())
+    Session.objects.update(expire_date=timezone.now())
+    log_in(Client(), "other"), log_in(Client())
+    assert Session.objects.count() == 2
 
 
 def through_a_proxy(address, claimed="198.51.100.1"):
