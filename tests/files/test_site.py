@@ -6,8 +6,10 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from botocore.response import StreamingBody
 from django.db import transaction
 from django.db.models.functions import Now
+from django.http import FileResponse
 from django.test import Client
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -18,7 +20,7 @@ from shunter_jobs.maintenance import retention, unused_files
 from shunter_jobs.models import Config, Job, Schedule
 from shunter_jobs.models.files import FileUse, StoredFile
 from shunter_jobs.services import job_types
-from shunter_jobs.services.files import storage, uses
+from shunter_jobs.services.files import encryption, storage, uses
 from shunter_jobs.services.uploads import previews
 from tests.api.conftest import Caller
 from tests.workloads import filing
@@ -70,6 +72,13 @@ def test_a_projects_storage_holds_nothing_that_can_be_read(ann, kept, settings, 
         for place in (100_003, 17, len(secret) - 5):
             source.seek(place)
             assert source.read(40) == secret[place : place + 40]
+
+
+def test_an_encrypted_file_is_read_from_a_stream_that_cannot_seek():
+    key, content = "ab" * 32, bytes(range(256)) * 1_000
+    stored = encryption.through(key, io.BytesIO(content)).read()
+    stream = encryption.through(key, StreamingBody(io.BytesIO(stored), len(stored)))  # as S3's
+    assert FileResponse(stream).getvalue() == content != stored
 
 
 def test_only_the_owner_and_staff_download_and_only_as_an_attachment(ann):
