@@ -48,6 +48,7 @@ class Job(Struct, gc=False):
     size: float = 0.0
     deadline: float | None = None
     done: float = 0.0  # seconds of earlier attempts, whose progress is saved
+    later_deadline: float | None = None  # its own, if `deadline` is an inherited one
 
 
 class WorkerSpec(Struct, frozen=True, kw_only=True):

@@ -1,19 +1,22 @@
 """What people do between the dispatcher's steps, to jobs that wait for others."""
 
 import random
+from datetime import timedelta
 
 import psycopg
 import pytest
 from django.db import connection, transaction
 from django.db.models.functions import Now
+from msgspec.structs import replace
 
 from shunter.protocol.spec import Child, Options, Ref
 from shunter.protocol.states import FINAL
 from shunter_jobs.models import Change, Dependency, Job
 from shunter_jobs.services import control, submission
 from shunter_jobs.services.submission import children
-from shunter_jobs.store import changes, sql
+from shunter_jobs.store import changes, job_rows, sql
 from tests.dispatcher.stepping import Dispatcher, jobs, rows, submit, submit_batch
+from tests.scheduler.driver import Driver, worker
 
 pytestmark = pytest.mark.django_db
 
@@ -259,6 +262,23 @@ def test_a_parent_that_was_locked_still_inherits_its_dependants_priority(dispatc
             dispatcher.step()
     Dispatcher().come_to_rest()
     assert {job.inherited_priority for job in rows(parent)} == {9}
+
+
+@pytest.mark.parametrize("needed_in", [-5, 2, 10.5], ids=["passed", "impossible", "missed"])
+def test_a_hopeless_dependant_does_not_hide_its_parents_own_deadline(needed_in):
+    now = sql.now()
+    parent = submit(estimate=10.0, deadline=now + timedelta(seconds=30))
+    submit(after=(parent,), estimate=1.0, deadline=now + timedelta(seconds=needed_in + 1))
+    Dispatcher().come_to_rest()
+    driver = Driver(worker("a"))
+    driver.now = now.timestamp()
+    driver.add(15)
+    driver.start()
+    [row] = job_rows.read([parent.id])
+    driver.scheduler.submit([replace(row.for_scheduler(), id=0)], driver.now)
+    driver.add_many(20, 1)
+    driver.drain()
+    assert driver.started[0] + 10 <= now.timestamp() + 30
 
 
 def test_a_parent_whose_own_priority_is_lowered_inherits_its_dependants(dispatcher):

@@ -31,6 +31,7 @@ class JobRow(Struct, gc=False):
     ready_at: float
     size: float
     deadline: float | None
+    later_deadline: float | None
     type: str
     owner: str | None
     group: str
@@ -67,8 +68,9 @@ class JobRow(Struct, gc=False):
             self.retry_counters,
             self.saved_seconds and _roughly(self.saved_seconds),
         )
+        done = self.saved_seconds or 0.0
         return Job(
-            self.id, profile, self.ready_at, self.size, self.deadline, self.saved_seconds or 0.0
+            self.id, profile, self.ready_at, self.size, self.deadline, done, self.later_deadline
         )
 
 
@@ -93,6 +95,8 @@ _SELECT = f"""
             coalesce(ready_at, created_at), CASE WHEN saved_seconds IS NOT NULL THEN {_WOKEN_AT} END
         )) AS ready_at, size,
         date_part('epoch', least(deadline, inherited_deadline)) AS deadline,
+        CASE WHEN inherited_deadline < deadline THEN date_part('epoch', deadline) END
+            AS later_deadline,
         type, owner_id::text AS owner, "group", urgent,
         greatest(priority, inherited_priority) AS priority, forced,
         CASE WHEN octet_length(args) <= {PACKABLE_ARGS_BYTES} THEN {PACKABLE_ARGS_BYTES}

@@ -37,6 +37,8 @@ class Sorter:
             for job in members:
                 timing = Timing.PLAIN
                 if timed and job.deadline is not None:
+                    if job.deadline < late_before and job.later_deadline:
+                        job.deadline, job.later_deadline = job.later_deadline, None
                     timing = Timing.LATE if job.deadline < late_before else Timing.DUE
                 lanes[profile, timing, _band(job.size) if sized else None].append(job)
         return lanes

@@ -74,6 +74,8 @@ class Weigher:
         line = self.lines.get((profile.urgent, profile.group))
         recent = line.starvation_guard.bearable if line else 0.0
         left = None if job.deadline is None else job.deadline - now
+        if job.later_deadline and left is not None and left < 0:
+            left = job.later_deadline - now
         if left is not None and age + left < least_seconds(need.seconds, need.upper):
             left = None
         return Candidate(
