@@ -53,6 +53,7 @@ class WorkerRegistry:
         self._joining: dict[tuple[str, str], list[Update]] = {}  # with what each says meanwhile
         self._unheard: list[Update] = []  # what those said that have now joined
         self._departing: dict[str, LiveWorker] = {}  # until their grants are closed
+        self._deregistering: set[str] = set()  # Retried after a return, it would undo that.
         self._heard: dict[str, Status] = {}
         self._turned_away: deque[str] = deque(maxlen=_STRANGERS_REMEMBERED)
         self._hearing_since = self._last_probe_at = now
@@ -70,7 +71,7 @@ class WorkerRegistry:
             worker = self._live.get(update.worker)
             if update.protocol != PROTOCOL:
                 self._turn_away(update, now)
-            if worker is None and update.hello:
+            if worker is None and update.hello and update.worker not in self._deregistering:
                 self._register(update)
             elif worker is None or worker.spec.group != update.group:
                 self._outbox.answer(update, known=False)
@@ -108,10 +109,13 @@ class WorkerRegistry:
         self._scheduler.leave(id, now)
 
         def write(done: bool | None = None, now: float = 0) -> None:
-            if not done:
+            if done:
+                self._deregistering.remove(id)
+            else:
                 work = partial(registration.deregister, id, lost=worker.lost)
                 self._background.run(Thread.REGISTRY, work, then=write)
 
+        self._deregistering.add(id)
         write()
 
     def request_drains(self, now: float) -> None:
