@@ -10,15 +10,15 @@ import pytest
 from shunter.protocol.spec import Child, Options, Ref, Submission
 from shunter.protocol.states import Outcome
 from shunter.protocol.wire import End, Report
-from shunter_jobs.dispatcher import outcomes, reports
+from shunter_jobs.dispatcher import outcomes, registration, reports
 from shunter_jobs.dispatcher.background import Background, Thread
 from shunter_jobs.dispatcher.loop import Inbox
-from shunter_jobs.models import Attempt, Batch, Change, Grant, Job
+from shunter_jobs.models import Attempt, Batch, Change, Grant, Job, Worker
 from shunter_jobs.services import control, submission
 from shunter_jobs.store import changes
 from shunter_jobs.store.lease import Lease
 from tests.dispatcher.inline import InlineBackground
-from tests.dispatcher.test_protocol import SPEC, Network
+from tests.dispatcher.test_protocol import SPEC, Network, start_one
 from tests.harness import eventually
 
 
@@ -127,6 +127,38 @@ def test_outcomes_in_bulk_harm_no_job_however_late_they_are_stored(seed, monkeyp
                 waiting.pop(0)()
     assert stored_late
     network.finish_and_check()
+
+
+@pytest.mark.django_db
+def test_a_success_that_comes_while_its_loss_is_being_stored_is_kept(monkeypatch):
+    network, waiting = Network(seed=0), []
+    job, name, grant = start_one(network, once=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(reports, "_BULK_ENDS", 1)
+        patch.setattr(InlineBackground, "_submit", lambda _, thread, task: waiting.append(task))
+        network.workers[name] = worker = network.give_up(name)
+        network.end(worker, grant, Outcome.SUCCEEDED)
+        network.speak(worker)
+        network.deliver(network.flight.pop())
+    for task in waiting:
+        task()
+    network.run_without_faults(rounds=2)  # before the worker repeats itself
+    network.run_without_faults(rounds=8, seconds=0.5)
+    assert list(job.attempts.values_list("outcome", flat=True)) == ["succeeded"]
+
+
+@pytest.mark.django_db
+def test_a_worker_that_returns_before_its_loss_is_stored_is_live_afterwards(monkeypatch):
+    network, waiting = Network(seed=0), []
+    with monkeypatch.context() as patch:
+        patch.setattr(InlineBackground, "_submit", lambda _, thread, task: waiting.append(task))
+        patch.setattr(registration, "deregister", lambda id, lost: None)  # as if it met a lock
+        network.workers = {"worker0": network.give_up("worker0")}
+        network.run_without_faults(rounds=4, seconds=1)
+    for task in waiting:
+        task()
+    network.run_without_faults(rounds=6, seconds=1)
+    assert Worker.objects.get(id="worker0").ended_at is None
 
 
 @pytest.mark.django_db(transaction=True)

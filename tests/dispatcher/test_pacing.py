@@ -68,3 +68,15 @@ def test_at_a_pace_a_confirmation_waits_briefly_for_a_reply_that_cannot():
     assert confirmed(1.1) == [2, 3]
     hear(4)
     assert [confirmed(now) for now in (2, 2.2, 2.3, 3)] == [None, None, [4], None]
+
+
+def test_a_held_reply_stops_void_grants_although_a_later_update_lists_none():
+    pacer, sent, status = Pacer(now=0), [], Status(listening=True)
+    pacer.seconds = 1
+    transport = SimpleNamespace(reply=lambda group, worker, reply: sent.append(reply))
+    outbox = Outbox(transport, epoch=1, heartbeat=2, pacer=pacer)
+    for now, listed in enumerate([{"held": [7]}, {}]):
+        update = Update(worker="w", group="g", number=now, status=status, **listed)
+        outbox.answer(update, known=True)
+        outbox.send_replies(now, lambda _, held: list(held), lambda _: False, lambda _: [])
+    assert [reply.stops for reply in sent] == [[7]]

@@ -7,7 +7,7 @@ from itertools import count
 import msgspec
 import psycopg
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 
 from shunter.protocol.spec import Child, Options, Ref, Submission, TypeSpec
 from shunter.protocol.states import MOVES, IllegalMove, Outcome, State
@@ -412,6 +412,45 @@ def test_a_late_success_changes_nothing_once_the_job_has_moved_on(meanwhile):
     assert frozen.protocol.settled
     assert list(job.attempts.values_list("number", "outcome")) == before
     assert (1, "lost") in before
+
+
+@pytest.mark.django_db
+def test_a_packs_late_success_is_kept_also_after_its_early_report():
+    network = Network(seed=0)
+    network.run_without_faults(rounds=6)
+    worker, grant, pack = network.take_a_pack()
+    network.give_up(worker.protocol.worker)
+    ends = [End(work.job, Outcome.SUCCEEDED, 0, 1e-3, result=msgspec.Raw(b"1")) for work in pack]
+    worker.on_reply(Reply(epoch=network.loop._lease.epoch, heartbeat=2, known=False))
+    for report in Report(grant, ends[:1], running=ends[1].job), Report(grant, ends[:2]):
+        worker.protocol.report(report)
+        network.speak(worker)
+        network.deliver(network.flight.pop())
+        network.wait(0)
+    assert [Job.objects.get(id=end.job).state for end in ends[:2]] == ["succeeded"] * 2
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize(
+    ("ended", "outcomes"), [(True, ["lost", "succeeded"]), (False, ["succeeded"])]
+)
+def test_a_job_whose_confirmed_outcome_went_missing_in_a_failover_runs_again(ended, outcomes):
+    network = Network(seed=0)
+    job, name, grant = start_one(network)
+    worker = network.workers[name]
+    if ended:
+        with transaction.atomic():  # as on a standby that lacks the last commits
+            network.end(worker, grant, Outcome.SUCCEEDED)
+            network.run_without_faults(rounds=2)
+            transaction.set_rollback(True)
+        assert worker.protocol.settled
+    network.loop = network.lead()
+    for _ in range(15):
+        network.wait(TIMING.heartbeat)
+        while network.flight:
+            network.deliver(network.flight.pop(0))
+    network.finish_and_check()
+    assert list(job.attempts.order_by("number").values_list("outcome", flat=True)) == outcomes
 
 
 @pytest.mark.django_db(transaction=True)

@@ -105,7 +105,7 @@ class Background:
                         with self._inserting:
                             result = insert(result) if insert else result
                             until_posted.enter_context(self._committing)
-                            if not insert:
+                            if not insert:  # `finish` stores the attempts, so no other task may
                                 until_posted.enter_context(self._inserting)
                         until_posted.enter_context(self.turn)
                         result = finish(result)

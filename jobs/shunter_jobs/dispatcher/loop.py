@@ -23,6 +23,7 @@ from shunter_jobs.dispatcher.grants import Grants
 from shunter_jobs.dispatcher.outbox import Outbox, Transport
 from shunter_jobs.dispatcher.pacing import Pacer
 from shunter_jobs.dispatcher.reports import Reports
+from shunter_jobs.dispatcher.roll_call import RollCall
 from shunter_jobs.dispatcher.timing import Timing
 from shunter_jobs.dispatcher.workers import WorkerRegistry
 from shunter_jobs.models import Grant
@@ -84,6 +85,7 @@ class DispatchLoop:
             self._workers = WorkerRegistry(scheduler, timing, outbox, background, now)
             self._grants = grants = Grants(scheduler, outbox)
             grants.restore(now)
+            self._roll_call = RollCall(timing.lost_after)
 
             def configure(now: float) -> None:
                 configuration.apply(scheduler, now)
@@ -141,6 +143,8 @@ class DispatchLoop:
             timer.due = now + timer.period
         self._calls.answer(updates, now)
         self._reports.take(updates, now)
+        for grant, worker_id in self._roll_call.forgotten(updates, now):
+            self._reports.write_off_forgotten(grant, worker_id)
         for worker in self._workers.departing():
             self._reports.write_off(worker)
         self._reports.record(now)

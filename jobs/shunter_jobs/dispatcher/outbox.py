@@ -59,7 +59,7 @@ class Outbox:
 
     def answer(self, update: Update, *, known: bool) -> None:
         self._reply(update.group, update.worker, pressing=not known).known = known
-        if known:
+        if known and update.held is not None:
             self._held[update.worker] = update.held
 
     def tell_to_upgrade(self, update: Update) -> None:

@@ -88,6 +88,13 @@ class Reports:
                     end.peak_memory = shortage.get(id)
                 self._due[id] = grant, Report(id, [replace(end, job=job) for job in grant.attempts])
 
+    def write_off_forgotten(self, id: int, worker: str) -> None:
+        """Count as lost a grant that its worker no longer knows of."""
+        if (grant := self._grants.held_by(worker).get(id)) and not self._is_pending(id):
+            error = "The database went back to a time before its outcome"
+            ends = [End(job, Outcome.LOST, 0, 0, error=error) for job in grant.attempts]
+            self._deferred[id] = grant, Report(id, ends)  # This step may have no transaction.
+
     def try_deferred(self) -> None:
         self._due, self._deferred = self._due | self._deferred, {}
 
@@ -192,8 +199,9 @@ class Reports:
                 self._grants.shrink(grant, completion.remaining)
             elif completion.running is None:
                 self._grants.close(grant, now)
-                self._due.pop(id, None)
                 self._remember_closed(completion)
+                if (later := self._due.pop(id, None)) and later[1] != completion.report:
+                    self._leave_unconfirmed(id)  # It may be a success, of a grant written off.
             else:
                 self._grants.narrow(grant, completion.running)
         if recorded:
@@ -202,10 +210,15 @@ class Reports:
     def _remember_closed(self, completion: Completion) -> None:
         """Only a grant that its worker closed: a lost one's success may yet be reported."""
         report = completion.report
-        if not report.partial and all(end.outcome is not Outcome.LOST for end in report.ends):
+        is_final = report.running is None and not report.partial
+        if is_final and all(end.outcome is not Outcome.LOST for end in report.ends):
             self._closed[report.grant] = None
             if len(self._closed) > _CLOSED_REMEMBERED:
                 self._closed.popitem(last=False)
+
+    def _leave_unconfirmed(self, grant: int) -> None:
+        """Its worker will then send the report again."""
+        self._unconfirmed = {key: of for key, of in self._unconfirmed.items() if grant not in of[1]}
 
     def _free_slot(self, completion: Completion, now: float) -> None:
         """Other jobs do not wait while an outcome does."""

@@ -11,6 +11,7 @@ repeated:
 - It repeats a request for a page of parents' results until that comes.
 - It repeats a running job's call until that is answered.
 - The dispatcher repeats a stop for as long as the grant is listed as held.
+- A new leader counts as lost any grant that its worker neither holds, claims nor reports.
 - Every reply lists all the grants that are to yield.
 
 Every version must be able to read another's `Update` and `Reply` as far as `protocol`. The
@@ -238,7 +239,7 @@ class Update(Struct, kw_only=True, omit_defaults=True):
     group: str
     number: int  # rises with each update of this worker
     status: Status
-    held: list[int] = []  # grants that are running; of very many, only with each heartbeat
+    held: list[int] | None = None  # grants that are running; of very many, only with a heartbeat
     protocol: int = 1
     # Until a reply says that the worker is known. Its name hides it from other protocols.
     hello: Hello | None = field(default=None, name=f"hello{PROTOCOL}")
