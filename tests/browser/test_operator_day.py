@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from shunter.client.backend import using
@@ -7,6 +8,7 @@ from tests.harness import eventually
 from tests.workloads import everyday
 
 
+@pytest.mark.slow
 def test_an_operators_day(fresh_installation, page, sign_in):
     site = fresh_installation
     site.dispatcher()

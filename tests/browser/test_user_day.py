@@ -59,6 +59,7 @@ def test_from_login_through_upload_to_export(page, tmp_path):
     expect(page.get_by_text("Retried 1 job.")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_result_comes_in_the_same_visit_or_else_as_a_notification(page, tmp_path):
     submit(page, "everyday.add", A="40", B="2")
     expect(page.locator("#result")).to_have_text("42")

@@ -55,6 +55,7 @@ def test_the_dispatcher_runs_periodic_tasks_although_the_projects_pool_is_small(
         host.close()
 
 
+@pytest.mark.slow
 def test_up_runs_the_projects_jobs_on_a_broker_of_its_own(host, servers):
     host.env["DATABASE_URL"] = servers.new_database()
     # That database was made with the usual user model.

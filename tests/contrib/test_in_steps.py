@@ -1,5 +1,7 @@
 """Some tasks move while Celery's own worker runs the rest, and then they move back."""
 
+import pytest
+
 from tests.docs.manual import blocks
 
 OLD_WORKER = "python -m celery -A mysite worker -P threads -Q celery,reports --without-mingle"
@@ -17,6 +19,7 @@ with app.connection() as broker, broker.SimpleQueue("billing") as queue:
 """
 
 
+@pytest.mark.slow
 def test_named_tasks_move_and_move_back(switched):
     switched.edit_as("celery-in-steps.md")
     old_worker = switched.start(OLD_WORKER)

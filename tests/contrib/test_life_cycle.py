@@ -1,11 +1,14 @@
 """Celery's signals and bootsteps, on a real worker."""
 
+import pytest
+
 ONCE = ["worker_ready", "timer", "worker_shutting_down", "stop", "worker_shutdown"]
 BOOT = ["celeryd_init", "worker_init", "after_setup_logger", "celeryd_after_setup"]
 OF_A_PROCESS = ["worker_process_init", "task_received", "worker_process_shutdown"]
 IGNORED = ["worker_before_create_process", "Resizing", "Listening", "worker_max_tasks_per_child"]
 
 
+@pytest.mark.slow
 def test_each_part_runs_in_its_order_or_is_named_as_ignored(switched):
     def heard(*wanted):
         rows = switched.sql("SELECT what #>> '{}' FROM shop_event ORDER BY id")

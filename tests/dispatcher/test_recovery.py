@@ -75,6 +75,7 @@ def test_a_hung_worker_fails_its_health_check_until_it_is_back(tracker, tmp_path
     eventually(is_healthy)
 
 
+@pytest.mark.slow
 def test_a_worker_without_its_broker_fails_its_health_check_until_it_is_back(
     fresh_tracker, tmp_path
 ):
@@ -182,6 +183,7 @@ def breakable(own_servers, tmp_path):
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.slow
 def test_a_running_job_and_new_ones_survive_whatever_happens_to_the_servers(breakable):
     tracker, site = breakable, breakable.installation
     rabbitmq, postgres = site.rabbitmq, site.postgres

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import urllib3
 
 from shunter.client.backend import using
@@ -57,6 +58,7 @@ def test_doctor_counts_each_group_that_a_worker_serves(fresh_installation):
     assert (found.returncode, "resume --group reports" in found.stdout) == (0, True)
 
 
+@pytest.mark.slow
 def test_the_site_reports_a_missing_dispatcher_and_database_unvisited(fresh_installation, hook):
     site = fresh_installation
     with Proxy(site.database_url) as postgres:

@@ -35,6 +35,7 @@ def demo(tmp_path):
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.slow
 def test_it_compares_three_policies_on_the_same_jobs(demo):
     assert demo.wait(280) == 0, demo.log
     [jobs] = re.findall(r"(\d+) jobs on \d CPU", demo.log)
@@ -46,6 +47,7 @@ def test_it_compares_three_policies_on_the_same_jobs(demo):
     assert "\x1b" not in demo.log
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_it_cleanly(demo):
     demo.send_signal(signal.SIGINT)
     assert demo.wait(60) == 130

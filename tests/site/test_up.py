@@ -154,6 +154,7 @@ def test_runs_a_job_in_private_and_leaves_nothing_after_ctrl_c(terminal):
     assert "Traceback" not in up.log
 
 
+@pytest.mark.slow
 def test_an_ordinary_user_keeps_their_data_through_dead_parts_and_kill_9(terminal):
     if os.geteuid() == 0:
         terminal.leave_root()
@@ -180,6 +181,7 @@ def test_an_ordinary_user_keeps_their_data_through_dead_parts_and_kill_9(termina
     assert signed_in.stdout == "operator\n"
 
 
+@pytest.mark.slow
 def test_an_edit_is_loaded_even_after_a_slip_and_cuts_no_job_short(terminal, fresh_installation):
     terminal.env["SHUNTER_DATABASE_URL"] = fresh_installation.database_url
     terminal.env["SHUNTER_BROKER_URL"] = fresh_installation.broker_url

@@ -1,5 +1,7 @@
 """The kernel may kill a whole container for one job's memory. Here the test plays the kernel."""
 
+import pytest
+
 from shunter.client.backend import using
 from shunter.limits import MIB
 from shunter.protocol.retry_policy import LOSSES_IN_COMPANY, Placement, RetryCounters, decide
@@ -10,6 +12,7 @@ from tests.harness import eventually
 from tests.workloads.supervised import hold
 
 
+@pytest.mark.slow
 def test_jobs_of_a_worker_lost_while_short_of_memory_run_apart_with_more(
     fresh_installation, tmp_path
 ):

@@ -27,6 +27,7 @@ def check_memory_levels_off(worker, dispatcher, fault, *, hundreds, **options):
     assert "Traceback" not in worker.log
 
 
+@pytest.mark.slow
 def test_memory_levels_off_through_failures_leaks_and_cut_connections(installation, group):
     with Proxy(installation.broker_url) as line:
         env = {"SHUNTER_BROKER_URL": line.url}

@@ -149,6 +149,7 @@ def strict_broker():
         yield installation, installation.worker(JOBS, slots=4, cpus=8)
 
 
+@pytest.mark.slow
 def test_long_and_delayed_jobs_outlast_the_brokers_ack_timeout(strict_broker):
     installation, worker = strict_broker
     with using(installation.client):
