@@ -42,7 +42,7 @@ def start_worker(site, **options):
         "DJANGO_SETTINGS_MODULE": "tests.releases.settings",
         "SHUNTER_DATABASE_URL": site.database_url,
     }
-    return site.worker(WORKLOAD, cpus=8, env=env, **options)
+    return site.worker(WORKLOAD, "tests.releases.saving_workload", cpus=8, env=env, **options)
 
 
 def _promised(record):

@@ -15,6 +15,7 @@ from shunter.protocol.states import State
 from shunter_jobs import models
 from tests.harness import eventually
 from tests.releases.asking import ask, celery_results, start_worker
+from tests.releases.saving_workload import approve, resume
 from tests.releases.workload import add, divide, shout, split, stumble, total
 
 ROWS = "a,b,note\n1,2,first\nmany,3,bad\n007,4,naïve\n"
@@ -57,11 +58,20 @@ def fill(site):
         worker = start_worker(site, name="second", **options)
         lost.wait()
         pages = _use_the_pages(operator)
+        waiting, interrupted = _save_some_progress()
         then = _leave_some_unfinished(site)
         eventually(lambda: _is_all_saved(site), 60)
         dispatcher.kill()
         worker.kill()
-        then[add.submit(a=40, b=2).id] = 42  # No dispatcher has seen this one.
+        # No dispatcher has seen these.
+        then[add.submit(a=40, b=2).id] = 42
+        waiting.send("answer", "yes")
+        analyst.post(f"jobs/{interrupted.id}/retry")
+        then |= {waiting.id: [11, "yes"], interrupted.id: {"page": 7}}
+    grant = models.Grant.objects.get()  # Its worker died while it reported children.
+    models.ChildSlice.objects.create(
+        job_id=grant.job_ids[0], grant_id=grant.pk, position=0, data=b"["
+    )
     site.client.post("pause", {"type": "split"})
     operator.logout()
 
@@ -96,6 +106,7 @@ def _add_users(site):
     analyst = User.objects.create_user("analyst", password=site.password)
     team = analyst.groups.create(name="analysts")
     team.permissions.set(Permission.objects.filter(codename__startswith="submit_"))
+    models.GroupQuota.objects.create(group=team, waiting_quota=600)
     models.Account.objects.create(user=analyst, time_zone="Asia/Tokyo", waiting_quota=500)
     tokens = {}
     for user in User.objects.all():
@@ -115,7 +126,7 @@ def _leave_only_totals(operator):
     add.options(deadline="1h").submit_many({"a": a} for a in range(12)).wait()
     page = "/admin/shunter/config/1/change/"
     config = {"policy": "weighted", "w1": 2, "w2": 3, "w3": 0.5, "waiting_quota": 1234}
-    _send(operator, page, **config, retention_days=0)
+    _send(operator, page, **config, retention_days=0, confirm_deletion="0.0")
     eventually(lambda: not models.Job.objects.exists(), 60)
     _send(operator, page, **config, retention_days=36_500)
 
@@ -125,7 +136,8 @@ def _finish_some(site, token):
         ask(site, token, path, body)
     add.options(priority=9, deadline="1h", memory="20MiB", cpus=0.5, notify=True).submit(20, 22)
     shout.submit(File.new("größe.txt", "quiet"), "2027-01-31")
-    split.submit()
+    total.options(after=split.submit().tree).submit()
+    add.options(unique="sum:{a}").submit_many({"a": a} for a in (6, 6, 3))
     stumble.options(retries=1, retry_on=ValueError, timeout="10m").submit(["raise", "retry", "die"])
     stumble.options(size=1000).submit(["swell"] * 9)
     failed = stumble.options(rerun_if_lost=False, notify=True).submit(["raise"])
@@ -140,6 +152,13 @@ def _finish_some(site, token):
         "divide.apply_async([1, 0], task_id='by-zero')"
     )
     eventually(lambda: not models.Job.objects.filter(finished_at=None), 60)
+
+
+def _save_some_progress():
+    waiting, interrupted = approve.submit(), resume.submit()
+    interrupted.wait()
+    eventually(lambda: waiting.state == "new" and "answer" in waiting.info()["reason"])
+    return waiting, interrupted
 
 
 def _hanging(handle):
