@@ -63,8 +63,10 @@ def _representatives(alike: list[Completion]) -> list[tuple[Completion, int]]:
     The estimator keeps a few dozen runs, so it would forget the others within moments.
     """
     stride = max(len(alike) // _SAMPLES_A_STEP, 1)
-    parts = (alike[start : start + stride] for start in range(0, len(alike), stride))
-    return [(max(part, key=lambda c: c.ends[0].peak_memory or 0), len(part)) for part in parts]
+    chosen = alike[::stride]
+    largest = max(range(len(alike)), key=lambda place: alike[place].ends[0].peak_memory or 0)
+    chosen[largest // stride] = alike[largest]
+    return [(each, min(stride, len(alike) - n * stride)) for n, each in enumerate(chosen)]
 
 
 def _learn_in_turn(
