@@ -1,0 +1,2580 @@
+SELECT pg_catalog.set_config('search_path', '', false);
+CREATE FUNCTION public.shunter_skip_lost_ids() RETURNS trigger
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO '$user', 'public'
+    AS $$
+    DECLARE
+        copy bigint := shunter_this_copy();
+    BEGIN
+        IF (SELECT last_value FROM shunter_known_copy) = copy THEN RETURN NULL; END IF;
+        BEGIN
+            PERFORM pg_advisory_xact_lock(copy);
+            IF (SELECT last_value FROM shunter_known_copy) <> copy THEN
+                PERFORM setval(ids, ((nextval(ids) + greatest(lost, 0)) / 1000000 + 2) * 1000000)
+                FROM unnest(ARRAY['shunter_job', 'shunter_batch']) name,
+                    pg_get_serial_sequence(name, 'id') ids,
+                    coalesce(
+                        (SELECT created_at FROM shunter_job ORDER BY id DESC LIMIT 1),
+                        (SELECT min(applied) FROM django_migrations WHERE app = 'shunter')
+                    ) since,
+                    CAST(date_part('epoch', clock_timestamp() - since) * 1e5 AS bigint) lost;
+                PERFORM setval('shunter_known_copy', copy);
+            END IF;
+            RAISE EXCEPTION 'This frees the lock, which would last until the commit.';
+        EXCEPTION WHEN raise_exception THEN RETURN NULL;
+        END;
+    END $$;
+
+
+CREATE TABLE public.shunter_job (
+    id bigint NOT NULL,
+    type text NOT NULL,
+    args text NOT NULL,
+    priority smallint DEFAULT 5 NOT NULL,
+    urgent boolean DEFAULT false NOT NULL,
+    "group" text DEFAULT ''::text NOT NULL,
+    size double precision DEFAULT 0.0 NOT NULL,
+    deadline timestamp with time zone,
+    expires_at timestamp with time zone,
+    idempotency_key text DEFAULT ''::text NOT NULL COLLATE pg_catalog."C",
+    other_options text DEFAULT '{}'::text NOT NULL,
+    state text NOT NULL,
+    start_at timestamp with time zone,
+    blocked boolean DEFAULT false NOT NULL,
+    orphaned_by bigint,
+    inherited_priority smallint,
+    inherited_deadline timestamp with time zone,
+    cancel_requested boolean DEFAULT false NOT NULL,
+    forced boolean DEFAULT false NOT NULL,
+    attempts_ended integer DEFAULT 0 NOT NULL,
+    retry_counters text DEFAULT '{}'::text NOT NULL,
+    reason text DEFAULT ''::text NOT NULL,
+    result text,
+    error text DEFAULT ''::text NOT NULL,
+    created_at timestamp with time zone DEFAULT statement_timestamp() NOT NULL,
+    ready_at timestamp with time zone,
+    started_at timestamp with time zone,
+    finished_at timestamp with time zone,
+    batch_id bigint,
+    owner_id integer,
+    parent_id bigint,
+    has_parents boolean DEFAULT false NOT NULL,
+    review_from bigint,
+    own_estimate boolean DEFAULT false NOT NULL,
+    own_size boolean DEFAULT false NOT NULL,
+    saved_seconds double precision,
+    trace text,
+    CONSTRAINT shunter_job_attempts_ended_check CHECK ((attempts_ended >= 0)),
+    CONSTRAINT shunter_job_finished_when_final CHECK ((((state = ANY (ARRAY['succeeded'::text, 'failed'::text, 'cancelled'::text])) AND (finished_at IS NOT NULL)) OR ((state = ANY (ARRAY['new'::text, 'queued'::text, 'rejected'::text, 'running'::text])) AND (finished_at IS NULL)))),
+    CONSTRAINT shunter_job_inherited_priority_check CHECK ((inherited_priority >= 0)),
+    CONSTRAINT shunter_job_priority_check CHECK ((priority >= 0))
+)
+WITH (autovacuum_vacuum_scale_factor='0.01', autovacuum_vacuum_threshold='100000', autovacuum_vacuum_cost_limit='1000', vacuum_truncate=off);
+ALTER TABLE ONLY public.shunter_job ALTER COLUMN args SET COMPRESSION lz4;
+ALTER TABLE ONLY public.shunter_job ALTER COLUMN result SET COMPRESSION lz4;
+
+
+CREATE FUNCTION public.shunter_this_copy() RETURNS bigint
+    LANGUAGE sql
+    RETURN (SELECT (pg_control_system.system_identifier # ('public.shunter_job'::regclass)::bigint) FROM pg_control_system() pg_control_system(pg_control_version, catalog_version_no, system_identifier, pg_control_last_modified));
+
+
+CREATE FUNCTION public.shunter_write_ledger_entry() RETURNS trigger
+    LANGUAGE plpgsql
+    AS $$
+    DECLARE
+        withdraws boolean := OLD.state IN ('failed', 'cancelled');
+        job record;
+    BEGIN
+        IF withdraws THEN job := OLD; ELSE job := NEW; END IF;
+        IF job.state = 'failed' OR job.deadline IS NOT NULL THEN
+            INSERT INTO shunter_ledgerentry (withdraws, job_id, type, state, error, priority,
+                attempts_ended, ready_at, started_at, finished_at, deadline)
+            VALUES (withdraws, job.id, job.type, job.state, left(job.error, 300), job.priority,
+                job.attempts_ended, coalesce(job.ready_at, job.created_at), job.started_at,
+                job.finished_at, job.deadline);
+        END IF;
+        RETURN NULL;
+    END $$;
+
+
+CREATE TABLE public.auth_group (
+    id integer NOT NULL,
+    name character varying(150) NOT NULL
+);
+
+
+ALTER TABLE public.auth_group ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.auth_group_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.auth_group_permissions (
+    id bigint NOT NULL,
+    group_id integer NOT NULL,
+    permission_id integer NOT NULL
+);
+
+
+ALTER TABLE public.auth_group_permissions ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.auth_group_permissions_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.auth_permission (
+    id integer NOT NULL,
+    name character varying(255) NOT NULL,
+    content_type_id integer NOT NULL,
+    codename character varying(100) NOT NULL
+);
+
+
+ALTER TABLE public.auth_permission ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.auth_permission_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.auth_user (
+    id integer NOT NULL,
+    password character varying(128) NOT NULL,
+    last_login timestamp with time zone,
+    is_superuser boolean NOT NULL,
+    username character varying(150) NOT NULL,
+    first_name character varying(150) NOT NULL,
+    last_name character varying(150) NOT NULL,
+    email character varying(254) NOT NULL,
+    is_staff boolean NOT NULL,
+    is_active boolean NOT NULL,
+    date_joined timestamp with time zone NOT NULL
+);
+
+
+CREATE TABLE public.auth_user_groups (
+    id bigint NOT NULL,
+    user_id integer NOT NULL,
+    group_id integer NOT NULL
+);
+
+
+ALTER TABLE public.auth_user_groups ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.auth_user_groups_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+ALTER TABLE public.auth_user ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.auth_user_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.auth_user_user_permissions (
+    id bigint NOT NULL,
+    user_id integer NOT NULL,
+    permission_id integer NOT NULL
+);
+
+
+ALTER TABLE public.auth_user_user_permissions ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.auth_user_user_permissions_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.django_admin_log (
+    id integer NOT NULL,
+    action_time timestamp with time zone NOT NULL,
+    object_id text,
+    object_repr character varying(200) NOT NULL,
+    action_flag smallint NOT NULL,
+    change_message text NOT NULL,
+    content_type_id integer,
+    user_id integer NOT NULL,
+    CONSTRAINT django_admin_log_action_flag_check CHECK ((action_flag >= 0))
+);
+
+
+ALTER TABLE public.django_admin_log ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.django_admin_log_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.django_content_type (
+    id integer NOT NULL,
+    app_label character varying(100) NOT NULL,
+    model character varying(100) NOT NULL
+);
+
+
+ALTER TABLE public.django_content_type ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.django_content_type_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.django_migrations (
+    id bigint NOT NULL,
+    app character varying(255) NOT NULL,
+    name character varying(255) NOT NULL,
+    applied timestamp with time zone NOT NULL
+);
+
+
+ALTER TABLE public.django_migrations ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.django_migrations_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.django_session (
+    session_key character varying(40) NOT NULL,
+    session_data text NOT NULL,
+    expire_date timestamp with time zone NOT NULL
+);
+
+
+CREATE TABLE public.shunter_account (
+    user_id integer NOT NULL,
+    time_zone character varying(64) NOT NULL,
+    waiting_quota integer,
+    priority_cap smallint,
+    CONSTRAINT shunter_account_priority_cap_check CHECK ((priority_cap >= 0)),
+    CONSTRAINT shunter_account_waiting_quota_check CHECK ((waiting_quota >= 0))
+);
+
+
+CREATE TABLE public.shunter_alert (
+    id bigint NOT NULL,
+    kind text NOT NULL,
+    subject text NOT NULL,
+    message text NOT NULL,
+    count bigint NOT NULL,
+    first_at timestamp with time zone DEFAULT statement_timestamp() NOT NULL,
+    last_at timestamp with time zone DEFAULT statement_timestamp() NOT NULL,
+    closed_at timestamp with time zone,
+    due_at timestamp with time zone DEFAULT statement_timestamp(),
+    reached text[] DEFAULT '{}'::text[] NOT NULL,
+    sent_at timestamp with time zone,
+    CONSTRAINT shunter_alert_count_check CHECK ((count >= 0))
+);
+
+
+ALTER TABLE public.shunter_alert ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_alert_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_attempt (
+    id bigint NOT NULL,
+    number integer NOT NULL,
+    outcome text NOT NULL,
+    started_at timestamp with time zone NOT NULL,
+    finished_at timestamp with time zone NOT NULL,
+    seconds double precision NOT NULL,
+    expected_seconds double precision NOT NULL,
+    cpus double precision NOT NULL,
+    cpu_seconds double precision,
+    memory bigint NOT NULL,
+    peak_memory bigint,
+    error text NOT NULL,
+    traceback text NOT NULL,
+    job_id bigint NOT NULL,
+    worker_id text NOT NULL,
+    lost_grant bigint,
+    CONSTRAINT shunter_attempt_number_check CHECK ((number >= 0))
+);
+
+
+ALTER TABLE public.shunter_attempt ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_attempt_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_auditrecord (
+    id bigint NOT NULL,
+    at timestamp with time zone DEFAULT statement_timestamp() NOT NULL,
+    who text NOT NULL,
+    what text NOT NULL,
+    jobs int8multirange
+);
+
+
+ALTER TABLE public.shunter_auditrecord ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_auditrecord_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_batch (
+    id bigint NOT NULL,
+    name text NOT NULL,
+    total integer NOT NULL,
+    idempotency_key text NOT NULL,
+    fingerprint text NOT NULL,
+    notify boolean NOT NULL,
+    created_at timestamp with time zone DEFAULT statement_timestamp() NOT NULL,
+    finished_at timestamp with time zone,
+    owner_id integer,
+    skipped integer DEFAULT 0 NOT NULL,
+    left_out integer DEFAULT 0 NOT NULL,
+    CONSTRAINT shunter_batch_left_out_check CHECK ((left_out >= 0)),
+    CONSTRAINT shunter_batch_skipped_check CHECK ((skipped >= 0)),
+    CONSTRAINT shunter_batch_total_check CHECK ((total >= 0))
+);
+
+
+ALTER TABLE public.shunter_batch ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_batch_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_celerynote (
+    task_id text NOT NULL,
+    meta text,
+    revoked boolean NOT NULL,
+    job_id bigint,
+    attempt integer,
+    written_at timestamp with time zone DEFAULT statement_timestamp() NOT NULL,
+    CONSTRAINT shunter_celerynote_attempt_check CHECK ((attempt >= 0))
+);
+
+
+CREATE TABLE public.shunter_change (
+    id bigint NOT NULL,
+    kind text NOT NULL,
+    ids bigint[] DEFAULT '{}'::bigint[] NOT NULL,
+    type text DEFAULT ''::text NOT NULL,
+    cursors bigint[] DEFAULT '{}'::bigint[] NOT NULL,
+    turn integer DEFAULT 0
+)
+WITH (autovacuum_vacuum_scale_factor='0.01', autovacuum_vacuum_threshold='1000', autovacuum_vacuum_cost_limit='1000', vacuum_truncate=off);
+ALTER TABLE ONLY public.shunter_change ALTER COLUMN ids SET STORAGE EXTERNAL;
+
+
+ALTER TABLE public.shunter_change ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_change_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_checkpoint (
+    job_id bigint NOT NULL,
+    value text NOT NULL,
+    attempt integer NOT NULL,
+    serial bigint NOT NULL,
+    saved_at timestamp with time zone DEFAULT statement_timestamp() NOT NULL,
+    CONSTRAINT shunter_checkpoint_attempt_check CHECK ((attempt >= 0))
+);
+
+
+CREATE TABLE public.shunter_childslice (
+    id bigint NOT NULL,
+    grant_id bigint NOT NULL,
+    "position" integer NOT NULL,
+    data bytea NOT NULL,
+    job_id bigint NOT NULL,
+    CONSTRAINT shunter_childslice_position_check CHECK (("position" >= 0))
+);
+
+
+ALTER TABLE public.shunter_childslice ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_childslice_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_config (
+    id bigint NOT NULL,
+    policy text NOT NULL,
+    w1 double precision NOT NULL,
+    w2 double precision NOT NULL,
+    w3 double precision NOT NULL,
+    waiting_quota integer NOT NULL,
+    retention_days double precision,
+    target_wait double precision,
+    CONSTRAINT shunter_config_waiting_quota_check CHECK ((waiting_quota >= 0))
+);
+
+
+ALTER TABLE public.shunter_config ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_config_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_dependency (
+    id bigint NOT NULL,
+    must_succeed boolean NOT NULL,
+    open boolean DEFAULT true NOT NULL,
+    priority smallint,
+    needed_by timestamp with time zone,
+    parent_batch_id bigint,
+    job_id bigint NOT NULL,
+    parent_id bigint,
+    step bigint,
+    tree boolean DEFAULT false NOT NULL,
+    CONSTRAINT shunter_dependency_priority_check CHECK ((priority >= 0))
+);
+
+
+ALTER TABLE public.shunter_dependency ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_dependency_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_event (
+    id bigint NOT NULL,
+    name text NOT NULL,
+    value text NOT NULL,
+    idempotency_key text DEFAULT ''::text NOT NULL,
+    sent_by text NOT NULL,
+    sent_at timestamp with time zone DEFAULT statement_timestamp() NOT NULL,
+    job_id bigint NOT NULL,
+    step_id bigint
+);
+
+
+ALTER TABLE public.shunter_event ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_event_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_fileuse (
+    id bigint NOT NULL,
+    role text NOT NULL,
+    job_id bigint NOT NULL,
+    file_id text NOT NULL
+);
+
+
+ALTER TABLE public.shunter_fileuse ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_fileuse_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_grant (
+    id bigint NOT NULL,
+    job_ids bigint[] NOT NULL,
+    cpus double precision NOT NULL,
+    memory bigint NOT NULL,
+    resources text NOT NULL,
+    expected_seconds double precision NOT NULL,
+    granted_at timestamp with time zone DEFAULT statement_timestamp() NOT NULL,
+    progress double precision,
+    progress_note text DEFAULT ''::text NOT NULL,
+    worker_id text NOT NULL,
+    process bigint,
+    progress_by_job jsonb DEFAULT '{}'::jsonb NOT NULL
+)
+WITH (autovacuum_vacuum_scale_factor='0.01', autovacuum_vacuum_threshold='1000', autovacuum_vacuum_cost_limit='1000', vacuum_truncate=off);
+ALTER TABLE ONLY public.shunter_grant ALTER COLUMN job_ids SET STORAGE EXTERNAL;
+
+
+CREATE TABLE public.shunter_groupquota (
+    group_id integer NOT NULL,
+    waiting_quota integer,
+    priority_cap smallint,
+    CONSTRAINT shunter_groupquota_priority_cap_check CHECK ((priority_cap >= 0)),
+    CONSTRAINT shunter_groupquota_waiting_quota_check CHECK ((waiting_quota >= 0))
+);
+
+
+ALTER TABLE public.shunter_job ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_job_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_jobtype (
+    name text NOT NULL,
+    description text NOT NULL,
+    is_alias boolean NOT NULL,
+    public boolean NOT NULL,
+    learned bytea,
+    paused boolean NOT NULL,
+    described_by_id text
+);
+
+
+CREATE TABLE public.shunter_jobtype_user_groups (
+    id bigint NOT NULL,
+    jobtype_id text NOT NULL,
+    group_id integer NOT NULL
+);
+
+
+ALTER TABLE public.shunter_jobtype_user_groups ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_jobtype_user_groups_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_jobtype_users (
+    id bigint NOT NULL,
+    jobtype_id text NOT NULL,
+    user_id integer NOT NULL
+);
+
+
+ALTER TABLE public.shunter_jobtype_users ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_jobtype_users_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE UNLOGGED SEQUENCE public.shunter_known_copy
+    START WITH -9223372036854775808
+    INCREMENT BY 1
+    MINVALUE -9223372036854775808
+    NO MAXVALUE
+    CACHE 1;
+
+
+CREATE TABLE public.shunter_leader (
+    id bigint NOT NULL,
+    epoch bigint NOT NULL,
+    holder text NOT NULL,
+    expires_at timestamp with time zone NOT NULL,
+    hears_broker boolean DEFAULT false NOT NULL
+);
+
+
+ALTER TABLE public.shunter_leader ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_leader_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_ledger (
+    id bigint NOT NULL,
+    last_attempt bigint NOT NULL,
+    totals bytea NOT NULL,
+    file_bytes bigint DEFAULT 0 NOT NULL,
+    uncounted_jobs text DEFAULT '{[1,)}'::text NOT NULL,
+    withdrawn bytea DEFAULT '\x7b7d'::bytea NOT NULL
+);
+
+
+ALTER TABLE public.shunter_ledger ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_ledger_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_ledgerentry (
+    id bigint NOT NULL,
+    withdraws boolean NOT NULL,
+    job_id bigint NOT NULL,
+    type text NOT NULL,
+    state text NOT NULL,
+    error text NOT NULL,
+    priority smallint NOT NULL,
+    attempts_ended integer NOT NULL,
+    ready_at timestamp with time zone NOT NULL,
+    started_at timestamp with time zone,
+    finished_at timestamp with time zone NOT NULL,
+    deadline timestamp with time zone,
+    CONSTRAINT shunter_ledgerentry_attempts_ended_check CHECK ((attempts_ended >= 0)),
+    CONSTRAINT shunter_ledgerentry_priority_check CHECK ((priority >= 0))
+);
+
+
+ALTER TABLE public.shunter_ledgerentry ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_ledgerentry_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_logpiece (
+    id bigint NOT NULL,
+    attempt integer NOT NULL,
+    "position" bigint NOT NULL,
+    text text NOT NULL,
+    job_id bigint NOT NULL,
+    CONSTRAINT shunter_logpiece_attempt_check CHECK ((attempt >= 0))
+);
+
+
+ALTER TABLE public.shunter_logpiece ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_logpiece_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_notice (
+    id bigint NOT NULL,
+    label text NOT NULL,
+    title text NOT NULL,
+    detail text NOT NULL,
+    created_at timestamp with time zone DEFAULT statement_timestamp() NOT NULL,
+    read boolean DEFAULT false NOT NULL,
+    email_at timestamp with time zone DEFAULT statement_timestamp(),
+    batch_id bigint,
+    job_id bigint,
+    owner_id integer NOT NULL
+);
+
+
+ALTER TABLE public.shunter_notice ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_notice_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_ownedtype (
+    id bigint NOT NULL,
+    type text NOT NULL,
+    owner_id integer NOT NULL
+);
+
+
+ALTER TABLE public.shunter_ownedtype ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_ownedtype_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_period (
+    id bigint NOT NULL,
+    seconds integer NOT NULL,
+    start timestamp with time zone NOT NULL,
+    totals bytea NOT NULL,
+    CONSTRAINT shunter_period_seconds_check CHECK ((seconds >= 0))
+);
+
+
+ALTER TABLE public.shunter_period ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_period_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_ratestart (
+    grant_id bigint NOT NULL,
+    "limit" text NOT NULL,
+    count integer NOT NULL,
+    at timestamp with time zone NOT NULL,
+    until timestamp with time zone NOT NULL,
+    CONSTRAINT shunter_ratestart_count_check CHECK ((count >= 0))
+);
+
+
+CREATE TABLE public.shunter_rowchunk (
+    id bigint NOT NULL,
+    columns text NOT NULL,
+    rows bytea NOT NULL,
+    batch_id bigint NOT NULL
+);
+
+
+ALTER TABLE public.shunter_rowchunk ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_rowchunk_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_rowfingerprint (
+    id bigint NOT NULL,
+    value bigint NOT NULL,
+    batch_id bigint NOT NULL,
+    job_id bigint NOT NULL
+);
+
+
+ALTER TABLE public.shunter_rowfingerprint ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_rowfingerprint_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_schedule (
+    id bigint NOT NULL,
+    name character varying(200) NOT NULL,
+    cron character varying(200) NOT NULL,
+    time_zone character varying(64) NOT NULL,
+    type text NOT NULL,
+    args text NOT NULL,
+    options text NOT NULL,
+    paused boolean NOT NULL,
+    from_code boolean NOT NULL,
+    next_at timestamp with time zone,
+    last_at timestamp with time zone,
+    problem text NOT NULL,
+    last_job_id bigint,
+    owner_id integer
+);
+
+
+ALTER TABLE public.shunter_schedule ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_schedule_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_snapshot (
+    id bigint NOT NULL,
+    forecast bytea NOT NULL,
+    taken_at timestamp with time zone NOT NULL
+);
+
+
+ALTER TABLE public.shunter_snapshot ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_snapshot_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_standin (
+    id bigint NOT NULL,
+    "row" integer NOT NULL,
+    batch_id bigint NOT NULL,
+    job_id bigint NOT NULL,
+    CONSTRAINT shunter_standin_row_check CHECK (("row" >= 0))
+);
+
+
+ALTER TABLE public.shunter_standin ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_standin_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_step (
+    id bigint NOT NULL,
+    key text NOT NULL COLLATE pg_catalog."C",
+    kind text NOT NULL,
+    name text NOT NULL,
+    digest text DEFAULT ''::text NOT NULL,
+    value text,
+    error text DEFAULT ''::text NOT NULL,
+    attempt integer NOT NULL,
+    serial bigint NOT NULL,
+    started_at timestamp with time zone DEFAULT statement_timestamp() NOT NULL,
+    until timestamp with time zone,
+    finished_at timestamp with time zone,
+    child_id bigint,
+    child_batch_id bigint,
+    job_id bigint NOT NULL,
+    CONSTRAINT shunter_step_attempt_check CHECK ((attempt >= 0))
+);
+
+
+ALTER TABLE public.shunter_step ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_step_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_storedfile (
+    id text NOT NULL,
+    name text NOT NULL,
+    size bigint NOT NULL,
+    location text NOT NULL,
+    created_at timestamp with time zone DEFAULT statement_timestamp() NOT NULL,
+    review_at timestamp with time zone,
+    owner_id integer,
+    key text DEFAULT ''::text NOT NULL
+);
+
+
+CREATE TABLE public.shunter_throttle (
+    key text NOT NULL,
+    tries integer NOT NULL,
+    ends_at timestamp with time zone NOT NULL,
+    CONSTRAINT shunter_throttle_tries_check CHECK ((tries >= 0))
+);
+
+
+CREATE TABLE public.shunter_token (
+    id bigint NOT NULL,
+    name character varying(100) NOT NULL,
+    digest character varying(64) NOT NULL,
+    created_at timestamp with time zone DEFAULT statement_timestamp() NOT NULL,
+    user_id integer NOT NULL
+);
+
+
+ALTER TABLE public.shunter_token ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_token_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_treemember (
+    id bigint NOT NULL,
+    open boolean DEFAULT true NOT NULL,
+    failed boolean DEFAULT false NOT NULL,
+    last_child bigint DEFAULT 0 NOT NULL,
+    job_id bigint NOT NULL,
+    root_id bigint NOT NULL
+);
+
+
+ALTER TABLE public.shunter_treemember ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_treemember_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_typeversion (
+    digest text NOT NULL,
+    description text NOT NULL,
+    first_seen_at timestamp with time zone DEFAULT statement_timestamp() NOT NULL
+);
+
+
+CREATE TABLE public.shunter_uniquekey (
+    digest text NOT NULL COLLATE pg_catalog."C",
+    job_id bigint
+);
+
+
+CREATE TABLE public.shunter_upload (
+    id uuid NOT NULL,
+    name text NOT NULL,
+    file character varying(100) NOT NULL,
+    created_at timestamp with time zone DEFAULT statement_timestamp() NOT NULL,
+    batch_id bigint,
+    owner_id integer,
+    key text DEFAULT ''::text NOT NULL
+);
+
+
+CREATE TABLE public.shunter_watch (
+    id bigint NOT NULL,
+    warned boolean DEFAULT false NOT NULL,
+    batch_id bigint,
+    job_id bigint,
+    owner_id integer NOT NULL,
+    awaited bigint
+);
+
+
+ALTER TABLE public.shunter_watch ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.shunter_watch_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+CREATE TABLE public.shunter_worker (
+    id text NOT NULL,
+    name text NOT NULL,
+    "group" text NOT NULL,
+    trusted boolean DEFAULT true NOT NULL,
+    host text NOT NULL,
+    release text NOT NULL,
+    slots integer NOT NULL,
+    resources text NOT NULL,
+    types text NOT NULL,
+    last_status text NOT NULL,
+    drain_requested boolean NOT NULL,
+    started_at timestamp with time zone DEFAULT statement_timestamp() NOT NULL,
+    seen_at timestamp with time zone DEFAULT statement_timestamp() NOT NULL,
+    ended_at timestamp with time zone,
+    lost boolean NOT NULL,
+    other_groups text[] DEFAULT '{}'::text[] NOT NULL,
+    CONSTRAINT shunter_worker_slots_check CHECK ((slots >= 0))
+);
+
+
+CREATE TABLE public.shunter_workergroup (
+    name text NOT NULL,
+    paused boolean NOT NULL,
+    dedicated_only boolean DEFAULT false NOT NULL
+);
+
+
+INSERT INTO public.auth_group VALUES (1, 'analysts');
+
+
+INSERT INTO public.auth_group_permissions VALUES (1, 1, 65);
+INSERT INTO public.auth_group_permissions VALUES (2, 1, 66);
+
+
+INSERT INTO public.auth_permission VALUES (1, 'Can add account', 1, 'add_account');
+INSERT INTO public.auth_permission VALUES (2, 'Can change account', 1, 'change_account');
+INSERT INTO public.auth_permission VALUES (3, 'Can delete account', 1, 'delete_account');
+INSERT INTO public.auth_permission VALUES (4, 'Can view account', 1, 'view_account');
+INSERT INTO public.auth_permission VALUES (5, 'Can add audit record', 2, 'add_auditrecord');
+INSERT INTO public.auth_permission VALUES (6, 'Can change audit record', 2, 'change_auditrecord');
+INSERT INTO public.auth_permission VALUES (7, 'Can delete audit record', 2, 'delete_auditrecord');
+INSERT INTO public.auth_permission VALUES (8, 'Can view audit record', 2, 'view_auditrecord');
+INSERT INTO public.auth_permission VALUES (9, 'Can add celery note', 3, 'add_celerynote');
+INSERT INTO public.auth_permission VALUES (10, 'Can change celery note', 3, 'change_celerynote');
+INSERT INTO public.auth_permission VALUES (11, 'Can delete celery note', 3, 'delete_celerynote');
+INSERT INTO public.auth_permission VALUES (12, 'Can view celery note', 3, 'view_celerynote');
+INSERT INTO public.auth_permission VALUES (13, 'Can add configuration', 4, 'add_config');
+INSERT INTO public.auth_permission VALUES (14, 'Can change configuration', 4, 'change_config');
+INSERT INTO public.auth_permission VALUES (15, 'Can delete configuration', 4, 'delete_config');
+INSERT INTO public.auth_permission VALUES (16, 'Can view configuration', 4, 'view_config');
+INSERT INTO public.auth_permission VALUES (17, 'Can add leader', 5, 'add_leader');
+INSERT INTO public.auth_permission VALUES (18, 'Can change leader', 5, 'change_leader');
+INSERT INTO public.auth_permission VALUES (19, 'Can delete leader', 5, 'delete_leader');
+INSERT INTO public.auth_permission VALUES (20, 'Can view leader', 5, 'view_leader');
+INSERT INTO public.auth_permission VALUES (21, 'Can add ledger', 6, 'add_ledger');
+INSERT INTO public.auth_permission VALUES (22, 'Can change ledger', 6, 'change_ledger');
+INSERT INTO public.auth_permission VALUES (23, 'Can delete ledger', 6, 'delete_ledger');
+INSERT INTO public.auth_permission VALUES (24, 'Can view ledger', 6, 'view_ledger');
+INSERT INTO public.auth_permission VALUES (25, 'Can add rate start', 7, 'add_ratestart');
+INSERT INTO public.auth_permission VALUES (26, 'Can change rate start', 7, 'change_ratestart');
+INSERT INTO public.auth_permission VALUES (27, 'Can delete rate start', 7, 'delete_ratestart');
+INSERT INTO public.auth_permission VALUES (28, 'Can view rate start', 7, 'view_ratestart');
+INSERT INTO public.auth_permission VALUES (29, 'Can add snapshot', 8, 'add_snapshot');
+INSERT INTO public.auth_permission VALUES (30, 'Can change snapshot', 8, 'change_snapshot');
+INSERT INTO public.auth_permission VALUES (31, 'Can delete snapshot', 8, 'delete_snapshot');
+INSERT INTO public.auth_permission VALUES (32, 'Can view snapshot', 8, 'view_snapshot');
+INSERT INTO public.auth_permission VALUES (33, 'Can add throttle', 9, 'add_throttle');
+INSERT INTO public.auth_permission VALUES (34, 'Can change throttle', 9, 'change_throttle');
+INSERT INTO public.auth_permission VALUES (35, 'Can delete throttle', 9, 'delete_throttle');
+INSERT INTO public.auth_permission VALUES (36, 'Can view throttle', 9, 'view_throttle');
+INSERT INTO public.auth_permission VALUES (37, 'Can add type version', 10, 'add_typeversion');
+INSERT INTO public.auth_permission VALUES (38, 'Can change type version', 10, 'change_typeversion');
+INSERT INTO public.auth_permission VALUES (39, 'Can delete type version', 10, 'delete_typeversion');
+INSERT INTO public.auth_permission VALUES (40, 'Can view type version', 10, 'view_typeversion');
+INSERT INTO public.auth_permission VALUES (41, 'Can add worker', 11, 'add_worker');
+INSERT INTO public.auth_permission VALUES (42, 'Can change worker', 11, 'change_worker');
+INSERT INTO public.auth_permission VALUES (43, 'Can delete worker', 11, 'delete_worker');
+INSERT INTO public.auth_permission VALUES (44, 'Can view worker', 11, 'view_worker');
+INSERT INTO public.auth_permission VALUES (45, 'Can add worker group', 12, 'add_workergroup');
+INSERT INTO public.auth_permission VALUES (46, 'Can change worker group', 12, 'change_workergroup');
+INSERT INTO public.auth_permission VALUES (47, 'Can delete worker group', 12, 'delete_workergroup');
+INSERT INTO public.auth_permission VALUES (48, 'Can view worker group', 12, 'view_workergroup');
+INSERT INTO public.auth_permission VALUES (49, 'Can add alert', 13, 'add_alert');
+INSERT INTO public.auth_permission VALUES (50, 'Can change alert', 13, 'change_alert');
+INSERT INTO public.auth_permission VALUES (51, 'Can delete alert', 13, 'delete_alert');
+INSERT INTO public.auth_permission VALUES (52, 'Can view alert', 13, 'view_alert');
+INSERT INTO public.auth_permission VALUES (53, 'Can add batch', 14, 'add_batch');
+INSERT INTO public.auth_permission VALUES (54, 'Can change batch', 14, 'change_batch');
+INSERT INTO public.auth_permission VALUES (55, 'Can delete batch', 14, 'delete_batch');
+INSERT INTO public.auth_permission VALUES (56, 'Can view batch', 14, 'view_batch');
+INSERT INTO public.auth_permission VALUES (57, 'Can add change', 15, 'add_change');
+INSERT INTO public.auth_permission VALUES (58, 'Can change change', 15, 'change_change');
+INSERT INTO public.auth_permission VALUES (59, 'Can delete change', 15, 'delete_change');
+INSERT INTO public.auth_permission VALUES (60, 'Can view change', 15, 'view_change');
+INSERT INTO public.auth_permission VALUES (61, 'Can add job', 16, 'add_job');
+INSERT INTO public.auth_permission VALUES (62, 'Can change job', 16, 'change_job');
+INSERT INTO public.auth_permission VALUES (63, 'Can delete job', 16, 'delete_job');
+INSERT INTO public.auth_permission VALUES (64, 'Can view job', 16, 'view_job');
+INSERT INTO public.auth_permission VALUES (65, 'Can submit urgent jobs', 16, 'submit_urgent');
+INSERT INTO public.auth_permission VALUES (66, 'Can dedicate jobs to a worker group', 16, 'submit_dedicated');
+INSERT INTO public.auth_permission VALUES (67, 'Can add dependency', 17, 'add_dependency');
+INSERT INTO public.auth_permission VALUES (68, 'Can change dependency', 17, 'change_dependency');
+INSERT INTO public.auth_permission VALUES (69, 'Can delete dependency', 17, 'delete_dependency');
+INSERT INTO public.auth_permission VALUES (70, 'Can view dependency', 17, 'view_dependency');
+INSERT INTO public.auth_permission VALUES (71, 'Can add log piece', 19, 'add_logpiece');
+INSERT INTO public.auth_permission VALUES (72, 'Can change log piece', 19, 'change_logpiece');
+INSERT INTO public.auth_permission VALUES (73, 'Can delete log piece', 19, 'delete_logpiece');
+INSERT INTO public.auth_permission VALUES (74, 'Can view log piece', 19, 'view_logpiece');
+INSERT INTO public.auth_permission VALUES (75, 'Can add notice', 20, 'add_notice');
+INSERT INTO public.auth_permission VALUES (76, 'Can change notice', 20, 'change_notice');
+INSERT INTO public.auth_permission VALUES (77, 'Can delete notice', 20, 'delete_notice');
+INSERT INTO public.auth_permission VALUES (78, 'Can view notice', 20, 'view_notice');
+INSERT INTO public.auth_permission VALUES (79, 'Can add period', 21, 'add_period');
+INSERT INTO public.auth_permission VALUES (80, 'Can change period', 21, 'change_period');
+INSERT INTO public.auth_permission VALUES (81, 'Can delete period', 21, 'delete_period');
+INSERT INTO public.auth_permission VALUES (82, 'Can view period', 21, 'view_period');
+INSERT INTO public.auth_permission VALUES (83, 'Can add row chunk', 22, 'add_rowchunk');
+INSERT INTO public.auth_permission VALUES (84, 'Can change row chunk', 22, 'change_rowchunk');
+INSERT INTO public.auth_permission VALUES (85, 'Can delete row chunk', 22, 'delete_rowchunk');
+INSERT INTO public.auth_permission VALUES (86, 'Can view row chunk', 22, 'view_rowchunk');
+INSERT INTO public.auth_permission VALUES (87, 'Can add schedule', 23, 'add_schedule');
+INSERT INTO public.auth_permission VALUES (88, 'Can change schedule', 23, 'change_schedule');
+INSERT INTO public.auth_permission VALUES (89, 'Can delete schedule', 23, 'delete_schedule');
+INSERT INTO public.auth_permission VALUES (90, 'Can view schedule', 23, 'view_schedule');
+INSERT INTO public.auth_permission VALUES (91, 'Can add stored file', 24, 'add_storedfile');
+INSERT INTO public.auth_permission VALUES (92, 'Can change stored file', 24, 'change_storedfile');
+INSERT INTO public.auth_permission VALUES (93, 'Can delete stored file', 24, 'delete_storedfile');
+INSERT INTO public.auth_permission VALUES (94, 'Can view stored file', 24, 'view_storedfile');
+INSERT INTO public.auth_permission VALUES (95, 'Can add file use', 25, 'add_fileuse');
+INSERT INTO public.auth_permission VALUES (96, 'Can change file use', 25, 'change_fileuse');
+INSERT INTO public.auth_permission VALUES (97, 'Can delete file use', 25, 'delete_fileuse');
+INSERT INTO public.auth_permission VALUES (98, 'Can view file use', 25, 'view_fileuse');
+INSERT INTO public.auth_permission VALUES (99, 'Can add token', 26, 'add_token');
+INSERT INTO public.auth_permission VALUES (100, 'Can change token', 26, 'change_token');
+INSERT INTO public.auth_permission VALUES (101, 'Can delete token', 26, 'delete_token');
+INSERT INTO public.auth_permission VALUES (102, 'Can view token', 26, 'view_token');
+INSERT INTO public.auth_permission VALUES (103, 'Can add upload', 27, 'add_upload');
+INSERT INTO public.auth_permission VALUES (104, 'Can change upload', 27, 'change_upload');
+INSERT INTO public.auth_permission VALUES (105, 'Can delete upload', 27, 'delete_upload');
+INSERT INTO public.auth_permission VALUES (106, 'Can view upload', 27, 'view_upload');
+INSERT INTO public.auth_permission VALUES (107, 'Can add watch', 28, 'add_watch');
+INSERT INTO public.auth_permission VALUES (108, 'Can change watch', 28, 'change_watch');
+INSERT INTO public.auth_permission VALUES (109, 'Can delete watch', 28, 'delete_watch');
+INSERT INTO public.auth_permission VALUES (110, 'Can view watch', 28, 'view_watch');
+INSERT INTO public.auth_permission VALUES (111, 'Can add grant', 29, 'add_grant');
+INSERT INTO public.auth_permission VALUES (112, 'Can change grant', 29, 'change_grant');
+INSERT INTO public.auth_permission VALUES (113, 'Can delete grant', 29, 'delete_grant');
+INSERT INTO public.auth_permission VALUES (114, 'Can view grant', 29, 'view_grant');
+INSERT INTO public.auth_permission VALUES (115, 'Can add attempt', 30, 'add_attempt');
+INSERT INTO public.auth_permission VALUES (116, 'Can change attempt', 30, 'change_attempt');
+INSERT INTO public.auth_permission VALUES (117, 'Can delete attempt', 30, 'delete_attempt');
+INSERT INTO public.auth_permission VALUES (118, 'Can view attempt', 30, 'view_attempt');
+INSERT INTO public.auth_permission VALUES (119, 'Can add job type', 31, 'add_jobtype');
+INSERT INTO public.auth_permission VALUES (120, 'Can change job type', 31, 'change_jobtype');
+INSERT INTO public.auth_permission VALUES (121, 'Can delete job type', 31, 'delete_jobtype');
+INSERT INTO public.auth_permission VALUES (122, 'Can view job type', 31, 'view_jobtype');
+INSERT INTO public.auth_permission VALUES (123, 'Can add group quota', 32, 'add_groupquota');
+INSERT INTO public.auth_permission VALUES (124, 'Can change group quota', 32, 'change_groupquota');
+INSERT INTO public.auth_permission VALUES (125, 'Can delete group quota', 32, 'delete_groupquota');
+INSERT INTO public.auth_permission VALUES (126, 'Can view group quota', 32, 'view_groupquota');
+INSERT INTO public.auth_permission VALUES (127, 'Can add ledger entry', 33, 'add_ledgerentry');
+INSERT INTO public.auth_permission VALUES (128, 'Can change ledger entry', 33, 'change_ledgerentry');
+INSERT INTO public.auth_permission VALUES (129, 'Can delete ledger entry', 33, 'delete_ledgerentry');
+INSERT INTO public.auth_permission VALUES (130, 'Can view ledger entry', 33, 'view_ledgerentry');
+INSERT INTO public.auth_permission VALUES (131, 'Can add owned type', 34, 'add_ownedtype');
+INSERT INTO public.auth_permission VALUES (132, 'Can change owned type', 34, 'change_ownedtype');
+INSERT INTO public.auth_permission VALUES (133, 'Can delete owned type', 34, 'delete_ownedtype');
+INSERT INTO public.auth_permission VALUES (134, 'Can view owned type', 34, 'view_ownedtype');
+INSERT INTO public.auth_permission VALUES (135, 'Can add row fingerprint', 35, 'add_rowfingerprint');
+INSERT INTO public.auth_permission VALUES (136, 'Can change row fingerprint', 35, 'change_rowfingerprint');
+INSERT INTO public.auth_permission VALUES (137, 'Can delete row fingerprint', 35, 'delete_rowfingerprint');
+INSERT INTO public.auth_permission VALUES (138, 'Can view row fingerprint', 35, 'view_rowfingerprint');
+INSERT INTO public.auth_permission VALUES (139, 'Can add child slice', 36, 'add_childslice');
+INSERT INTO public.auth_permission VALUES (140, 'Can change child slice', 36, 'change_childslice');
+INSERT INTO public.auth_permission VALUES (141, 'Can delete child slice', 36, 'delete_childslice');
+INSERT INTO public.auth_permission VALUES (142, 'Can view child slice', 36, 'view_childslice');
+INSERT INTO public.auth_permission VALUES (143, 'Can add checkpoint', 37, 'add_checkpoint');
+INSERT INTO public.auth_permission VALUES (144, 'Can change checkpoint', 37, 'change_checkpoint');
+INSERT INTO public.auth_permission VALUES (145, 'Can delete checkpoint', 37, 'delete_checkpoint');
+INSERT INTO public.auth_permission VALUES (146, 'Can view checkpoint', 37, 'view_checkpoint');
+INSERT INTO public.auth_permission VALUES (147, 'Can add step', 38, 'add_step');
+INSERT INTO public.auth_permission VALUES (148, 'Can change step', 38, 'change_step');
+INSERT INTO public.auth_permission VALUES (149, 'Can delete step', 38, 'delete_step');
+INSERT INTO public.auth_permission VALUES (150, 'Can view step', 38, 'view_step');
+INSERT INTO public.auth_permission VALUES (151, 'Can add event', 39, 'add_event');
+INSERT INTO public.auth_permission VALUES (152, 'Can change event', 39, 'change_event');
+INSERT INTO public.auth_permission VALUES (153, 'Can delete event', 39, 'delete_event');
+INSERT INTO public.auth_permission VALUES (154, 'Can view event', 39, 'view_event');
+INSERT INTO public.auth_permission VALUES (155, 'Can add tree member', 40, 'add_treemember');
+INSERT INTO public.auth_permission VALUES (156, 'Can change tree member', 40, 'change_treemember');
+INSERT INTO public.auth_permission VALUES (157, 'Can delete tree member', 40, 'delete_treemember');
+INSERT INTO public.auth_permission VALUES (158, 'Can view tree member', 40, 'view_treemember');
+INSERT INTO public.auth_permission VALUES (159, 'Can add unique key', 41, 'add_uniquekey');
+INSERT INTO public.auth_permission VALUES (160, 'Can change unique key', 41, 'change_uniquekey');
+INSERT INTO public.auth_permission VALUES (161, 'Can delete unique key', 41, 'delete_uniquekey');
+INSERT INTO public.auth_permission VALUES (162, 'Can view unique key', 41, 'view_uniquekey');
+INSERT INTO public.auth_permission VALUES (163, 'Can add stand in', 42, 'add_standin');
+INSERT INTO public.auth_permission VALUES (164, 'Can change stand in', 42, 'change_standin');
+INSERT INTO public.auth_permission VALUES (165, 'Can delete stand in', 42, 'delete_standin');
+INSERT INTO public.auth_permission VALUES (166, 'Can view stand in', 42, 'view_standin');
+INSERT INTO public.auth_permission VALUES (167, 'Can add log entry', 43, 'add_logentry');
+INSERT INTO public.auth_permission VALUES (168, 'Can change log entry', 43, 'change_logentry');
+INSERT INTO public.auth_permission VALUES (169, 'Can delete log entry', 43, 'delete_logentry');
+INSERT INTO public.auth_permission VALUES (170, 'Can view log entry', 43, 'view_logentry');
+INSERT INTO public.auth_permission VALUES (171, 'Can add permission', 44, 'add_permission');
+INSERT INTO public.auth_permission VALUES (172, 'Can change permission', 44, 'change_permission');
+INSERT INTO public.auth_permission VALUES (173, 'Can delete permission', 44, 'delete_permission');
+INSERT INTO public.auth_permission VALUES (174, 'Can view permission', 44, 'view_permission');
+INSERT INTO public.auth_permission VALUES (175, 'Can add group', 45, 'add_group');
+INSERT INTO public.auth_permission VALUES (176, 'Can change group', 45, 'change_group');
+INSERT INTO public.auth_permission VALUES (177, 'Can delete group', 45, 'delete_group');
+INSERT INTO public.auth_permission VALUES (178, 'Can view group', 45, 'view_group');
+INSERT INTO public.auth_permission VALUES (179, 'Can add user', 46, 'add_user');
+INSERT INTO public.auth_permission VALUES (180, 'Can change user', 46, 'change_user');
+INSERT INTO public.auth_permission VALUES (181, 'Can delete user', 46, 'delete_user');
+INSERT INTO public.auth_permission VALUES (182, 'Can view user', 46, 'view_user');
+INSERT INTO public.auth_permission VALUES (183, 'Can add content type', 47, 'add_contenttype');
+INSERT INTO public.auth_permission VALUES (184, 'Can change content type', 47, 'change_contenttype');
+INSERT INTO public.auth_permission VALUES (185, 'Can delete content type', 47, 'delete_contenttype');
+INSERT INTO public.auth_permission VALUES (186, 'Can view content type', 47, 'view_contenttype');
+INSERT INTO public.auth_permission VALUES (187, 'Can add session', 48, 'add_session');
+INSERT INTO public.auth_permission VALUES (188, 'Can change session', 48, 'change_session');
+INSERT INTO public.auth_permission VALUES (189, 'Can delete session', 48, 'delete_session');
+INSERT INTO public.auth_permission VALUES (190, 'Can view session', 48, 'view_session');
+
+
+INSERT INTO public.auth_user VALUES (2, 'pbkdf2_sha256$1000000$UcnP6WVz3j97fdsLjuz34N$PGfqOXRVa1YFSC39bafVRoV2RZ/KD35aW7A+ayrqcMw=', NULL, false, 'analyst', '', '', '', false, true, '2027-01-04 21:11:00.83972+00');
+INSERT INTO public.auth_user VALUES (1, 'pbkdf2_sha256$1000000$4ovmKrAECr0FgXCUULnsu3$zJuFokJfbYy5g46BwHr3Gzbr+UBliYCK+6atrKU01mU=', '2027-01-04 21:11:01.048855+00', true, 'operator', '', '', '', true, true, '2027-01-04 21:11:00.642921+00');
+
+
+INSERT INTO public.auth_user_groups VALUES (1, 2, 1);
+
+
+INSERT INTO public.django_admin_log VALUES (1, '2027-01-04 21:11:03.573024+00', '1', 'Configuration', 2, '[{"changed": {"fields": ["policy", "Weight of priority", "Weight of run time", "Weight of time to deadline", "Waiting quota", "Retention days", "confirm_deletion"]}}]', 4, 1);
+INSERT INTO public.django_admin_log VALUES (2, '2027-01-04 21:11:12.684368+00', '1', 'Configuration', 2, '[{"changed": {"fields": ["Retention days"]}}]', 4, 1);
+INSERT INTO public.django_admin_log VALUES (3, '2027-01-04 21:11:20.835483+00', '2', 'by hand', 1, '[{"added": {}}]', 23, 1);
+
+
+INSERT INTO public.django_content_type VALUES (1, 'shunter', 'account');
+INSERT INTO public.django_content_type VALUES (2, 'shunter', 'auditrecord');
+INSERT INTO public.django_content_type VALUES (3, 'shunter', 'celerynote');
+INSERT INTO public.django_content_type VALUES (4, 'shunter', 'config');
+INSERT INTO public.django_content_type VALUES (5, 'shunter', 'leader');
+INSERT INTO public.django_content_type VALUES (6, 'shunter', 'ledger');
+INSERT INTO public.django_content_type VALUES (7, 'shunter', 'ratestart');
+INSERT INTO public.django_content_type VALUES (8, 'shunter', 'snapshot');
+INSERT INTO public.django_content_type VALUES (9, 'shunter', 'throttle');
+INSERT INTO public.django_content_type VALUES (10, 'shunter', 'typeversion');
+INSERT INTO public.django_content_type VALUES (11, 'shunter', 'worker');
+INSERT INTO public.django_content_type VALUES (12, 'shunter', 'workergroup');
+INSERT INTO public.django_content_type VALUES (13, 'shunter', 'alert');
+INSERT INTO public.django_content_type VALUES (14, 'shunter', 'batch');
+INSERT INTO public.django_content_type VALUES (15, 'shunter', 'change');
+INSERT INTO public.django_content_type VALUES (16, 'shunter', 'job');
+INSERT INTO public.django_content_type VALUES (17, 'shunter', 'dependency');
+INSERT INTO public.django_content_type VALUES (18, 'shunter', 'rejectedjob');
+INSERT INTO public.django_content_type VALUES (19, 'shunter', 'logpiece');
+INSERT INTO public.django_content_type VALUES (20, 'shunter', 'notice');
+INSERT INTO public.django_content_type VALUES (21, 'shunter', 'period');
+INSERT INTO public.django_content_type VALUES (22, 'shunter', 'rowchunk');
+INSERT INTO public.django_content_type VALUES (23, 'shunter', 'schedule');
+INSERT INTO public.django_content_type VALUES (24, 'shunter', 'storedfile');
+INSERT INTO public.django_content_type VALUES (25, 'shunter', 'fileuse');
+INSERT INTO public.django_content_type VALUES (26, 'shunter', 'token');
+INSERT INTO public.django_content_type VALUES (27, 'shunter', 'upload');
+INSERT INTO public.django_content_type VALUES (28, 'shunter', 'watch');
+INSERT INTO public.django_content_type VALUES (29, 'shunter', 'grant');
+INSERT INTO public.django_content_type VALUES (30, 'shunter', 'attempt');
+INSERT INTO public.django_content_type VALUES (31, 'shunter', 'jobtype');
+INSERT INTO public.django_content_type VALUES (32, 'shunter', 'groupquota');
+INSERT INTO public.django_content_type VALUES (33, 'shunter', 'ledgerentry');
+INSERT INTO public.django_content_type VALUES (34, 'shunter', 'ownedtype');
+INSERT INTO public.django_content_type VALUES (35, 'shunter', 'rowfingerprint');
+INSERT INTO public.django_content_type VALUES (36, 'shunter', 'childslice');
+INSERT INTO public.django_content_type VALUES (37, 'shunter', 'checkpoint');
+INSERT INTO public.django_content_type VALUES (38, 'shunter', 'step');
+INSERT INTO public.django_content_type VALUES (39, 'shunter', 'event');
+INSERT INTO public.django_content_type VALUES (40, 'shunter', 'treemember');
+INSERT INTO public.django_content_type VALUES (41, 'shunter', 'uniquekey');
+INSERT INTO public.django_content_type VALUES (42, 'shunter', 'standin');
+INSERT INTO public.django_content_type VALUES (43, 'admin', 'logentry');
+INSERT INTO public.django_content_type VALUES (44, 'auth', 'permission');
+INSERT INTO public.django_content_type VALUES (45, 'auth', 'group');
+INSERT INTO public.django_content_type VALUES (46, 'auth', 'user');
+INSERT INTO public.django_content_type VALUES (47, 'contenttypes', 'contenttype');
+INSERT INTO public.django_content_type VALUES (48, 'sessions', 'session');
+
+
+INSERT INTO public.django_migrations VALUES (1, 'contenttypes', '0001_initial', '2027-01-04 21:10:58.256843+00');
+INSERT INTO public.django_migrations VALUES (2, 'auth', '0001_initial', '2027-01-04 21:10:58.274581+00');
+INSERT INTO public.django_migrations VALUES (3, 'admin', '0001_initial', '2027-01-04 21:10:58.280326+00');
+INSERT INTO public.django_migrations VALUES (4, 'admin', '0002_logentry_remove_auto_add', '2027-01-04 21:10:58.283226+00');
+INSERT INTO public.django_migrations VALUES (5, 'admin', '0003_logentry_add_action_flag_choices', '2027-01-04 21:10:58.285927+00');
+INSERT INTO public.django_migrations VALUES (6, 'contenttypes', '0002_remove_content_type_name', '2027-01-04 21:10:58.292686+00');
+INSERT INTO public.django_migrations VALUES (7, 'auth', '0002_alter_permission_name_max_length', '2027-01-04 21:10:58.32405+00');
+INSERT INTO public.django_migrations VALUES (8, 'auth', '0003_alter_user_email_max_length', '2027-01-04 21:10:58.327192+00');
+INSERT INTO public.django_migrations VALUES (9, 'auth', '0004_alter_user_username_opts', '2027-01-04 21:10:58.32992+00');
+INSERT INTO public.django_migrations VALUES (10, 'auth', '0005_alter_user_last_login_null', '2027-01-04 21:10:58.332809+00');
+INSERT INTO public.django_migrations VALUES (11, 'auth', '0006_require_contenttypes_0002', '2027-01-04 21:10:58.333136+00');
+INSERT INTO public.django_migrations VALUES (12, 'auth', '0007_alter_validators_add_error_messages', '2027-01-04 21:10:58.335634+00');
+INSERT INTO public.django_migrations VALUES (13, 'auth', '0008_alter_user_username_max_length', '2027-01-04 21:10:58.339555+00');
+INSERT INTO public.django_migrations VALUES (14, 'auth', '0009_alter_user_last_name_max_length', '2027-01-04 21:10:58.342995+00');
+INSERT INTO public.django_migrations VALUES (15, 'auth', '0010_alter_group_name_max_length', '2027-01-04 21:10:58.349024+00');
+INSERT INTO public.django_migrations VALUES (16, 'auth', '0011_update_proxy_permissions', '2027-01-04 21:10:58.351633+00');
+INSERT INTO public.django_migrations VALUES (17, 'auth', '0012_alter_user_first_name_max_length', '2027-01-04 21:10:58.354677+00');
+INSERT INTO public.django_migrations VALUES (18, 'sessions', '0001_initial', '2027-01-04 21:10:58.357838+00');
+INSERT INTO public.django_migrations VALUES (19, 'shunter', '0001_initial', '2027-01-04 21:10:58.77434+00');
+INSERT INTO public.django_migrations VALUES (20, 'shunter', '0002_storage_settings', '2027-01-04 21:10:58.776222+00');
+INSERT INTO public.django_migrations VALUES (21, 'shunter', '0003_release_0_2', '2027-01-04 21:10:59.294401+00');
+
+
+INSERT INTO public.shunter_account VALUES (2, 'Asia/Tokyo', 500, NULL);
+
+
+INSERT INTO public.shunter_alert VALUES (1, 'failure', 'divide ZeroDivisionError', 'Job 34 of type divide failed: ZeroDivisionError: division by zero', 1, '2027-01-04 21:11:17.605538+00', '2027-01-04 21:11:17.605538+00', NULL, '2027-01-04 21:13:22.643674+00', '{}', NULL);
+INSERT INTO public.shunter_alert VALUES (2, 'failure', 'stumble ValueError', 'Job 25 of type stumble failed: ValueError: Café «closed»', 1, '2027-01-04 21:11:17.606965+00', '2027-01-04 21:11:17.606965+00', NULL, '2027-01-04 21:13:22.643674+00', '{}', NULL);
+INSERT INTO public.shunter_alert VALUES (3, 'failure', 'stumble', 'Job 24 of type stumble failed: The worker ran short of memory, and stopped this job at 265 MiB. 24 MiB were reserved for it, of the worker''s 256 MiB; it needs more than the largest worker has (256 MiB)', 1, '2027-01-04 21:11:17.60809+00', '2027-01-04 21:11:17.60809+00', NULL, '2027-01-04 21:13:22.643674+00', '{}', NULL);
+INSERT INTO public.shunter_alert VALUES (4, 'lost_worker', 'default', 'Worker first fell silent. Its jobs go to other workers.', 1, '2027-01-04 21:11:20.694054+00', '2027-01-04 21:11:20.694054+00', NULL, '2027-01-04 21:13:22.643674+00', '{}', NULL);
+INSERT INTO public.shunter_alert VALUES (5, 'rejection', 'add', 'Jobs of type add were rejected: needs 99 gpu, but the closest worker, first, has 0 gpu.', 1, '2027-01-04 21:11:21.610068+00', '2027-01-04 21:11:21.610068+00', NULL, '2027-01-04 21:13:22.643674+00', '{}', NULL);
+INSERT INTO public.shunter_alert VALUES (6, 'failure', 'resume ValueError', 'Job 39 of type resume failed: ValueError: Interrupted', 1, '2027-01-04 21:11:22.618394+00', '2027-01-04 21:11:22.618394+00', NULL, '2027-01-04 21:13:22.643674+00', '{}', NULL);
+
+
+INSERT INTO public.shunter_attempt VALUES (13, 1, 'succeeded', '2027-01-04 21:11:12.703607+00', '2027-01-04 21:11:12.703734+00', 0.00012735099971905584, 9.325544437564936e-05, 1, 0.00017083599999999973, 25459425, 8388608, '', '', 13, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (14, 1, 'succeeded', '2027-01-04 21:11:12.720118+00', '2027-01-04 21:11:12.720244+00', 0.00012597900058608502, 0.00012735099971905584, 1, 0.00016628000000000042, 25417482, 8388608, '', '', 14, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (15, 1, 'succeeded', '2027-01-04 21:11:12.748996+00', '2027-01-04 21:11:12.749077+00', 8.081099986156914e-05, 0.00012597900058608502, 1, 6.167200000000046e-05, 25389520, 8388608, '', '', 16, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (16, 1, 'succeeded', '2027-01-04 21:11:12.748636+00', '2027-01-04 21:11:12.748936+00', 0.00030039099965506466, 0.00012597900058608502, 1, 0.00019571499999999995, 25389520, NULL, '', '', 15, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (17, 1, 'succeeded', '2027-01-04 21:11:12.77457+00', '2027-01-04 21:11:12.77583+00', 0.001259790000403882, 0.00013767491210638896, 0.5, 0.0005156529999999996, 25369547, 8425472, '', '', 17, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (18, 1, 'succeeded', '2027-01-04 21:11:12.794431+00', '2027-01-04 21:11:12.83448+00', 0.040049084999736806, 0.0002153745656643538, 1, 0.008252875, 16801792, 8445952, '', '', 18, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (19, 1, 'succeeded', '2027-01-04 21:11:12.861389+00', '2027-01-04 21:11:12.861556+00', 0.00016662100006215042, 0.00015019549982753233, 1, 0.00010882299999999921, 25354567, 8388608, '', '', 22, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (20, 1, 'succeeded', '2027-01-04 21:11:12.861114+00', '2027-01-04 21:11:12.861229+00', 0.00011518299925228348, 0.00015019549982753233, 1, 0.00015274900000000063, 25354567, NULL, '', '', 21, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (21, 1, 'succeeded', '2027-01-04 21:11:12.870748+00', '2027-01-04 21:11:12.872133+00', 0.00138456800050335, 0.0016635401585106124, 1, 0.0014978580000000003, 16846787, 8400896, '', '', 19, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (22, 1, 'succeeded', '2027-01-04 21:11:12.915124+00', '2027-01-04 21:11:12.915188+00', 6.396599928848445e-05, 0.00013767491210638896, 1, 8.453700000000085e-05, 23478781, 8388608, '', '', 30, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (23, 1, 'succeeded', '2027-01-04 21:11:12.914848+00', '2027-01-04 21:11:12.914968+00', 0.00012022100054309703, 0.00013767491210638896, 1, 0.00015875899999999964, 23478781, NULL, '', '', 29, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (24, 1, 'succeeded', '2027-01-04 21:11:12.923455+00', '2027-01-04 21:11:12.923521+00', 6.621000011364231e-05, 0.00013767491210638896, 1, 0.00010731099999999882, 23478781, 8388608, '', '', 32, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (25, 1, 'succeeded', '2027-01-04 21:11:12.933297+00', '2027-01-04 21:11:12.93387+00', 0.0005731999999625259, 0.0003151557628281935, 1, 0.0006911680000000003, 16831775, 8400896, '', '', 31, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (26, 1, 'failed', '2027-01-04 21:11:12.952579+00', '2027-01-04 21:11:12.956818+00', 0.0042391030001454055, 0.0004003479641865971, 0.20017398209329854, 0.0020196190000000003, 16824274, 8417280, 'ValueError: Café «closed»', 'Traceback (most recent call last):
+  File "/app/jobs/shunter_jobs/contrib/connections.py", line 74, in _clean_up_after
+    return call(arguments)
+           ^^^^^^^^^^^^^^^
+  File "/app/platform/shunter/sdk/runner.py", line 180, in _call
+    value = function(**arguments)
+            ^^^^^^^^^^^^^^^^^^^^^
+  File "/app/tests/releases/workload.py", line 43, in stumble
+    raise ValueError("Café «closed»")
+ValueError: Café «closed»
+', 25, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (27, 1, 'succeeded', '2027-01-04 21:11:12.971509+00', '2027-01-04 21:11:12.971653+00', 0.00014387600003828993, 0.0005731999999625259, 1, 0.00019441200000000058, 26088570, 8392704, '', '', 20, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (28, 1, 'succeeded', '2027-01-04 21:11:12.976336+00', '2027-01-04 21:11:12.976461+00', 0.0001251579997187946, 0.0005731999999625259, 1.5, 0.00017438199999999984, 25669140, 8388608, '', '', 27, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (29, 1, 'failed', '2027-01-04 21:11:12.984005+00', '2027-01-04 21:11:12.984499+00', 0.0004937009998684516, 0.0020449310001454052, 1, 0.0005419629999999995, 26088570, 8392704, 'ValueError: Café «closed»', 'Traceback (most recent call last):
+  File "/app/jobs/shunter_jobs/contrib/connections.py", line 74, in _clean_up_after
+    return call(arguments)
+           ^^^^^^^^^^^^^^^
+  File "/app/platform/shunter/sdk/runner.py", line 180, in _call
+    value = function(**arguments)
+            ^^^^^^^^^^^^^^^^^^^^^
+  File "/app/tests/releases/workload.py", line 43, in stumble
+    raise ValueError("Café «closed»")
+ValueError: Café «closed»
+', 23, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (30, 1, 'out_of_memory', '2027-01-04 21:11:12.994416+00', '2027-01-04 21:11:13.124896+00', 0.13047988699963753, 0.0020449310001454052, 1, 0.123613102, 25669140, 289288192, 'The worker ran short of memory, and stopped this job at 265 MiB. 24 MiB were reserved for it, of the worker''s 256 MiB.', '', 24, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (31, 2, 'retry', '2027-01-04 21:11:13.955406+00', '2027-01-04 21:11:13.957022+00', 0.0016156250003405148, 0.0020449310001454052, 1, 0.0017323799999999995, 25669140, 8421376, 'Retry', 'Traceback (most recent call last):
+  File "/app/jobs/shunter_jobs/contrib/connections.py", line 74, in _clean_up_after
+    return call(arguments)
+           ^^^^^^^^^^^^^^^
+  File "/app/platform/shunter/sdk/runner.py", line 180, in _call
+    value = function(**arguments)
+            ^^^^^^^^^^^^^^^^^^^^^
+  File "/app/tests/releases/workload.py", line 45, in stumble
+    raise Retry(after=0)
+shunter.errors.Retry
+', 23, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (32, 1, 'succeeded', '2027-01-04 21:11:14.166713+00', '2027-01-04 21:11:14.18362+00', 0.016907172999708564, 0.0018474196509773182, 0.9237098254886591, 0.011714128, 16824274, 8589312, '', '', 33, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (33, 1, 'failed', '2027-01-04 21:11:14.189797+00', '2027-01-04 21:11:14.211217+00', 0.021420457000203896, 0.011631858912661157, 1, 0.013869866999999998, 26088570, 8876032, 'ZeroDivisionError: division by zero', 'Traceback (most recent call last):
+  File "/app/jobs/shunter_jobs/contrib/connections.py", line 74, in _clean_up_after
+    return call(arguments)
+           ^^^^^^^^^^^^^^^
+  File "/app/platform/shunter/sdk/runner.py", line 180, in _call
+    value = function(**arguments)
+            ^^^^^^^^^^^^^^^^^^^^^
+  File "/app/jobs/shunter_jobs/contrib/calls.py", line 28, in call
+    return run(args or [], kwargs or {}, request or {})
+           ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
+  File "/app/jobs/shunter_jobs/contrib/celery/running.py", line 106, in _run
+    raise result
+  File "/venv/lib/python3.11/site-packages/celery/app/trace.py", line 564, in trace_task
+    R = retval = fun(*args, **kwargs)
+                 ^^^^^^^^^^^^^^^^^^^^
+  File "/venv/lib/python3.11/site-packages/celery/app/trace.py", line 883, in __protected_call__
+    return self.run(*args, **kwargs)
+           ^^^^^^^^^^^^^^^^^^^^^^^^^
+  File "/app/tests/releases/workload.py", line 70, in divide
+    return a / b
+           ~~^~~
+ZeroDivisionError: division by zero
+', 34, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (34, 3, 'crashed', '2027-01-04 21:11:14.219673+00', '2027-01-04 21:11:14.223394+00', 0.003720513999724062, 0.0020449310001454052, 1, NULL, 25529330, NULL, 'The job''s process was killed by SIGKILL, perhaps by the system for want of memory.', '', 23, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (35, 4, 'succeeded', '2027-01-04 21:11:14.235182+00', '2027-01-04 21:11:14.235758+00', 0.0005761349993917975, 0.003720513999724062, 1, 0.0007055689999999996, 25529330, 8400896, '', '', 23, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (36, 1, 'preempted', '2027-01-04 21:11:14.344781+00', '2027-01-04 21:11:14.712476+00', 0.3676951520001239, 0.0020449310001454052, 1, 0.155469672, 25459425, 8921088, 'The job was stopped to make room for a more urgent one.', 'Stopped at (most recent call last):
+  File "/app/tests/releases/workload.py", line 55, in stumble
+    time.sleep(600)
+', 35, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (37, 1, 'succeeded', '2027-01-04 21:11:14.937356+00', '2027-01-04 21:11:14.93784+00', 0.0004841270001634257, 9.680304743057484e-05, 1, 0.0005433060000000003, 20750365, 8400896, '', '', 36, '484cd32dfe5b', NULL);
+INSERT INTO public.shunter_attempt VALUES (38, 2, 'lost', '2027-01-04 21:11:14.943244+00', '2027-01-04 21:11:15.198722+00', 0.2554781436920166, 0.003720513999724062, 1, NULL, 27030896, NULL, 'Worker first fell silent', '', 35, '484cd32dfe5b', 1799097062517425);
+INSERT INTO public.shunter_attempt VALUES (39, 3, 'succeeded', '2027-01-04 21:11:20.690621+00', '2027-01-04 21:11:20.691103+00', 0.00048214300022664247, 0.003720513999724062, 1, 0.0005844570000000005, 27030896, 8400896, '', '', 35, '3f7b01e8eac6', NULL);
+INSERT INTO public.shunter_attempt VALUES (40, 1, 'succeeded', '2027-01-04 21:11:20.855286+00', '2027-01-04 21:11:20.855734+00', 0.0004481529995246092, 0.00015019549982753233, 1, 0.0005866910000000003, 19727209, 8400896, '', '', 37, '3f7b01e8eac6', NULL);
+INSERT INTO public.shunter_attempt VALUES (41, 1, 'waiting', '2027-01-04 21:11:21.080504+00', '2027-01-04 21:11:21.12573+00', 0.04522596200058615, 0.00039739296803658524, 1, 0.005700315000000001, 16879059, 8425472, '', '', 38, '3f7b01e8eac6', NULL);
+INSERT INTO public.shunter_attempt VALUES (42, 1, 'failed', '2027-01-04 21:11:21.134677+00', '2027-01-04 21:11:21.136356+00', 0.0016787399999884656, 0.00039739296803658524, 1, 0.0018069519999999997, 16879059, 8421376, 'ValueError: Interrupted', 'Traceback (most recent call last):
+  File "/app/jobs/shunter_jobs/contrib/connections.py", line 74, in _clean_up_after
+    return call(arguments)
+           ^^^^^^^^^^^^^^^
+  File "/app/platform/shunter/sdk/runner.py", line 180, in _call
+    value = function(**arguments)
+            ^^^^^^^^^^^^^^^^^^^^^
+  File "/app/tests/releases/saving_workload.py", line 21, in resume
+    raise ValueError("Interrupted")
+ValueError: Interrupted
+', 39, '3f7b01e8eac6', NULL);
+INSERT INTO public.shunter_attempt VALUES (43, 1, 'succeeded', '2027-01-04 21:11:21.148527+00', '2027-01-04 21:11:21.148684+00', 0.00015681500008213334, 0.00043391969901313183, 1, 0.00020521800000000007, 18861462, 8392704, '', '', 40, '3f7b01e8eac6', NULL);
+INSERT INTO public.shunter_attempt VALUES (44, 2, 'waiting', '2027-01-04 21:11:21.158302+00', '2027-01-04 21:11:21.164019+00', 0.0057165890002579545, 0.04296062200058615, 1, 0.0012063000000000004, 16879059, 8392704, '', '', 38, '3f7b01e8eac6', NULL);
+
+
+INSERT INTO public.shunter_auditrecord VALUES (1, '2027-01-04 21:11:03.568316+00', 'operator', 'saved the configuration, with the policy weighted', NULL);
+INSERT INTO public.shunter_auditrecord VALUES (2, '2027-01-04 21:11:03.570639+00', 'operator', 'changed the policy from smart to weighted', NULL);
+INSERT INTO public.shunter_auditrecord VALUES (3, '2027-01-04 21:11:03.571103+00', 'operator', 'changed the weight of priority from 1 to 2.0', NULL);
+INSERT INTO public.shunter_auditrecord VALUES (4, '2027-01-04 21:11:03.571443+00', 'operator', 'changed the weight of run time from 1 to 3.0', NULL);
+INSERT INTO public.shunter_auditrecord VALUES (5, '2027-01-04 21:11:03.571719+00', 'operator', 'changed the weight of time to deadline from 1 to 0.5', NULL);
+INSERT INTO public.shunter_auditrecord VALUES (6, '2027-01-04 21:11:03.571965+00', 'operator', 'changed the waiting quota from 200000 to 1234', NULL);
+INSERT INTO public.shunter_auditrecord VALUES (7, '2027-01-04 21:11:03.572213+00', 'operator', 'changed the retention days from none to 0.0', NULL);
+INSERT INTO public.shunter_auditrecord VALUES (8, '2027-01-04 21:11:12.68361+00', 'operator', 'saved the configuration, with the policy weighted', NULL);
+INSERT INTO public.shunter_auditrecord VALUES (9, '2027-01-04 21:11:12.684118+00', 'operator', 'changed the retention days from 0.0 to 36500.0', NULL);
+INSERT INTO public.shunter_auditrecord VALUES (10, '2027-01-04 21:11:12.906824+00', 'analyst', 'cancelled job 28', '{[28,29)}');
+INSERT INTO public.shunter_auditrecord VALUES (11, '2027-01-04 21:11:20.834899+00', 'operator', 'added the schedule by hand', NULL);
+INSERT INTO public.shunter_auditrecord VALUES (12, '2027-01-04 21:11:20.845989+00', 'operator', 'ran the schedule by hand as job 37', '{[37,38)}');
+INSERT INTO public.shunter_auditrecord VALUES (13, '2027-01-04 21:11:22.868195+00', 'analyst', 'sent event ''answer'' to job 38', '{[38,39)}');
+INSERT INTO public.shunter_auditrecord VALUES (14, '2027-01-04 21:11:22.885909+00', 'analyst', 'retried job 39', '{[39,40)}');
+INSERT INTO public.shunter_auditrecord VALUES (15, '2027-01-04 21:11:22.895946+00', 'operator', 'paused type split', NULL);
+
+
+INSERT INTO public.shunter_batch VALUES (2, 'add', 1, '8', '6800702b9a5248412bdbb7066937f5477d14bf9ac505ad337e58179ae313d71d', false, '2027-01-04 21:11:12.705896+00', '2027-01-04 21:11:12.72424+00', 2, 0, 0);
+INSERT INTO public.shunter_batch VALUES (3, 'rows.csv', 2, 'upload:46107be15197e8d61bd1af7b54dca971f4961ee9207bf6916e90befb237adcd9:', '2116a1b59a1156601e27b2192ffd6492c590ee6bcfc099f61455f4d930fcb5dd', true, '2027-01-04 21:11:12.735618+00', '2027-01-04 21:11:12.752779+00', 2, 1, 0);
+INSERT INTO public.shunter_batch VALUES (4, 'add', 2, 'auto:0e6a6d572202341266987841', '3a78d2c1c6a2d4068675f611b8b552595ca89a4b3b23f97f786b58e81ce862df', false, '2027-01-04 21:11:12.824091+00', '2027-01-04 21:11:12.866438+00', 2, 0, 0);
+INSERT INTO public.shunter_batch VALUES (5, 'add', 2, '', 'a0e72245a455b14792ffb501ba3565813548711e6659b206ede8007862b20dc9', false, '2027-01-04 21:11:12.883724+00', '2027-01-04 21:11:12.922085+00', 2, 0, 0);
+INSERT INTO public.shunter_batch VALUES (6, 'add', 2, 'auto:c5c2dba7bc53fa77f0f48f26', '02172bc92ae1847edec945d3447b38626b6e3449a1e9c0e6612f0597d22dd856', false, '2027-01-04 21:11:21.562102+00', NULL, 2, 0, 0);
+
+
+INSERT INTO public.shunter_celerynote VALUES ('by-zero', '{"status":"FAILURE","result":{"exc_type":"ZeroDivisionError","exc_message":["division by zero"],"exc_module":"builtins"},"traceback":"Traceback (most recent call last):\n  File \"/venv/lib/python3.11/site-packages/celery/app/trace.py\", line 564, in trace_task\n    R = retval = fun(*args, **kwargs)\n                 ^^^^^^^^^^^^^^^^^^^^\n  File \"/venv/lib/python3.11/site-packages/celery/app/trace.py\", line 883, in __protected_call__\n    return self.run(*args, **kwargs)\n           ^^^^^^^^^^^^^^^^^^^^^^^^^\n  File \"/app/tests/releases/workload.py\", line 70, in divide\n    return a / b\n           ~~^~~\nZeroDivisionError: division by zero\n","children":[],"date_done":"2027-01-04T21:11:14.192439+00:00"}', false, 34, 1, '2027-01-04 21:11:14.2073+00');
+
+
+INSERT INTO public.shunter_change VALUES (43, 'jobs', '{49}', '', '{}', 0);
+INSERT INTO public.shunter_change VALUES (44, 'events', '{38}', '', '{}', 0);
+INSERT INTO public.shunter_change VALUES (45, 'jobs', '{39}', '', '{}', 0);
+INSERT INTO public.shunter_change VALUES (46, 'config', '{}', '', '{}', 0);
+
+
+INSERT INTO public.shunter_checkpoint VALUES (39, '{"page":7}', 1, 1, '2027-01-04 21:11:21.142642+00');
+
+
+INSERT INTO public.shunter_childslice VALUES (1, 1799097062517432, 0, '\x5b', 41);
+
+
+INSERT INTO public.shunter_config VALUES (1, 'weighted', 2, 3, 0.5, 1234, 36500, NULL);
+
+
+INSERT INTO public.shunter_dependency VALUES (4, true, false, 5, NULL, 5, 31, NULL, NULL, false);
+INSERT INTO public.shunter_dependency VALUES (1, true, false, 5, NULL, NULL, 20, 19, NULL, true);
+INSERT INTO public.shunter_dependency VALUES (2, true, false, 5, NULL, NULL, 26, 25, NULL, false);
+INSERT INTO public.shunter_dependency VALUES (3, false, false, 5, NULL, NULL, 27, 25, NULL, false);
+INSERT INTO public.shunter_dependency VALUES (6, true, true, 7, '2998-12-31 23:59:59.999856+00', NULL, 44, 41, NULL, false);
+INSERT INTO public.shunter_dependency VALUES (7, true, true, 7, '2998-12-31 23:59:59.999856+00', 6, 44, NULL, NULL, false);
+
+
+INSERT INTO public.shunter_event VALUES (1, 'answer', '"yes"', 'auto:5b800037a7e06d55ca3fc585', 'analyst', '2027-01-04 21:11:22.867649+00', 38, NULL);
+
+
+INSERT INTO public.shunter_fileuse VALUES (1, 'input', 18, '48504a98731380c3e7719b67bac90361');
+INSERT INTO public.shunter_fileuse VALUES (2, 'draft', 18, 'f642c07df49b27ff954c56aa97f2a39b');
+INSERT INTO public.shunter_fileuse VALUES (3, 'result', 18, 'f642c07df49b27ff954c56aa97f2a39b');
+INSERT INTO public.shunter_fileuse VALUES (4, 'draft', 35, 'ceaf9e08c6945dec1b1a2acf7f0602e1');
+INSERT INTO public.shunter_fileuse VALUES (5, 'draft', 35, '5131dd0af8bac55fd52489e547877940');
+INSERT INTO public.shunter_fileuse VALUES (6, 'draft', 41, 'ceaf9e08c6945dec1b1a2acf7f0602e1');
+INSERT INTO public.shunter_fileuse VALUES (7, 'input', 45, 'b6b91baf056515f01c9f848d98138442');
+
+
+INSERT INTO public.shunter_grant VALUES (1799097062517432, '{41}', 1, 26823666, '{}', 0.0020449310001454052, '2027-01-04 21:11:21.19912+00', 0.5, 'half way', '3f7b01e8eac6', NULL, '{}');
+
+
+INSERT INTO public.shunter_groupquota VALUES (1, 600, NULL);
+
+
+INSERT INTO public.shunter_job VALUES (13, 'add', '{"a": 7}', 5, false, '', 7, NULL, NULL, '7', '{"estimate":1.0}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '7', '', '2027-01-04 21:11:12.693845+00', '2027-01-04 21:11:12.693845+00', '2027-01-04 21:11:12.703264+00', '2027-01-04 21:11:12.703734+00', NULL, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (14, 'add', '{"a": 8}', 5, false, '', 8, NULL, NULL, '', '{"estimate":1.0}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '8', '', '2027-01-04 21:11:12.712721+00', '2027-01-04 21:11:12.712721+00', '2027-01-04 21:11:12.719776+00', '2027-01-04 21:11:12.720244+00', 2, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (16, 'add', '{"a":7,"b":4}', 5, false, '', 7, NULL, NULL, '', '{"estimate":1.0}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '11', '', '2027-01-04 21:11:12.73912+00', '2027-01-04 21:11:12.73912+00', '2027-01-04 21:11:12.748996+00', '2027-01-04 21:11:12.749077+00', 3, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (15, 'add', '{"a":1,"b":2}', 5, false, '', 1, NULL, NULL, '', '{"estimate":1.0}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '3', '', '2027-01-04 21:11:12.73912+00', '2027-01-04 21:11:12.73912+00', '2027-01-04 21:11:12.748636+00', '2027-01-04 21:11:12.748936+00', 3, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (17, 'add', '{"a":20,"b":22}', 9, false, '', 20, '2027-01-04 22:11:12.7612+00', NULL, 'auto:aa077fdae6ab4a83d535db62', '{"deadline":3600.0,"estimate":1.0,"memory":20971520,"cpus":0.5,"notify":true}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '42', '', '2027-01-04 21:11:12.7612+00', '2027-01-04 21:11:12.7612+00', '2027-01-04 21:11:12.766465+00', '2027-01-04 21:11:12.77583+00', NULL, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (25, 'stumble', '{"acts":["raise"]}', 5, false, '', 18, NULL, NULL, 'auto:f2c87ca47a5f9303e99401d5', '{"rerun_if_lost":false,"notify":true}', 'failed', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', NULL, 'ValueError: Café «closed»', '2027-01-04 21:11:12.863536+00', '2027-01-04 21:11:12.863536+00', '2027-01-04 21:11:12.947507+00', '2027-01-04 21:11:12.956818+00', NULL, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (18, 'shout', '{"text":{"$file":"48504a98731380c3e7719b67bac90361","name":"größe.txt","size":5},"day":"2027-01-31"}', 5, false, '', 5, NULL, NULL, 'auto:52da9c1fa3ae208737b280fd', '{}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '{"text":"QUIET","file":{"$file":"f642c07df49b27ff954c56aa97f2a39b","name":"January.txt","size":5}}', '', '2027-01-04 21:11:12.785444+00', '2027-01-04 21:11:12.785444+00', '2027-01-04 21:11:12.792559+00', '2027-01-04 21:11:12.83448+00', NULL, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (22, 'add', '{"a":3}', 5, false, '', 3, NULL, NULL, '', '{"estimate":1.0,"unique":"sum:3"}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '3', '', '2027-01-04 21:11:12.828632+00', '2027-01-04 21:11:12.828632+00', '2027-01-04 21:11:12.861389+00', '2027-01-04 21:11:12.861556+00', 4, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (21, 'add', '{"a":6}', 5, false, '', 6, NULL, NULL, '', '{"estimate":1.0,"unique":"sum:6"}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '6', '', '2027-01-04 21:11:12.828632+00', '2027-01-04 21:11:12.828632+00', '2027-01-04 21:11:12.861114+00', '2027-01-04 21:11:12.861229+00', 4, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (28, 'add', '{"a":0}', 5, false, '', 0, NULL, NULL, 'auto:eb0c8275311baa0b14d7a0e0', '{"estimate":1.0}', 'cancelled', '2999-01-01 00:00:00+00', false, NULL, NULL, NULL, false, false, 0, '{}', 'cancelled by analyst', NULL, '', '2027-01-04 21:11:12.890627+00', NULL, NULL, '2027-01-04 21:11:12.900081+00', NULL, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (19, 'split', '{}', 5, false, '', 2, NULL, NULL, 'auto:f5e3a6001d0bc669d5e4aa8c', '{}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', 'null', '', '2027-01-04 21:11:12.798649+00', '2027-01-04 21:11:12.798649+00', '2027-01-04 21:11:12.866931+00', '2027-01-04 21:11:12.872133+00', NULL, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (30, 'add', '{"a":2}', 5, false, '', 2, NULL, NULL, '', '{"estimate":1.0}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '2', '', '2027-01-04 21:11:12.891551+00', '2027-01-04 21:11:12.891551+00', '2027-01-04 21:11:12.915124+00', '2027-01-04 21:11:12.915188+00', 5, 2, 19, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (29, 'add', '{"a":1}', 5, false, '', 1, NULL, NULL, '', '{"estimate":1.0}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '1', '', '2027-01-04 21:11:12.891551+00', '2027-01-04 21:11:12.891551+00', '2027-01-04 21:11:12.914848+00', '2027-01-04 21:11:12.914968+00', 5, 2, 19, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (32, 'add', '{"a":5}', 5, false, '', 5, NULL, NULL, 'auto:0bd13f816e56fbb0cc98991c', '{"estimate":1.0,"limit_key":"sum:5","concurrency":2,"rate":{"starts":9,"seconds":86400.0}}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '5', '', '2027-01-04 21:11:12.909866+00', '2027-01-04 21:11:12.909866+00', '2027-01-04 21:11:12.923176+00', '2027-01-04 21:11:12.923521+00', NULL, 1, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (31, 'total', '{}', 5, false, '', 2, NULL, NULL, '', '{}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '3', '', '2027-01-04 21:11:12.894458+00', '2027-01-04 21:11:12.922645+00', '2027-01-04 21:11:12.931466+00', '2027-01-04 21:11:12.93387+00', NULL, 2, 19, true, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (26, 'total', '{}', 5, false, '', 2, NULL, NULL, 'auto:ae4f60a4da9631756ccee686', '{}', 'cancelled', NULL, true, 2, NULL, NULL, false, false, 0, '{}', 'job 25, which it waited for, did not succeed', NULL, '', '2027-01-04 21:11:12.873585+00', NULL, NULL, '2027-01-04 21:11:12.965883+00', NULL, 2, NULL, true, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (20, 'total', '{}', 5, false, '', 2, NULL, NULL, 'auto:15e2da4ea2c2d8ebd1551031', '{}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '6', '', '2027-01-04 21:11:12.813364+00', '2027-01-04 21:11:12.943197+00', '2027-01-04 21:11:12.971131+00', '2027-01-04 21:11:12.971653+00', NULL, 2, NULL, true, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (27, 'total', '{}', 5, false, '', 2, NULL, NULL, 'auto:0fb041e1bbe5fd8e008308aa', '{}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '0', '', '2027-01-04 21:11:12.882472+00', '2027-01-04 21:11:12.964285+00', '2027-01-04 21:11:12.976073+00', '2027-01-04 21:11:12.976461+00', NULL, 2, NULL, true, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (24, 'stumble', '{"acts":["swell","swell","swell","swell","swell","swell","swell","swell","swell"]}', 5, false, '', 1000, NULL, NULL, 'auto:5d10abc871a08da06a64955e', '{}', 'failed', NULL, false, NULL, NULL, NULL, false, false, 1, '{"memory_stops":1,"least_memory":578576384,"solo":true}', 'it needs more than the largest worker has (256 MiB)', NULL, 'The worker ran short of memory, and stopped this job at 265 MiB. 24 MiB were reserved for it, of the worker''s 256 MiB; it needs more than the largest worker has (256 MiB)', '2027-01-04 21:11:12.855869+00', '2027-01-04 21:11:12.855869+00', '2027-01-04 21:11:12.994167+00', '2027-01-04 21:11:13.124896+00', NULL, 2, NULL, false, NULL, false, true, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (33, 'divide', '{"args":[1,4],"kwargs":{},"request":{"lang":"py","task":"divide","id":"quotient","retries":0,"timelimit":[null,null],"root_id":"quotient","argsrepr":"[1, 4]","kwargsrepr":"{}","origin":"gen12312@host","ignore_result":false,"replaced_task_nesting":0,"stamps":{},"properties":{"reply_to":"dbfb6689-5c2f-3b1d-b158-e4056accd259"},"delivery_info":{"exchange":"","routing_key":"celery","priority":null}}}', 1, false, '', 10, NULL, NULL, 'celery:quotient:525614964332', '{"retry_on":[],"rerun_if_lost":false}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '0.25', '', '2027-01-04 21:11:14.155021+00', '2027-01-04 21:11:14.155021+00', '2027-01-04 21:11:14.162284+00', '2027-01-04 21:11:14.18362+00', NULL, NULL, NULL, false, NULL, false, true, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (34, 'divide', '{"args":[1,0],"kwargs":{},"request":{"lang":"py","task":"divide","id":"by-zero","retries":0,"timelimit":[null,null],"root_id":"by-zero","argsrepr":"[1, 0]","kwargsrepr":"{}","origin":"gen12312@host","ignore_result":false,"replaced_task_nesting":0,"stamps":{},"properties":{"reply_to":"dbfb6689-5c2f-3b1d-b158-e4056accd259"},"delivery_info":{"exchange":"","routing_key":"celery","priority":null}}}', 1, false, '', 10, NULL, NULL, 'celery:by-zero:752361738059', '{"retry_on":[],"rerun_if_lost":false}', 'failed', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', NULL, 'ZeroDivisionError: division by zero', '2027-01-04 21:11:14.159111+00', '2027-01-04 21:11:14.159111+00', '2027-01-04 21:11:14.189554+00', '2027-01-04 21:11:14.211217+00', NULL, NULL, NULL, false, NULL, false, true, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (23, 'stumble', '{"acts":["raise","retry","die"]}', 5, false, '', 32, NULL, NULL, 'auto:267cb5aa6b0d8b89279a321b', '{"retries":1,"retry_on":["builtins.ValueError"],"timeout":600.0}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 4, '{"failures":1,"retries_asked":1,"crashes":1,"solo":true}', '', '4', '', '2027-01-04 21:11:12.850332+00', '2027-01-04 21:11:12.850332+00', '2027-01-04 21:11:12.983702+00', '2027-01-04 21:11:14.235758+00', NULL, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (35, 'stumble', '{"acts":["hang","hang"]}', 5, false, '', 24, NULL, NULL, 'auto:6b0457b43dfdcfc9b5667fab', '{"preemptible":true}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 3, '{"losses":1,"preemptions":1,"solo":true}', '', '3', '', '2027-01-04 21:11:14.339076+00', '2027-01-04 21:11:14.339076+00', '2027-01-04 21:11:14.344398+00', '2027-01-04 21:11:20.691103+00', NULL, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (36, 'add', '{"a":1}', 5, true, '', 1, NULL, NULL, 'auto:3bb6ae13e54ff5c19cabda1e', '{"estimate":1.0}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '1', '', '2027-01-04 21:11:14.705144+00', '2027-01-04 21:11:14.705144+00', '2027-01-04 21:11:14.935306+00', '2027-01-04 21:11:14.93784+00', NULL, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (37, 'add', '{"a":3}', 8, false, '', 3, '2027-01-05 00:11:20.843498+00', NULL, '', '{"deadline":10800.0,"estimate":1.0}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '3', '', '2027-01-04 21:11:20.843498+00', '2027-01-04 21:11:20.843498+00', '2027-01-04 21:11:20.84944+00', '2027-01-04 21:11:20.855734+00', NULL, NULL, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (40, 'add', '{"a":1,"b":10}', 5, false, '', 1, NULL, NULL, '', '{"estimate":1.0}', 'succeeded', NULL, false, NULL, NULL, NULL, false, false, 1, '{}', '', '11', '', '2027-01-04 21:11:21.110293+00', '2027-01-04 21:11:21.110293+00', '2027-01-04 21:11:21.148166+00', '2027-01-04 21:11:21.148684+00', NULL, 2, 38, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (38, 'approve', '{}', 5, false, '', 2, NULL, NULL, 'auto:8f057c06e4b6b54014e18482', '{}', 'new', NULL, false, NULL, NULL, NULL, false, false, 2, '{}', '', NULL, '', '2027-01-04 21:11:21.072425+00', '2027-01-04 21:11:21.072425+00', '2027-01-04 21:11:21.07858+00', NULL, NULL, 2, NULL, false, NULL, false, false, 0.050942551000844105, NULL);
+INSERT INTO public.shunter_job VALUES (44, 'total', '{}', 7, false, '', 2, '2999-01-01 00:00:00+00', NULL, 'auto:9fadf3b075c2b8b2fa678dab', '{}', 'new', NULL, true, NULL, NULL, NULL, false, false, 0, '{}', '', NULL, '', '2027-01-04 21:11:21.574591+00', NULL, NULL, NULL, NULL, 2, NULL, true, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (45, 'shout', '{"text":{"$file":"b6b91baf056515f01c9f848d98138442","name":"kept.txt","size":4},"day":"2027-02-01"}', 5, false, '', 4, NULL, NULL, 'auto:8ba849bdbd02a01bbcecd317', '{}', 'queued', NULL, false, NULL, NULL, NULL, false, false, 0, '{}', '', NULL, '', '2027-01-04 21:11:21.591452+00', '2027-01-04 21:11:21.591452+00', NULL, NULL, NULL, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (46, 'add', '{"a":0}', 5, false, '', 0, NULL, NULL, 'auto:df9ae9346c18e6db0c1b9541', '{"estimate":1.0}', 'new', '2999-01-01 00:00:00+00', false, NULL, NULL, NULL, false, false, 0, '{}', '', NULL, '', '2027-01-04 21:11:21.598334+00', NULL, NULL, NULL, NULL, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (49, 'add', '{"a":40,"b":2}', 5, false, '', 40, NULL, NULL, 'auto:99814000b87baa067aaa2044', '{"estimate":1.0}', 'queued', NULL, false, NULL, NULL, NULL, false, false, 0, '{}', '', NULL, '', '2027-01-04 21:11:22.860009+00', '2027-01-04 21:11:22.860009+00', NULL, NULL, NULL, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (39, 'resume', '{}', 5, false, '', 2, NULL, NULL, 'auto:a1d31249052341e410a2cae6', '{}', 'new', NULL, true, NULL, NULL, NULL, false, false, 1, '{}', '', NULL, '', '2027-01-04 21:11:21.079355+00', NULL, NULL, NULL, NULL, 2, NULL, false, 0, false, false, 0.0016787399999884656, NULL);
+INSERT INTO public.shunter_job VALUES (41, 'stumble', '{"acts":["hang"]}', 5, false, '', 17, NULL, NULL, 'auto:a665cdda5fffa2939cf13ab5', '{"notify":true}', 'running', NULL, false, NULL, 7, '2998-12-31 23:59:59.999856+00', false, false, 0, '{}', '', NULL, '', '2027-01-04 21:11:21.193431+00', '2027-01-04 21:11:21.193431+00', '2027-01-04 21:11:21.19912+00', NULL, NULL, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (42, 'add', '{"a":10}', 5, false, 'default', 10, NULL, '2999-01-01 00:00:00+00', '', '{"estimate":1.0}', 'queued', NULL, false, NULL, 7, '2998-12-31 23:59:59.999856+00', false, false, 0, '{}', '', NULL, '', '2027-01-04 21:11:21.566275+00', '2027-01-04 21:11:21.566275+00', NULL, NULL, 6, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (43, 'add', '{"a":20}', 5, false, 'default', 20, NULL, '2999-01-01 00:00:00+00', '', '{"estimate":1.0}', 'queued', NULL, false, NULL, 7, '2998-12-31 23:59:59.999856+00', false, false, 0, '{}', '', NULL, '', '2027-01-04 21:11:21.566275+00', '2027-01-04 21:11:21.566275+00', NULL, NULL, 6, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (47, 'add', '{"a":0}', 5, false, '', 0, NULL, NULL, 'auto:a6fb7adc3e6fa5515f51fbae', '{"estimate":1.0,"resources":{"gpu":99}}', 'rejected', NULL, false, NULL, NULL, NULL, false, false, 0, '{}', 'needs 99 gpu, but the closest worker, first, has 0 gpu', NULL, '', '2027-01-04 21:11:21.60422+00', '2027-01-04 21:11:21.60422+00', NULL, NULL, NULL, 2, NULL, false, NULL, false, false, NULL, NULL);
+INSERT INTO public.shunter_job VALUES (48, 'divide', '{"args":[9,2],"kwargs":{},"request":{"lang":"py","task":"divide","id":"waiting","retries":0,"timelimit":[null,null],"root_id":"waiting","argsrepr":"[9, 2]","kwargsrepr":"{}","origin":"gen12385@host","ignore_result":false,"replaced_task_nesting":0,"stamps":{},"properties":{"reply_to":"4c037ac3-ee49-38cb-8131-d819382063ea"},"delivery_info":{"exchange":"","routing_key":"celery","priority":null}}}', 1, false, '', 10, NULL, NULL, 'celery:waiting:842710299415', '{"retry_on":[],"rerun_if_lost":false}', 'queued', NULL, false, NULL, NULL, NULL, false, false, 0, '{}', '', NULL, '', '2027-01-04 21:11:22.170738+00', '2027-01-04 21:11:22.170738+00', NULL, NULL, NULL, NULL, NULL, false, NULL, false, true, NULL, NULL);
+
+
+INSERT INTO public.shunter_jobtype VALUES ('plus', '{"name":"add","schema":{"type":"object","properties":{"a":{"type":"integer","title":"A"},"b":{"type":"integer","title":"B","default":0}},"required":["a"],"additionalProperties":false},"doc":"Add two numbers.","module":"tests.releases.workload","defaults":{"estimate":1.0},"size_argument":"a","public":true,"aliases":["plus"],"schedules":[{"name":"leap","cron":"0 6 29 2 *","zone":"Europe/Paris","arguments":{"a":29},"options":{"priority":3}}]}', true, true, NULL, false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('total', '{"name":"total","schema":{"type":"object","properties":{},"additionalProperties":false},"module":"tests.releases.workload","defaults":{},"public":true}', false, true, '\x7b2273616d706c6573223a332c226465636c61726564223a7b227365636f6e6473223a6e756c6c2c226d656d6f7279223a6e756c6c2c2263707573223a6e756c6c2c226f776e5f7365636f6e6473223a66616c73652c226f776e5f73697a65223a66616c73657d2c226465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5d2c227365656e223a302c226e6578745f666974223a302c226c617267657374223a302e307d2c226f766572616c6c223a7b2273697a6573223a5b5d2c2276616c756573223a5b5d2c227479706963616c223a312e302c227570706572223a312e302c22736c6f77657374223a312e302c22616e6e6f756e636564223a5b302e302c302e305d7d2c2262795f6465636c61726564223a7b7d7d2c22756e6465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b322e302c302e303030353733313939393939393632353235392c315d2c5b322e302c302e30303031343338373630303030333832383939332c325d2c5b322e302c302e303030313235313537393939373138373934362c335d5d2c227365656e223a332c226e6578745f666974223a342c226c617267657374223a322e307d2c226f766572616c6c223a7b2273697a6573223a5b322e302c322e302c322e305d2c2276616c756573223a5b302e303030313235313537393939373138373934362c302e30303031343338373630303030333832383939332c302e303030353733313939393939393632353235395d2c227479706963616c223a302e30303031343338373630303030333832383939332c227570706572223a302e303030373634323636363636363136373031322c22736c6f77657374223a302e303030353733313939393939393632353235392c22616e6e6f756e636564223a5b302e30303031343338373630303030333832383939332c302e303030373634323636363636363136373031325d7d2c2262795f6465636c61726564223a7b7d7d2c226d656d6f7279223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b322e302c383338383630382c315d2c5b322e302c383338383630382c325d2c5b322e302c383338383630382c335d5d2c227365656e223a332c226e6578745f666974223a342c226c617267657374223a322e307d2c22726563656e74223a7b2273697a6573223a5b322e302c322e302c322e305d2c2276616c756573223a5b383338383630382c383338383630382c383338383630385d7d2c227479706963616c223a383338383630382c2268696768657374223a383338383630382c227570706572223a383735323131342e3334363636363636382c22616e6e6f756e636564223a383735323131342e3334363636363636387d2c227761726d223a7b22726563656e74223a5b302c302c305d2c226d6f7374223a302c226c6f6164696e67223a6e756c6c7d2c22637075223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b322e302c312e323035383036303031343734353035382c315d2c5b322e302c312e3335313234363930363639393235312c325d2c5b322e302c312e333933323934383738343038313037322c335d5d2c227365656e223a332c226e6578745f666974223a342c226c617267657374223a322e307d2c22726563656e74223a7b2273697a6573223a5b322e302c322e302c322e305d2c2276616c756573223a5b312e333933323934383738343038313037322c312e3335313234363930363639393235312c312e323035383036303031343734353035385d7d2c226c6f6164223a312e3335313234363930363639393235317d2c226c696d697473223a7b226661696c75726573223a5b5d2c226c6172676573745f73756363657373223a5b322e302c383430343939325d7d2c2270726564696374696f6e73223a5b5b302e303030333135313535373632383238313933352c302e30323732383838353733363234333437342c302e303030353733313939393939393632353235395d2c5b302e303030353733313939393939393632353235392c302e303031313436333939393939393235303531382c302e30303031343338373630303030333832383939335d2c5b302e303030353733313939393939393632353235392c302e303030383539373939393939393433373838392c302e303030313235313537393939373138373934365d5d2c227374617274735f776974685f6775657373223a747275652c226f665f6f776e657273223a7b7d7d', false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('split', '{"name":"split","schema":{"type":"object","properties":{},"additionalProperties":false},"module":"tests.releases.workload","defaults":{},"public":true}', false, true, '\x7b2273616d706c6573223a312c226465636c61726564223a7b227365636f6e6473223a6e756c6c2c226d656d6f7279223a6e756c6c2c2263707573223a6e756c6c2c226f776e5f7365636f6e6473223a66616c73652c226f776e5f73697a65223a66616c73657d2c226465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5d2c227365656e223a302c226e6578745f666974223a302c226c617267657374223a302e307d2c226f766572616c6c223a7b2273697a6573223a5b5d2c2276616c756573223a5b5d2c227479706963616c223a312e302c227570706572223a312e302c22736c6f77657374223a312e302c22616e6e6f756e636564223a5b302e302c302e305d7d2c2262795f6465636c61726564223a7b7d7d2c22756e6465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b322e302c302e30303133383435363830303035303333352c315d5d2c227365656e223a312c226e6578745f666974223a322c226c617267657374223a322e307d2c226f766572616c6c223a7b2273697a6573223a5b322e305d2c2276616c756573223a5b302e30303133383435363830303035303333355d2c227479706963616c223a302e30303133383435363830303035303333352c227570706572223a302e303032373639313336303031303036372c22736c6f77657374223a302e30303133383435363830303035303333352c22616e6e6f756e636564223a5b302e30303133383435363830303035303333352c302e303032373639313336303031303036375d7d2c2262795f6465636c61726564223a7b7d7d2c226d656d6f7279223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b322e302c383338383630382c315d5d2c227365656e223a312c226e6578745f666974223a322c226c617267657374223a322e307d2c22726563656e74223a7b2273697a6573223a5b322e305d2c2276616c756573223a5b383338383630385d7d2c227479706963616c223a383338383630382c2268696768657374223a383338383630382c227570706572223a393331313335342e38382c22616e6e6f756e636564223a393331313335342e38387d2c227761726d223a7b22726563656e74223a5b305d2c226d6f7374223a302c226c6f6164696e67223a6e756c6c7d2c22637075223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b322e302c312e303831383233333535333339333239332c315d5d2c227365656e223a312c226e6578745f666974223a322c226c617267657374223a322e307d2c22726563656e74223a7b2273697a6573223a5b322e305d2c2276616c756573223a5b312e303831383233333535333339333239335d7d2c226c6f6164223a312e307d2c226c696d697473223a7b226661696c75726573223a5b5d2c226c6172676573745f73756363657373223a5b322e302c383430303839365d7d2c2270726564696374696f6e73223a5b5b302e303030353333333034393133393938393030392c302e3033383331303737303038373434343730352c302e30303133383435363830303035303333355d5d2c227374617274735f776974685f6775657373223a747275652c226f665f6f776e657273223a7b7d7d', true, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('celery.starmap', '{"name":"celery.starmap","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":false}}', false, false, NULL, false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('celery.accumulate', '{"name":"celery.accumulate","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":true}}', false, false, NULL, false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('celery.chord', '{"name":"celery.chord","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":false}}', false, false, NULL, false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('celery.chunks', '{"name":"celery.chunks","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":false}}', false, false, NULL, false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('celery.chord_unlock', '{"name":"celery.chord_unlock","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":true}}', false, false, NULL, false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('celery.group', '{"name":"celery.group","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":false}}', false, false, NULL, false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('celery.map', '{"name":"celery.map","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":false}}', false, false, NULL, false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('celery.backend_cleanup', '{"name":"celery.backend_cleanup","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":false}}', false, false, NULL, false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('celery.chain', '{"name":"celery.chain","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":false}}', false, false, NULL, false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('wait_for_file', '{"name":"wait_for_file","schema":{"type":"object","properties":{"path":{"type":"string","title":"Path"}},"required":["path"],"additionalProperties":false},"module":"tests.releases.workload","defaults":{},"public":true}', false, true, NULL, false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('celery.pass_on_failure', '{"name":"celery.pass_on_failure","schema":{"type":"object","properties":{},"additionalProperties":false},"doc":"Call the hooks and errbacks of a killed or revoked Celery task, and fail its chain.","module":"shunter_jobs.contrib.celery.failures","defaults":{}}', false, false, NULL, false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('approve', '{"name":"approve","schema":{"type":"object","properties":{},"additionalProperties":false},"module":"tests.releases.saving_workload","defaults":{},"public":true,"durable":true}', false, true, '\x7b2273616d706c6573223a302c226465636c61726564223a7b227365636f6e6473223a6e756c6c2c226d656d6f7279223a6e756c6c2c2263707573223a6e756c6c2c226f776e5f7365636f6e6473223a66616c73652c226f776e5f73697a65223a66616c73657d2c226465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5d2c227365656e223a302c226e6578745f666974223a302c226c617267657374223a302e307d2c226f766572616c6c223a7b2273697a6573223a5b5d2c2276616c756573223a5b5d2c227479706963616c223a312e302c227570706572223a312e302c22736c6f77657374223a312e302c22616e6e6f756e636564223a5b302e302c302e305d7d2c2262795f6465636c61726564223a7b7d7d2c22756e6465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b322e302c302e30343239363036323230303035383631352c315d2c5b322e302c302e3034363334393936383632313639303439362c325d5d2c227365656e223a322c226e6578745f666974223a332c226c617267657374223a322e307d2c226f766572616c6c223a7b2273697a6573223a5b322e302c322e305d2c2276616c756573223a5b302e3034363334393936383632313639303439362c302e30343239363036323230303035383631355d2c227479706963616c223a302e3034363334393936383632313639303439362c227570706572223a302e30363935323439353239333235333537342c22736c6f77657374223a302e3034363334393936383632313639303439362c22616e6e6f756e636564223a5b302e30343239363036323230303035383631352c302e303835393231323434303031313732335d7d2c2262795f6465636c61726564223a7b7d7d2c226d656d6f7279223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5d2c227365656e223a302c226e6578745f666974223a302c226c617267657374223a302e307d2c22726563656e74223a7b2273697a6573223a5b5d2c2276616c756573223a5b5d7d2c227479706963616c223a302e302c2268696768657374223a302e302c227570706572223a302e302c22616e6e6f756e636564223a302e307d2c227761726d223a7b22726563656e74223a5b5d2c226d6f7374223a302c226c6f6164696e67223a6e756c6c7d2c22637075223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5d2c227365656e223a302c226e6578745f666974223a302c226c617267657374223a302e307d2c22726563656e74223a7b2273697a6573223a5b5d2c2276616c756573223a5b5d7d2c226c6f6164223a312e307d2c226c696d697473223a7b226661696c75726573223a5b5d2c226c6172676573745f73756363657373223a6e756c6c7d2c2270726564696374696f6e73223a5b5d2c227374617274735f776974685f6775657373223a66616c73652c226f665f6f776e657273223a7b7d7d', false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('shout', '{"name":"shout","schema":{"type":"object","properties":{"text":{"type":"object","format":"file","properties":{"$file":{"type":"string"},"name":{"type":"string"},"size":{"type":"integer"}},"required":["$file","name","size"],"additionalProperties":false,"title":"Text"},"day":{"type":"string","format":"date","title":"Day"}},"required":["text","day"],"additionalProperties":false},"module":"tests.releases.workload","defaults":{}}', false, false, '\x7b2273616d706c6573223a312c226465636c61726564223a7b227365636f6e6473223a6e756c6c2c226d656d6f7279223a6e756c6c2c2263707573223a6e756c6c2c226f776e5f7365636f6e6473223a66616c73652c226f776e5f73697a65223a66616c73657d2c226465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5d2c227365656e223a302c226e6578745f666974223a302c226c617267657374223a302e307d2c226f766572616c6c223a7b2273697a6573223a5b5d2c2276616c756573223a5b5d2c227479706963616c223a312e302c227570706572223a312e302c22736c6f77657374223a312e302c22616e6e6f756e636564223a5b302e302c302e305d7d2c2262795f6465636c61726564223a7b7d7d2c22756e6465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b352e302c302e30333537313031343339393937333638312c315d5d2c227365656e223a312c226e6578745f666974223a322c226c617267657374223a352e307d2c226f766572616c6c223a7b2273697a6573223a5b352e305d2c2276616c756573223a5b302e30333537313031343339393937333638315d2c227479706963616c223a302e30333537313031343339393937333638312c227570706572223a302e30373134323032383739393934373336312c22736c6f77657374223a302e30333537313031343339393937333638312c22616e6e6f756e636564223a5b302e30333537313031343339393937333638312c302e30373134323032383739393934373336315d7d2c2262795f6465636c61726564223a7b7d7d2c226d656d6f7279223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b352e302c383338383630382c315d5d2c227365656e223a312c226e6578745f666974223a322c226c617267657374223a352e307d2c22726563656e74223a7b2273697a6573223a5b352e305d2c2276616c756573223a5b383338383630385d7d2c227479706963616c223a383338383630382c2268696768657374223a383338383630382c227570706572223a393331313335342e38382c22616e6e6f756e636564223a393331313335342e38387d2c227761726d223a7b22726563656e74223a5b305d2c226d6f7374223a302c226c6f6164696e67223a6e756c6c7d2c22637075223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b352e302c302e32333131303733303130353331393136362c315d5d2c227365656e223a312c226e6578745f666974223a322c226c617267657374223a352e307d2c22726563656e74223a7b2273697a6573223a5b352e305d2c2276616c756573223a5b302e32333131303733303130353331393136365d7d2c226c6f6164223a302e32333131303733303130353331393136367d2c226c696d697473223a7b226661696c75726573223a5b5d2c226c6172676573745f73756363657373223a5b352e302c383434353935325d7d2c2270726564696374696f6e73223a5b5b302e303030323135333734353635363634333533382c302e3030343131303037383933303830343237312c302e30333537313031343339393937333638315d5d2c227374617274735f776974685f6775657373223a747275652c226f665f6f776e657273223a7b7d7d', false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('divide', '{"name":"divide","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":false}}', false, false, '\x7b2273616d706c6573223a312c226465636c61726564223a7b227365636f6e6473223a6e756c6c2c226d656d6f7279223a6e756c6c2c2263707573223a6e756c6c2c226f776e5f7365636f6e6473223a66616c73652c226f776e5f73697a65223a747275657d2c226465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5d2c227365656e223a302c226e6578745f666974223a302c226c617267657374223a302e307d2c226f766572616c6c223a7b2273697a6573223a5b5d2c2276616c756573223a5b5d2c227479706963616c223a312e302c227570706572223a312e302c22736c6f77657374223a312e302c22616e6e6f756e636564223a5b302e302c302e305d7d2c2262795f6465636c61726564223a7b7d7d2c22756e6465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b31302e302c302e3031313633313835383931323636313135372c315d2c5b31302e302c302e303135353335393536303030323033392c325d5d2c227365656e223a322c226e6578745f666974223a332c226c617267657374223a31302e307d2c226f766572616c6c223a7b2273697a6573223a5b31302e302c31302e305d2c2276616c756573223a5b302e303135353335393536303030323033392c302e3031313633313835383931323636313135375d2c227479706963616c223a302e303135353335393536303030323033392c227570706572223a302e30323333303339333430303033303538352c22736c6f77657374223a302e303135353335393536303030323033392c22616e6e6f756e636564223a5b302e303135353335393536303030323033392c302e30323333303339333430303033303538355d7d2c2262795f6465636c61726564223a7b7d7d2c226d656d6f7279223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b31302e302c383338383630382c315d2c5b31302e302c383338383630382c325d5d2c227365656e223a322c226e6578745f666974223a332c226c617267657374223a31302e307d2c22726563656e74223a7b2273697a6573223a5b31302e302c31302e305d2c2276616c756573223a5b383338383630382c383338383630385d7d2c227479706963616c223a383338383630382c2268696768657374223a383338383630382c227570706572223a383839313932342e34382c22616e6e6f756e636564223a383839313932342e34387d2c227761726d223a7b22726563656e74223a5b302c305d2c226d6f7374223a302c226c6f6164696e67223a6e756c6c7d2c22637075223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b31302e302c312e303037303732373337373234363033362c315d5d2c227365656e223a312c226e6578745f666974223a322c226c617267657374223a31302e307d2c22726563656e74223a7b2273697a6573223a5b31302e305d2c2276616c756573223a5b312e303037303732373337373234363033365d7d2c226c6f6164223a312e307d2c226c696d697473223a7b226661696c75726573223a5b5d2c226c6172676573745f73756363657373223a5b31302e302c383538393331325d7d2c2270726564696374696f6e73223a5b5b302e303031383437343139363530393737333138322c302e30313834373431393635303937373331382c302e3031313633313835383931323636313135375d5d2c227374617274735f776974685f6775657373223a747275652c226f665f6f776e657273223a7b7d7d', false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('add', '{"name":"add","schema":{"type":"object","properties":{"a":{"type":"integer","title":"A"},"b":{"type":"integer","title":"B","default":0}},"required":["a"],"additionalProperties":false},"doc":"Add two numbers.","module":"tests.releases.workload","defaults":{"estimate":1.0},"size_argument":"a","public":true,"aliases":["plus"],"schedules":[{"name":"leap","cron":"0 6 29 2 *","zone":"Europe/Paris","arguments":{"a":29},"options":{"priority":3}}]}', false, true, '\x7b2273616d706c6573223a32352c226465636c61726564223a7b227365636f6e6473223a312e302c226d656d6f7279223a6e756c6c2c2263707573223a6e756c6c2c226f776e5f7365636f6e6473223a66616c73652c226f776e5f73697a65223a66616c73657d2c226465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b312e302c302e30303031333736373439313231303633383839362c325d2c5b322e302c302e30303030383832323230303031353835363635322c335d2c5b372e302c302e30303030393332353534343433373536343933362c345d2c5b372e302c302e30303031323733353039393937313930353538342c355d2c5b382e302c302e30303031323539373930303035383630383530322c365d2c5b342e302c302e30303031353031393534393938323735333233332c375d2c5b32302e302c302e30303034323930313130323032393035363832352c385d2c5b342e352c302e30303030393638303330343734333035373438342c395d2c5b312e352c302e30303030383037363933333934373431373431392c31305d2c5b352e302c302e30303030363632313030303031313336343233312c31315d2c5b312e302c302e30303034333339313936393930313331333138332c31325d2c5b332e302c302e303030343438313532393939353234363039322c31335d2c5b312e302c302e30303031353638313530303030383231333333342c31345d5d2c227365656e223a31342c226e6578745f666974223a31352c226c617267657374223a32302e307d2c226f766572616c6c223a7b2273697a6573223a5b312e302c332e302c312e302c352e302c312e352c342e352c32302e302c342e302c382e302c372e302c372e302c322e302c312e302c302e305d2c2276616c756573223a5b302e30303031353638313530303030383231333333342c302e303030343438313532393939353234363039322c302e30303034333339313936393930313331333138332c302e30303030363632313030303031313336343233312c302e30303030383037363933333934373431373431392c302e30303030393638303330343734333035373438342c302e30303034323930313130323032393035363832352c302e30303031353031393534393938323735333233332c302e30303031323539373930303035383630383530322c302e30303031323733353039393937313930353538342c302e30303030393332353534343433373536343933362c302e30303030383832323230303031353835363635322c302e30303031333736373439313231303633383839362c302e303030343131303037383933303830343237325d2c227479706963616c223a302e30303031353638313530303030383231333333342c227570706572223a302e30303034383031363339323830363230383132362c22736c6f77657374223a302e303030343438313532393939353234363039322c22616e6e6f756e636564223a5b302e30303031353638313530303030383231333333342c302e30303034383031363339323830363230383132365d7d2c2262795f6465636c61726564223a7b22312e30223a7b2273697a6573223a5b312e302c332e302c312e302c352e302c312e352c342e352c32302e302c342e302c382e302c372e302c372e302c322e302c312e302c302e305d2c2276616c756573223a5b302e30303031353638313530303030383231333333342c302e303030343438313532393939353234363039322c302e30303034333339313936393930313331333138332c302e30303030363632313030303031313336343233312c302e30303030383037363933333934373431373431392c302e30303030393638303330343734333035373438342c302e30303034323930313130323032393035363832352c302e30303031353031393534393938323735333233332c302e30303031323539373930303035383630383530322c302e30303031323733353039393937313930353538342c302e30303030393332353534343433373536343933362c302e30303030383832323230303031353835363635322c302e30303031333736373439313231303633383839362c302e303030343131303037383933303830343237325d2c227479706963616c223a302e30303031353638313530303030383231333333342c227570706572223a302e30303034383031363339323830363230383132362c22736c6f77657374223a302e303030343438313532393939353234363039322c22616e6e6f756e636564223a5b302e30303031353638313530303030383231333333342c302e30303034383031363339323830363230383132365d7d7d7d2c22756e6465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5d2c227365656e223a302c226e6578745f666974223a302c226c617267657374223a302e307d2c226f766572616c6c223a7b2273697a6573223a5b5d2c2276616c756573223a5b5d2c227479706963616c223a312e302c227570706572223a312e302c22736c6f77657374223a312e302c22616e6e6f756e636564223a5b302e302c302e305d7d2c2262795f6465636c61726564223a7b7d7d2c226d656d6f7279223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b312e302c383338383630382c325d2c5b322e302c383338383630382c335d2c5b372e302c383338383630382c345d2c5b372e302c383338383630382c355d2c5b382e302c383338383630382c365d2c5b342e302c383338383630382c375d2c5b32302e302c383338383630382c385d2c5b342e352c383338383630382c395d2c5b312e352c383338383630382c31305d2c5b352e302c383338383630382c31315d2c5b312e302c383338383630382c31325d2c5b332e302c383338383630382c31335d2c5b312e302c383338383630382c31345d5d2c227365656e223a31342c226e6578745f666974223a31352c226c617267657374223a32302e307d2c22726563656e74223a7b2273697a6573223a5b312e302c332e302c312e302c352e302c312e352c342e352c32302e302c342e302c382e302c372e302c372e302c322e302c312e302c302e305d2c2276616c756573223a5b383338383630382c383338383630382c383338383630382c383338383630382c383338383630382c383338383630382c383338383630382c383338383630382c383338383630382c383338383630382c383338383630382c383338383630382c383338383630382c383338383630385d7d2c227479706963616c223a383338383630382c2268696768657374223a383338383630382c227570706572223a383533323431322e3730383537313432382c22616e6e6f756e636564223a383534383735342e3135323732373237327d2c227761726d223a7b22726563656e74223a5b302c302c302c302c302c302c302c302c302c302c302c302c302c305d2c226d6f7374223a302c226c6f6164696e67223a6e756c6c7d2c22637075223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b312e302c312e323131333331383036353631323938342c325d2c5b322e302c312e343031373539313935383636343333352c335d2c5b372e302c302e393534353638303339303331343133322c345d2c5b372e302c312e333431343537383633353137393530342c355d2c5b382e302c312e333139393032353137323935393430392c365d2c5b342e302c302e383536383339393139363233323733372c375d2c5b32302e302c312e323031393537343638373136363531392c385d2c5b342e352c312e3335313035323530373836343435352c395d2c5b312e352c312e3530363131363036383230303536392c31305d2c5b352e302c312e363230373637323532393139363636322c31315d2c5b312e302c312e323532303838383130393834323630332c31325d2c5b332e302c312e333039313331303334373633343630362c31335d2c5b312e302c312e333038363633303733363337383232392c31345d5d2c227365656e223a31342c226e6578745f666974223a31352c226c617267657374223a32302e307d2c22726563656e74223a7b2273697a6573223a5b312e302c332e302c312e302c352e302c312e352c342e352c32302e302c342e302c382e302c372e302c372e302c322e302c312e302c302e305d2c2276616c756573223a5b312e333038363633303733363337383232392c312e333039313331303334373633343630362c312e323532303838383130393834323630332c312e363230373637323532393139363636322c312e3530363131363036383230303536392c312e3335313035323530373836343435352c312e323031393537343638373136363531392c302e383536383339393139363233323733372c312e333139393032353137323935393430392c312e333431343537383633353137393530342c302e393534353638303339303331343133322c312e343031373539313935383636343333352c312e323131333331383036353631323938342c312e323234313531363733313638383238375d7d2c226c6f6164223a312e323234313531363733313638383238377d2c226c696d697473223a7b226661696c75726573223a5b5d2c226c6172676573745f73756363657373223a5b32302e302c383432353437325d7d2c2270726564696374696f6e73223a5b5b312e302c312e302c302e303030343131303037383933303830343237325d2c5b302e303030343131303037383933303830343237322c302e303030383232303135373836313630383534332c302e30303031333736373439313231303633383839365d2c5b302e303030343131303037383933303830343237322c302e303030363136353131383339363230363430372c302e30303030383832323230303031353835363635325d2c5b302e30303031333736373439313231303633383839362c302e303030353438303130353234313037323336322c302e30303030393332353534343433373536343933365d2c5b302e30303030393332353534343433373536343933362c302e3030303531333735393836363335303533342c302e30303031323733353039393937313930353538345d2c5b302e30303031323733353039393937313930353538342c302e303030343933323039343731363936353132362c302e30303031323539373930303035383630383530325d2c5b302e30303031323539373930303035383630383530322c302e30303034373935303932303835393338333137352c302e30303031353031393534393938323735333233335d2c5b302e30303031333736373439313231303633383839362c302e3030303436393732333330363337373633312c302e30303034323930313130323032393035363832355d2c5b302e30303031353031393534393938323735333233332c302e303030343832363337333937383236383839332c302e30303030393638303330343734333035373438345d2c5b302e30303031333736373439313231303633383839362c302e303030343736363738393131343333393634372c302e30303030383037363933333934373431373431395d2c5b302e30303031323539373930303035383630383530322c302e30303034373139313231323233313936323531342c302e30303030363632313030303031313336343233315d2c5b302e30303030393638303330343734333035373438342c302e303030343638303132303232313335313635332c302e30303034333339313936393930313331333138335d2c5b302e30303031353031393534393938323735333233332c302e303030343730303739363733393330383932382c302e303030343438313532393939353234363039325d2c5b302e30303034333339313936393930313331333138332c302e303030343832363236333037313830333438332c302e30303031353638313530303030383231333333345d5d2c227374617274735f776974685f6775657373223a66616c73652c226f665f6f776e657273223a7b7d7d', false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('resume', '{"name":"resume","schema":{"type":"object","properties":{},"additionalProperties":false},"module":"tests.releases.saving_workload","defaults":{},"public":true}', false, true, '\x7b2273616d706c6573223a302c226465636c61726564223a7b227365636f6e6473223a6e756c6c2c226d656d6f7279223a6e756c6c2c2263707573223a6e756c6c2c226f776e5f7365636f6e6473223a66616c73652c226f776e5f73697a65223a66616c73657d2c226465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5d2c227365656e223a302c226e6578745f666974223a302c226c617267657374223a302e307d2c226f766572616c6c223a7b2273697a6573223a5b5d2c2276616c756573223a5b5d2c227479706963616c223a312e302c227570706572223a312e302c22736c6f77657374223a312e302c22616e6e6f756e636564223a5b302e302c302e305d7d2c2262795f6465636c61726564223a7b7d7d2c22756e6465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b322e302c302e303031363738373339393939393838343635362c315d5d2c227365656e223a312c226e6578745f666974223a322c226c617267657374223a322e307d2c226f766572616c6c223a7b2273697a6573223a5b322e305d2c2276616c756573223a5b302e303031363738373339393939393838343635365d2c227479706963616c223a302e303031363738373339393939393838343635362c227570706572223a302e3030333335373437393939393937363933312c22736c6f77657374223a302e303031363738373339393939393838343635362c22616e6e6f756e636564223a5b302e303031363738373339393939393838343635362c302e3030333335373437393939393937363933315d7d2c2262795f6465636c61726564223a7b7d7d2c226d656d6f7279223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5d2c227365656e223a302c226e6578745f666974223a302c226c617267657374223a302e307d2c22726563656e74223a7b2273697a6573223a5b5d2c2276616c756573223a5b5d7d2c227479706963616c223a302e302c2268696768657374223a302e302c227570706572223a302e302c22616e6e6f756e636564223a302e307d2c227761726d223a7b22726563656e74223a5b5d2c226d6f7374223a302c226c6f6164696e67223a6e756c6c7d2c22637075223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5d2c227365656e223a302c226e6578745f666974223a302c226c617267657374223a302e307d2c22726563656e74223a7b2273697a6573223a5b5d2c2276616c756573223a5b5d7d2c226c6f6164223a312e307d2c226c696d697473223a7b226661696c75726573223a5b5d2c226c6172676573745f73756363657373223a6e756c6c7d2c2270726564696374696f6e73223a5b5d2c227374617274735f776974685f6775657373223a66616c73652c226f665f6f776e657273223a7b7d7d', false, NULL);
+INSERT INTO public.shunter_jobtype VALUES ('stumble', '{"name":"stumble","schema":{"type":"object","properties":{"acts":{"type":"array","items":{"type":"string"},"title":"Acts"}},"required":["acts"],"additionalProperties":false},"doc":"It has an act for each attempt, and succeeds once they are used up.","module":"tests.releases.workload","defaults":{},"public":true}', false, true, '\x7b2273616d706c6573223a322c226465636c61726564223a7b227365636f6e6473223a6e756c6c2c226d656d6f7279223a6e756c6c2c2263707573223a6e756c6c2c226f776e5f7365636f6e6473223a66616c73652c226f776e5f73697a65223a66616c73657d2c226465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5d2c227365656e223a302c226e6578745f666974223a302c226c617267657374223a302e307d2c226f766572616c6c223a7b2273697a6573223a5b5d2c2276616c756573223a5b5d2c227479706963616c223a312e302c227570706572223a312e302c22736c6f77657374223a312e302c22616e6e6f756e636564223a5b302e302c302e305d7d2c2262795f6465636c61726564223a7b7d7d2c22756e6465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b31382e302c302e303032303434393331303030313435343035322c315d2c5b33322e302c302e3030333732303531333939393732343036322c325d2c5b33322e302c302e303030353736313334393939333931373937352c335d2c5b32342e302c302e333637363935313532303030313233392c345d2c5b32342e302c302e30303034383231343330303032323636343234372c355d5d2c227365656e223a352c226e6578745f666974223a362c226c617267657374223a33322e307d2c226f766572616c6c223a7b2273697a6573223a5b32342e302c32342e302c33322e302c33322e302c31382e305d2c2276616c756573223a5b302e30303034383231343330303032323636343234372c302e333637363935313532303030313233392c302e303030353736313334393939333931373937352c302e3030333732303531333939393732343036322c302e303032303434393331303030313435343035325d2c227479706963616c223a302e303032303434393331303030313435343035322c227570706572223a302e343431323334313832343030313438372c22736c6f77657374223a302e333637363935313532303030313233392c22616e6e6f756e636564223a5b302e303032303434393331303030313435343035322c302e343431323334313832343030313438375d7d2c2262795f6465636c61726564223a7b7d7d2c226d656d6f7279223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b31382e302c383338383630382c315d2c5b33322e302c383338383630382c325d2c5b33322e302c383338383630382c335d2c5b33322e302c383338383630382c345d2c5b32342e302c383932313038382c355d2c5b32342e302c383338383630382c365d5d2c227365656e223a362c226e6578745f666974223a372c226c617267657374223a33322e307d2c22726563656e74223a7b2273697a6573223a5b32342e302c32342e302c33322e302c33322e302c33322e302c31382e305d2c2276616c756573223a5b383338383630382c383932313038382c383338383630382c383338383630382c383338383630382c383338383630385d7d2c227479706963616c223a383338383630382c2268696768657374223a383932313038382c227570706572223a31303034363435302e3334363636363636362c22616e6e6f756e636564223a31303034363435302e3334363636363636367d2c227761726d223a7b22726563656e74223a5b302c302c302c302c302c305d2c226d6f7374223a302c226c6f6164696e67223a6e756c6c7d2c22637075223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b33322e302c312e3232343635393135323335393834372c315d2c5b32342e302c312e323132323036373531333638393135322c325d5d2c227365656e223a322c226e6578745f666974223a332c226c617267657374223a33322e307d2c22726563656e74223a7b2273697a6573223a5b32342e302c33322e305d2c2276616c756573223a5b312e323132323036373531333638393135322c312e3232343635393135323335393834375d7d2c226c6f6164223a312e3232343635393135323335393834377d2c226c696d697473223a7b226661696c75726573223a5b5d2c226c6172676573745f73756363657373223a5b33322e302c383430303839365d7d2c2270726564696374696f6e73223a5b5b302e3030333732303531333939393732343036322c302e3030353538303737303939393538363039332c302e303030353736313334393939333931373937355d2c5b302e3030333732303531333939393732343036322c302e343539363138393430303030313534392c302e30303034383231343330303032323636343234375d5d2c227374617274735f776974685f6775657373223a747275652c226f665f6f776e657273223a7b2232223a7b2273616d706c6573223a302c226465636c61726564223a7b227365636f6e6473223a6e756c6c2c226d656d6f7279223a6e756c6c2c2263707573223a6e756c6c2c226f776e5f7365636f6e6473223a66616c73652c226f776e5f73697a65223a747275657d2c226465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5d2c227365656e223a302c226e6578745f666974223a302c226c617267657374223a302e307d2c226f766572616c6c223a7b2273697a6573223a5b5d2c2276616c756573223a5b5d2c227479706963616c223a312e302c227570706572223a312e302c22736c6f77657374223a312e302c22616e6e6f756e636564223a5b302e302c302e305d7d2c2262795f6465636c61726564223a7b7d7d2c22756e6465636c617265645f74696d65223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b313030302e302c302e31333034373938383639393936333735332c315d5d2c227365656e223a312c226e6578745f666974223a322c226c617267657374223a313030302e307d2c226f766572616c6c223a7b2273697a6573223a5b313030302e305d2c2276616c756573223a5b302e31333034373938383639393936333735335d2c227479706963616c223a302e31333034373938383639393936333735332c227570706572223a302e32363039353937373339393932373530362c22736c6f77657374223a302e31333034373938383639393936333735332c22616e6e6f756e636564223a5b302e31333034373938383639393936333735332c302e32363039353937373339393932373530365d7d2c2262795f6465636c61726564223a7b7d7d2c226d656d6f7279223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5b313030302e302c3238393238383139322c315d5d2c227365656e223a312c226e6578745f666974223a322c226c617267657374223a313030302e307d2c22726563656e74223a7b2273697a6573223a5b313030302e305d2c2276616c756573223a5b3238393238383139325d7d2c227479706963616c223a3238393238383139322c2268696768657374223a3238393238383139322c227570706572223a3332313130393839332e31322c22616e6e6f756e636564223a3332313130393839332e31327d2c227761726d223a7b22726563656e74223a5b305d2c226d6f7374223a302c226c6f6164696e67223a6e756c6c7d2c22637075223a7b2267726f777468223a7b226375727665223a6e756c6c2c22706f696e7473223a5b5d2c227365656e223a302c226e6578745f666974223a302c226c617267657374223a302e307d2c22726563656e74223a7b2273697a6573223a5b5d2c2276616c756573223a5b5d7d2c226c6f6164223a312e307d2c226c696d697473223a7b226661696c75726573223a5b5b313030302e302c3236383433353435365d5d2c226c6172676573745f73756363657373223a5b33322e302c383431333138345d7d2c2270726564696374696f6e73223a5b5d2c227374617274735f776974685f6775657373223a66616c73652c226f665f6f776e657273223a7b7d7d7d7d', false, NULL);
+
+
+INSERT INTO public.shunter_jobtype_user_groups VALUES (1, 'shout', 1);
+
+
+INSERT INTO public.shunter_leader VALUES (1, 1799097062517399, 'host', '2000-01-01 00:00:00+00', true);
+
+
+INSERT INTO public.shunter_ledger VALUES (1, 44, '\x7b226a6f6273223a33372c226661696c6564223a342c2277616974223a312e343835383536373731343639313136322c2277656967687465645f77616974223a372e3331373334363537323837353937372c227072696f726974696573223a3138342e302c226c6f6e676573745f77616974223a302e323330313632313433373037323735342c227761697473223a7b223234223a322c223334223a342c223336223a322c223337223a392c223434223a312c223439223a312c223136223a322c223139223a332c223231223a312c223232223a332c223235223a312c223331223a322c223333223a312c223432223a312c223438223a312c223534223a312c223339223a312c223137223a317d2c22736c6f77646f776e223a33372e302c226661696c75726573223a7b22646976696465205a65726f4469766973696f6e4572726f723a206469766973696f6e206279207a65726f223a7b2274797065223a22646976696465222c22636f756e74223a312c226a6f62223a33342c226572726f72223a225a65726f4469766973696f6e4572726f723a206469766973696f6e206279207a65726f227d2c227374756d626c652056616c75654572726f723a20436166c3a920c2ab636c6f736564c2bb223a7b2274797065223a227374756d626c65222c22636f756e74223a312c226a6f62223a32352c226572726f72223a2256616c75654572726f723a20436166c3a920c2ab636c6f736564c2bb227d2c227374756d626c652054686520776f726b65722072616e2073686f7274206f66206d656d6f72792c20616e642073746f707065642074686973206a6f62206174202a204d69422e202a204d6942207765726520726573657276656420666f722069742c206f662074686520776f726b65722773202a204d69423b206974206e65656473206d6f7265207468616e20746865206c61726765737420776f726b657220686173202a204d694229223a7b2274797065223a227374756d626c65222c22636f756e74223a312c226a6f62223a32342c226572726f72223a2254686520776f726b65722072616e2073686f7274206f66206d656d6f72792c20616e642073746f707065642074686973206a6f6220617420323635204d69422e203234204d6942207765726520726573657276656420666f722069742c206f662074686520776f726b6572277320323536204d69423b206974206e65656473206d6f7265207468616e20746865206c61726765737420776f726b6572206861732028323536204d694229227d2c22726573756d652056616c75654572726f723a20496e746572727570746564223a7b2274797065223a22726573756d65222c22636f756e74223a312c226a6f62223a33392c226572726f72223a2256616c75654572726f723a20496e746572727570746564227d7d2c2266697273745f656e64223a313739393039373036332e3230323233392c226c6173745f656e64223a313739393039373038312e3134383638342c2266697273745f617474656d7074223a312c226c6173745f617474656d7074223a34332c22646561646c696e6573223a31342c227375626d6974746564223a34382c226172726976616c73223a33372c226172726976616c735f77656967687465645f77616974223a372e3331373334363537323837353937372c226172726976616c735f7072696f726974696573223a3138342e302c2266697273745f6172726976616c223a313739393039373036332e3138383233322c226c6173745f7374617274223a313739393039373038312e3134383136362c2273616d706c6573223a352c2263707573223a34302e302c22637075735f75736564223a302e34312c226d656d6f7279223a313334323137373238302e302c226d656d6f72795f75736564223a37363433393535322e302c226465707468223a7b22646564696361746564223a322e302c2267656e6572616c223a322e307d2c226f6c646573745f77616974223a7b22646564696361746564223a312e313038383030383838303631353233342c2267656e6572616c223a312e303833363233383836313038333938347d7d', 0, '{[49,)}', '\x7b226a6f6273223a312c226661696c6564223a312c2277616974223a302e30353333333730393731363739363837352c2277656967687465645f77616974223a302e32363636383534383538333938343337352c227072696f726974696573223a352e302c226c6f6e676573745f77616974223a302e30353333333730393731363739363837352c227761697473223a7b223339223a317d2c22736c6f77646f776e223a312e302c226661696c75726573223a7b22726573756d652056616c75654572726f723a20496e746572727570746564223a7b2274797065223a22726573756d65222c22636f756e74223a312c226a6f62223a33392c226572726f72223a2256616c75654572726f723a20496e746572727570746564227d7d2c2266697273745f656e64223a313739393039373038312e3133363335362c226c6173745f656e64223a313739393039373038312e3133363335362c2266697273745f617474656d7074223a34322c226c6173745f617474656d7074223a34322c226172726976616c73223a312c226172726976616c735f77656967687465645f77616974223a302e32363636383534383538333938343337352c226172726976616c735f7072696f726974696573223a352e302c2266697273745f6172726976616c223a313739393039373038312e3037393335352c226c6173745f7374617274223a313739393039373038312e3133323639327d');
+
+
+INSERT INTO public.shunter_logpiece VALUES (13, 1, 0, 'adding 7 and 0 ✓
+', 13);
+INSERT INTO public.shunter_logpiece VALUES (14, 1, 0, 'adding 8 and 0 ✓
+', 14);
+INSERT INTO public.shunter_logpiece VALUES (15, 1, 0, 'adding 1 and 2 ✓
+', 15);
+INSERT INTO public.shunter_logpiece VALUES (16, 1, 0, 'adding 7 and 4 ✓
+', 16);
+INSERT INTO public.shunter_logpiece VALUES (17, 1, 0, 'adding 20 and 22 ✓
+', 17);
+INSERT INTO public.shunter_logpiece VALUES (18, 1, 0, 'adding 6 and 0 ✓
+', 21);
+INSERT INTO public.shunter_logpiece VALUES (19, 1, 0, 'adding 3 and 0 ✓
+', 22);
+INSERT INTO public.shunter_logpiece VALUES (20, 1, 0, 'adding 1 and 0 ✓
+', 29);
+INSERT INTO public.shunter_logpiece VALUES (21, 1, 0, 'adding 2 and 0 ✓
+', 30);
+INSERT INTO public.shunter_logpiece VALUES (22, 1, 0, 'adding 5 and 0 ✓
+', 32);
+INSERT INTO public.shunter_logpiece VALUES (23, 1, 0, 'INFO celery.app.trace: Task divide[quotient] succeeded in 0.0003407619997233269s: 0.25
+', 33);
+INSERT INTO public.shunter_logpiece VALUES (24, 1, 0, 'ERROR celery.app.trace: Task divide[by-zero] raised unexpected: ZeroDivisionError(''division by zero'')
+Traceback (most recent call last):
+  File "/venv/lib/python3.11/site-packages/celery/app/trace.py", line 564, in trace_task
+    R = retval = fun(*args, **kwargs)
+                 ^^^^^^^^^^^^^^^^^^^^
+  File "/venv/lib/python3.11/site-packages/celery/app/trace.py", line 883, in __protected_call__
+    return self.run(*args, **kwargs)
+           ^^^^^^^^^^^^^^^^^^^^^^^^^
+  File "/app/tests/releases/workload.py", line 70, in divide
+    return a / b
+           ~~^~~
+ZeroDivisionError: division by zero
+', 34);
+INSERT INTO public.shunter_logpiece VALUES (25, 1, 0, 'hanging
+', 35);
+INSERT INTO public.shunter_logpiece VALUES (26, 1, 0, 'adding 1 and 0 ✓
+', 36);
+INSERT INTO public.shunter_logpiece VALUES (27, 2, 0, 'hanging
+', 35);
+INSERT INTO public.shunter_logpiece VALUES (28, 1, 0, 'adding 3 and 0 ✓
+', 37);
+INSERT INTO public.shunter_logpiece VALUES (29, 1, 0, 'adding 1 and 10 ✓
+', 40);
+INSERT INTO public.shunter_logpiece VALUES (30, 1, 0, 'hanging
+', 41);
+
+
+INSERT INTO public.shunter_notice VALUES (1, 'succeeded', 'Batch 3 (rows.csv) has finished', '2 succeeded, 1 skipped', '2027-01-04 21:11:22.691277+00', false, '2027-01-04 21:11:22.691277+00', 3, NULL, 2);
+INSERT INTO public.shunter_notice VALUES (2, 'succeeded', 'Job 17 (add) succeeded', 'Result: 42', '2027-01-04 21:11:22.691277+00', false, '2027-01-04 21:11:22.691277+00', NULL, 17, 2);
+INSERT INTO public.shunter_notice VALUES (3, 'failed', 'Job 25 (stumble) failed', 'ValueError: Café «closed»', '2027-01-04 21:11:22.691277+00', false, '2027-01-04 21:11:22.691277+00', NULL, 25, 2);
+
+
+INSERT INTO public.shunter_ownedtype VALUES (1, 'add', 2);
+INSERT INTO public.shunter_ownedtype VALUES (2, 'shout', 2);
+INSERT INTO public.shunter_ownedtype VALUES (3, 'stumble', 2);
+INSERT INTO public.shunter_ownedtype VALUES (4, 'add', 1);
+INSERT INTO public.shunter_ownedtype VALUES (5, 'total', 2);
+INSERT INTO public.shunter_ownedtype VALUES (7, 'split', 2);
+INSERT INTO public.shunter_ownedtype VALUES (10, 'resume', 2);
+INSERT INTO public.shunter_ownedtype VALUES (11, 'approve', 2);
+
+
+INSERT INTO public.shunter_period VALUES (1, 60, '2027-01-04 21:11:00+00', '\x7b226a6f6273223a33362c226661696c6564223a332c2277616974223a312e343332353139363734333031313437352c2277656967687465645f77616974223a372e3035303636313038373033363133332c227072696f726974696573223a3137392e302c226c6f6e676573745f77616974223a302e323330313632313433373037323735342c227761697473223a7b223234223a322c223334223a342c223336223a322c223337223a392c223434223a312c223439223a312c223136223a322c223139223a332c223231223a312c223232223a332c223235223a312c223331223a322c223333223a312c223432223a312c223438223a312c223534223a312c223137223a317d2c22736c6f77646f776e223a33362e302c226661696c75726573223a7b22646976696465205a65726f4469766973696f6e4572726f723a206469766973696f6e206279207a65726f223a7b2274797065223a22646976696465222c22636f756e74223a312c226a6f62223a33342c226572726f72223a225a65726f4469766973696f6e4572726f723a206469766973696f6e206279207a65726f227d2c227374756d626c652056616c75654572726f723a20436166c3a920c2ab636c6f736564c2bb223a7b2274797065223a227374756d626c65222c22636f756e74223a312c226a6f62223a32352c226572726f72223a2256616c75654572726f723a20436166c3a920c2ab636c6f736564c2bb227d2c227374756d626c652054686520776f726b65722072616e2073686f7274206f66206d656d6f72792c20616e642073746f707065642074686973206a6f62206174202a204d69422e202a204d6942207765726520726573657276656420666f722069742c206f662074686520776f726b65722773202a204d69423b206974206e65656473206d6f7265207468616e20746865206c61726765737420776f726b657220686173202a204d694229223a7b2274797065223a227374756d626c65222c22636f756e74223a312c226a6f62223a32342c226572726f72223a2254686520776f726b65722072616e2073686f7274206f66206d656d6f72792c20616e642073746f707065642074686973206a6f6220617420323635204d69422e203234204d6942207765726520726573657276656420666f722069742c206f662074686520776f726b6572277320323536204d69423b206974206e65656473206d6f7265207468616e20746865206c61726765737420776f726b6572206861732028323536204d694229227d7d2c2266697273745f656e64223a313739393039373036332e3230323233392c226c6173745f656e64223a313739393039373038312e3134383638342c2266697273745f617474656d7074223a312c226c6173745f617474656d7074223a34332c22646561646c696e6573223a31342c227375626d6974746564223a34382c226172726976616c73223a33362c226172726976616c735f77656967687465645f77616974223a372e3035303636313038373033363133332c226172726976616c735f7072696f726974696573223a3137392e302c2266697273745f6172726976616c223a313739393039373036332e3138383233322c226c6173745f7374617274223a313739393039373038312e3134383136362c2273616d706c6573223a352c2263707573223a34302e302c22637075735f75736564223a302e34312c226d656d6f7279223a313334323137373238302e302c226d656d6f72795f75736564223a37363433393535322e302c226465707468223a7b22646564696361746564223a322e302c2267656e6572616c223a322e307d2c226f6c646573745f77616974223a7b22646564696361746564223a312e313038383030383838303631353233342c2267656e6572616c223a312e303833363233383836313038333938347d7d');
+INSERT INTO public.shunter_period VALUES (2, 900, '2027-01-04 21:00:00+00', '\x7b226a6f6273223a33362c226661696c6564223a332c2277616974223a312e343332353139363734333031313437352c2277656967687465645f77616974223a372e3035303636313038373033363133332c227072696f726974696573223a3137392e302c226c6f6e676573745f77616974223a302e323330313632313433373037323735342c227761697473223a7b223234223a322c223334223a342c223336223a322c223337223a392c223434223a312c223439223a312c223136223a322c223139223a332c223231223a312c223232223a332c223235223a312c223331223a322c223333223a312c223432223a312c223438223a312c223534223a312c223137223a317d2c22736c6f77646f776e223a33362e302c226661696c75726573223a7b22646976696465205a65726f4469766973696f6e4572726f723a206469766973696f6e206279207a65726f223a7b2274797065223a22646976696465222c22636f756e74223a312c226a6f62223a33342c226572726f72223a225a65726f4469766973696f6e4572726f723a206469766973696f6e206279207a65726f227d2c227374756d626c652056616c75654572726f723a20436166c3a920c2ab636c6f736564c2bb223a7b2274797065223a227374756d626c65222c22636f756e74223a312c226a6f62223a32352c226572726f72223a2256616c75654572726f723a20436166c3a920c2ab636c6f736564c2bb227d2c227374756d626c652054686520776f726b65722072616e2073686f7274206f66206d656d6f72792c20616e642073746f707065642074686973206a6f62206174202a204d69422e202a204d6942207765726520726573657276656420666f722069742c206f662074686520776f726b65722773202a204d69423b206974206e65656473206d6f7265207468616e20746865206c61726765737420776f726b657220686173202a204d694229223a7b2274797065223a227374756d626c65222c22636f756e74223a312c226a6f62223a32342c226572726f72223a2254686520776f726b65722072616e2073686f7274206f66206d656d6f72792c20616e642073746f707065642074686973206a6f6220617420323635204d69422e203234204d6942207765726520726573657276656420666f722069742c206f662074686520776f726b6572277320323536204d69423b206974206e65656473206d6f7265207468616e20746865206c61726765737420776f726b6572206861732028323536204d694229227d7d2c2266697273745f656e64223a313739393039373036332e3230323233392c226c6173745f656e64223a313739393039373038312e3134383638342c2266697273745f617474656d7074223a312c226c6173745f617474656d7074223a34332c22646561646c696e6573223a31342c227375626d6974746564223a34382c226172726976616c73223a33362c226172726976616c735f77656967687465645f77616974223a372e3035303636313038373033363133332c226172726976616c735f7072696f726974696573223a3137392e302c2266697273745f6172726976616c223a313739393039373036332e3138383233322c226c6173745f7374617274223a313739393039373038312e3134383136362c2273616d706c6573223a352c2263707573223a34302e302c22637075735f75736564223a302e34312c226d656d6f7279223a313334323137373238302e302c226d656d6f72795f75736564223a37363433393535322e302c226465707468223a7b22646564696361746564223a322e302c2267656e6572616c223a322e307d2c226f6c646573745f77616974223a7b22646564696361746564223a312e313038383030383838303631353233342c2267656e6572616c223a312e303833363233383836313038333938347d7d');
+INSERT INTO public.shunter_period VALUES (4, 21600, '2027-01-04 18:00:00+00', '\x7b226a6f6273223a33362c226661696c6564223a332c2277616974223a312e343332353139363734333031313437352c2277656967687465645f77616974223a372e3035303636313038373033363133332c227072696f726974696573223a3137392e302c226c6f6e676573745f77616974223a302e323330313632313433373037323735342c227761697473223a7b223234223a322c223334223a342c223336223a322c223337223a392c223434223a312c223439223a312c223136223a322c223139223a332c223231223a312c223232223a332c223235223a312c223331223a322c223333223a312c223432223a312c223438223a312c223534223a312c223137223a317d2c22736c6f77646f776e223a33362e302c226661696c75726573223a7b22646976696465205a65726f4469766973696f6e4572726f723a206469766973696f6e206279207a65726f223a7b2274797065223a22646976696465222c22636f756e74223a312c226a6f62223a33342c226572726f72223a225a65726f4469766973696f6e4572726f723a206469766973696f6e206279207a65726f227d2c227374756d626c652056616c75654572726f723a20436166c3a920c2ab636c6f736564c2bb223a7b2274797065223a227374756d626c65222c22636f756e74223a312c226a6f62223a32352c226572726f72223a2256616c75654572726f723a20436166c3a920c2ab636c6f736564c2bb227d2c227374756d626c652054686520776f726b65722072616e2073686f7274206f66206d656d6f72792c20616e642073746f707065642074686973206a6f62206174202a204d69422e202a204d6942207765726520726573657276656420666f722069742c206f662074686520776f726b65722773202a204d69423b206974206e65656473206d6f7265207468616e20746865206c61726765737420776f726b657220686173202a204d694229223a7b2274797065223a227374756d626c65222c22636f756e74223a312c226a6f62223a32342c226572726f72223a2254686520776f726b65722072616e2073686f7274206f66206d656d6f72792c20616e642073746f707065642074686973206a6f6220617420323635204d69422e203234204d6942207765726520726573657276656420666f722069742c206f662074686520776f726b6572277320323536204d69423b206974206e65656473206d6f7265207468616e20746865206c61726765737420776f726b6572206861732028323536204d694229227d7d2c2266697273745f656e64223a313739393039373036332e3230323233392c226c6173745f656e64223a313739393039373038312e3134383638342c2266697273745f617474656d7074223a312c226c6173745f617474656d7074223a34332c22646561646c696e6573223a31342c227375626d6974746564223a34382c226172726976616c73223a33362c226172726976616c735f77656967687465645f77616974223a372e3035303636313038373033363133332c226172726976616c735f7072696f726974696573223a3137392e302c2266697273745f6172726976616c223a313739393039373036332e3138383233322c226c6173745f7374617274223a313739393039373038312e3134383136362c2273616d706c6573223a352c2263707573223a34302e302c22637075735f75736564223a302e34312c226d656d6f7279223a313334323137373238302e302c226d656d6f72795f75736564223a37363433393535322e302c226465707468223a7b22646564696361746564223a322e302c2267656e6572616c223a322e307d2c226f6c646573745f77616974223a7b22646564696361746564223a312e313038383030383838303631353233342c2267656e6572616c223a312e303833363233383836313038333938347d7d');
+INSERT INTO public.shunter_period VALUES (3, 3600, '2027-01-04 21:00:00+00', '\x7b226a6f6273223a33362c226661696c6564223a332c2277616974223a312e343332353139363734333031313437352c2277656967687465645f77616974223a372e3035303636313038373033363133332c227072696f726974696573223a3137392e302c226c6f6e676573745f77616974223a302e323330313632313433373037323735342c227761697473223a7b223234223a322c223334223a342c223336223a322c223337223a392c223434223a312c223439223a312c223136223a322c223139223a332c223231223a312c223232223a332c223235223a312c223331223a322c223333223a312c223432223a312c223438223a312c223534223a312c223137223a317d2c22736c6f77646f776e223a33362e302c226661696c75726573223a7b22646976696465205a65726f4469766973696f6e4572726f723a206469766973696f6e206279207a65726f223a7b2274797065223a22646976696465222c22636f756e74223a312c226a6f62223a33342c226572726f72223a225a65726f4469766973696f6e4572726f723a206469766973696f6e206279207a65726f227d2c227374756d626c652056616c75654572726f723a20436166c3a920c2ab636c6f736564c2bb223a7b2274797065223a227374756d626c65222c22636f756e74223a312c226a6f62223a32352c226572726f72223a2256616c75654572726f723a20436166c3a920c2ab636c6f736564c2bb227d2c227374756d626c652054686520776f726b65722072616e2073686f7274206f66206d656d6f72792c20616e642073746f707065642074686973206a6f62206174202a204d69422e202a204d6942207765726520726573657276656420666f722069742c206f662074686520776f726b65722773202a204d69423b206974206e65656473206d6f7265207468616e20746865206c61726765737420776f726b657220686173202a204d694229223a7b2274797065223a227374756d626c65222c22636f756e74223a312c226a6f62223a32342c226572726f72223a2254686520776f726b65722072616e2073686f7274206f66206d656d6f72792c20616e642073746f707065642074686973206a6f6220617420323635204d69422e203234204d6942207765726520726573657276656420666f722069742c206f662074686520776f726b6572277320323536204d69423b206974206e65656473206d6f7265207468616e20746865206c61726765737420776f726b6572206861732028323536204d694229227d7d2c2266697273745f656e64223a313739393039373036332e3230323233392c226c6173745f656e64223a313739393039373038312e3134383638342c2266697273745f617474656d7074223a312c226c6173745f617474656d7074223a34332c22646561646c696e6573223a31342c227375626d6974746564223a34382c226172726976616c73223a33362c226172726976616c735f77656967687465645f77616974223a372e3035303636313038373033363133332c226172726976616c735f7072696f726974696573223a3137392e302c2266697273745f6172726976616c223a313739393039373036332e3138383233322c226c6173745f7374617274223a313739393039373038312e3134383136362c2273616d706c6573223a352c2263707573223a34302e302c22637075735f75736564223a302e34312c226d656d6f7279223a313334323137373238302e302c226d656d6f72795f75736564223a37363433393535322e302c226465707468223a7b22646564696361746564223a322e302c2267656e6572616c223a322e307d2c226f6c646573745f77616974223a7b22646564696361746564223a312e313038383030383838303631353233342c2267656e6572616c223a312e303833363233383836313038333938347d7d');
+
+
+INSERT INTO public.shunter_ratestart VALUES (1799097062517411, '{"key":"sum:5","concurrency":2,"rate":{"starts":9,"seconds":86400.0}}', 1, '2027-01-04 21:11:12.919525+00', '2027-01-05 21:11:12.919525+00');
+
+
+INSERT INTO public.shunter_rowchunk VALUES (1, '["a","b","note"]', '\x78018b8e8e563254d2513202e2b4cca2e212a5581d43539dbcd29c1c1d2525080de644c7c6ea00d5e626e65502951a037152620a50b152507eb982b18e42727e4e696e9e827aa2ba95823a4895ba4266b1425e7e8942a24279467e4eaa425e696e526a911ed45098e1d5b53a50a30d0ccc81a69a00715ee2e1f565a92097986177492c0088e537d0', 3);
+
+
+INSERT INTO public.shunter_rowfingerprint VALUES (1, -5598121473928612570, 3, 15);
+INSERT INTO public.shunter_rowfingerprint VALUES (2, 527683863323272453, 3, 16);
+
+
+INSERT INTO public.shunter_schedule VALUES (1, 'leap', '0 6 29 2 *', 'Europe/Paris', 'add', '{"a":29}', '{"priority":3}', false, true, '2028-02-29 05:00:00+00', NULL, '', NULL, NULL);
+INSERT INTO public.shunter_schedule VALUES (2, 'by hand', '30 5 29 2 *', '', 'add', '{"a":3}', '{"priority":8,"deadline":10800.0}', false, false, '2028-02-29 05:30:00+00', '2027-01-04 21:11:20.841619+00', '', 37, NULL);
+
+
+INSERT INTO public.shunter_snapshot VALUES (1, '\x7b226174223a313739393039373038322e363735303735382c22717565756573223a5b7b226368616e6e656c223a22646564696361746564222c2267726f7570223a2264656661756c74222c226465707468223a322c226f6c64657374223a313739393039373038312e3536363237352c227365636f6e6473223a302e303030333133363330303030313634323636377d2c7b226368616e6e656c223a2267656e6572616c222c2267726f7570223a6e756c6c2c226465707468223a322c226f6c64657374223a313739393039373038312e3539313435322c227365636f6e6473223a302e303531323436303939393939393430377d5d2c2261745f7269736b223a5b5d2c227374616c6c6564223a6e756c6c2c22776f726b6572735f6e6565646564223a7b222a223a312c2264656661756c74223a317d2c226d6f73746c795f77616974696e67223a5b5d2c22706f6c696379223a7b226e616d65223a227765696768746564222c227731223a322e302c227732223a332e302c227733223a302e352c22686f72697a6f6e223a38363430302e302c2266756e6374696f6e223a6e756c6c7d2c227061757365645f7479706573223a5b5d2c227061757365645f67726f757073223a5b5d2c226465646963617465645f6f6e6c79223a5b5d2c226f6e6c696e65223a7b2264656661756c74223a5b2263656c6572792e737461726d6170222c2263656c6572792e616363756d756c617465222c22646976696465222c2263656c6572792e63686f7264222c2263656c6572792e6368756e6b73222c2263656c6572792e63686f72645f756e6c6f636b222c2263656c6572792e67726f7570222c2263656c6572792e6d6170222c2263656c6572792e6261636b656e645f636c65616e7570222c2263656c6572792e636861696e222c22616464222c22706c7573222c22746f74616c222c2273706c6974222c2273686f7574222c227374756d626c65222c22776169745f666f725f66696c65222c22617070726f7665222c22726573756d65222c2263656c6572792e706173735f6f6e5f6661696c757265225d7d2c2272756e6e696e67223a7b223431223a5b313739393039373038312e3139383738332c313739393039373038342e313531333638365d7d2c227969656c64696e67223a7b7d2c227475726e73223a7b223432223a5b302c313739393039373038342e313531333638362c22616c6c20736c6f747320746861742063616e2072756e2069742061726520627573793b20776f726b6572207365636f6e642073686f756c64206861766520726f6f6d222c747275655d2c223433223a5b302c313739393039373038342e313531353235352c22616c6c20736c6f747320746861742063616e2072756e2069742061726520627573793b2031206a6f62206973206168656164206f662069743b20776f726b6572207365636f6e642073686f756c64206861766520726f6f6d222c747275655d2c223435223a5b312c313739393039373038342e313531363832342c22616c6c20736c6f747320746861742063616e2072756e2069742061726520627573793b2032206a6f627320617265206168656164206f662069743b20776f726b6572207365636f6e642073686f756c64206861766520726f6f6d222c747275655d2c223438223a5b322c313739393039373038342e313837333932352c22616c6c20736c6f747320746861742063616e2072756e2069742061726520627573793b2033206a6f627320617265206168656164206f662069743b20776f726b6572207365636f6e642073686f756c64206861766520726f6f6d222c747275655d7d2c22616c696b6573223a5b7b2268656164223a7b2274797065223a22616464222c2275736572223a2232222c227072696f72697479223a372c227365636f6e6473223a302e30303031353638313530303030383231333333342c227365636f6e64735f7570706572223a302e30303034383031363339323830363230383132362c2263707573223a312e302c226d656d6f7279223a31383131393339332c22776169746564223a312e313038383030383838303631353233342c2274696d655f6c656674223a33303637333034363931372e33323437382c22757365725f7368617265223a312e302c226f76657272756e223a302e302c226c656164223a372e3233313535393735343431363534332c22757375616c223a302e323039363035373337313635393731322c2267697474696e735f7365636f6e6473223a6e756c6c2c22616765223a302e302c226265617261626c65223a302e307d2c22776569676874223a392e313238353335353735333738333134652d31302c2262795f646561646c696e65223a747275652c226d61726b73223a5b5b33323437323134333939392e3939393835352c34322c313739393039373038342e313531333638365d2c5b33323437323134333939392e3939393835352c34332c313739393039373038342e313531353235355d5d2c2270616365223a302e30303031353638313530303030383231333333347d2c7b2268656164223a7b2274797065223a2273686f7574222c2275736572223a2232222c227072696f72697479223a352c227365636f6e6473223a302e30333537313031343339393937333638312c227365636f6e64735f7570706572223a302e30373134323032383739393934373336312c2263707573223a302e32352c226d656d6f7279223a32363038383537302c22776169746564223a312e303833363233383836313038333938342c2274696d655f6c656674223a6e756c6c2c22757365725f7368617265223a312e302c226f76657272756e223a302e302c226c656164223a302e302c22757375616c223a302e323039363035373337313635393731322c2267697474696e735f7365636f6e6473223a6e756c6c2c22616765223a302e302c226265617261626c65223a302e307d2c22776569676874223a302e30303032333134383039303734333836363633362c226d61726b73223a5b5b313739393039373038312e3539313435322c34352c313739393039373038342e313531363832315d5d2c2270616365223a302e30333537313031343339393937333638317d2c7b2268656164223a7b2274797065223a22646976696465222c2275736572223a6e756c6c2c227072696f72697479223a312c227365636f6e6473223a302e303135353335393536303030323033392c227365636f6e64735f7570706572223a302e30323333303339333430303033303538352c2263707573223a312e302c226d656d6f7279223a32353636393134302c22776169746564223a302e353034333337373837363238313733382c2274696d655f6c656674223a6e756c6c2c22757365725f7368617265223a302e302c226f76657272756e223a302e302c226c656164223a302e302c22757375616c223a302e323039363035373337313635393731322c2267697474696e735f7365636f6e6473223a6e756c6c2c22616765223a302e302c226265617261626c65223a302e307d2c22776569676874223a302e30303030343632393632343633343739333139372c226d61726b73223a5b5b313739393039373038322e3137303733382c34382c313739393039373038342e313837333932355d5d2c2270616365223a302e303135353335393536303030323033397d5d2c226b696e6473223a7b222827616464272c202732272c20372c20547275652c202764656661756c74272c2046616c73652c2028292c204e6f6e652c20312e302c20302e302c20302e302c20302e302c20302e302c205b5d2c20302c2046616c736529223a302c22282773686f7574272c202732272c20352c2046616c73652c204e6f6e652c2046616c73652c2028292c204e6f6e652c20302e302c20302e302c20302e302c20302e302c20302e302c205b5d2c20302c2046616c736529223a312c222827646976696465272c204e6f6e652c20312c2046616c73652c204e6f6e652c2046616c73652c2028292c204e6f6e652c20302e302c20302e302c20302e302c20302e302c20312e302c205b5d2c20302c2046616c736529223a327d2c227365636f6e6473223a7b22616464223a302e30303031353638313530303030383231333333342c2273686f7574223a302e30333537313031343339393937333638312c22646976696465223a302e303135353335393536303030323033392c227374756d626c65223a302e303032303434393331303030313435343035327d7d', '2027-01-04 21:11:22.692085+00');
+
+
+INSERT INTO public.shunter_standin VALUES (1, 1, 4, 21);
+
+
+INSERT INTO public.shunter_step VALUES (1, '1', 'step', 'attempt', 'c3228f8cf811caaf', '1', '', 1, 1, '2027-01-04 21:11:21.084617+00', NULL, '2027-01-04 21:11:21.084648+00', NULL, NULL, 38);
+INSERT INTO public.shunter_step VALUES (2, '2', 'submit', 'add', 'c91187b0ff12bc01', 'null', '', 1, 2, '2027-01-04 21:11:21.112352+00', NULL, '2027-01-04 21:11:21.112352+00', 40, NULL, 38);
+INSERT INTO public.shunter_step VALUES (3, '3', 'job', 'job 40', '', '[40,"succeeded",11,"",""]', '', 1, 4, '2027-01-04 21:11:21.115799+00', NULL, '2027-01-04 21:11:21.15407+00', 40, NULL, 38);
+INSERT INTO public.shunter_step VALUES (5, '4', 'event', 'answer', '', 'null', '', 2, 5, '2027-01-04 21:11:21.163001+00', NULL, NULL, NULL, NULL, 38);
+
+
+INSERT INTO public.shunter_storedfile VALUES ('48504a98731380c3e7719b67bac90361', 'größe.txt', 5, 'shunter/files/2b/2b6eba163af15eb41139d9a65fbb194f', '2027-01-04 21:11:12.775138+00', '2027-01-05 21:11:12.775138+00', 2, '');
+INSERT INTO public.shunter_storedfile VALUES ('f642c07df49b27ff954c56aa97f2a39b', 'January.txt', 5, 'shunter/files/8d/8d2c3be4bd98a22dabc4d07c3bedf620', '2027-01-04 21:11:12.82273+00', '2027-01-05 21:11:12.82273+00', 2, '');
+INSERT INTO public.shunter_storedfile VALUES ('5131dd0af8bac55fd52489e547877940', 'draft.txt', 9, 'shunter/files/a4/a4928cd11a097b644ff5b907bb1cbdee', '2027-01-04 21:11:14.958059+00', '2027-01-05 21:11:14.958059+00', 2, '');
+INSERT INTO public.shunter_storedfile VALUES ('ceaf9e08c6945dec1b1a2acf7f0602e1', 'draft.txt', 9, 'shunter/files/a7/a703f2550e8d1f207d8f76d189978b19', '2027-01-04 21:11:14.354565+00', '2027-01-05 21:11:21.20815+00', 2, '');
+INSERT INTO public.shunter_storedfile VALUES ('b6b91baf056515f01c9f848d98138442', 'kept.txt', 4, 'shunter/files/82/8281a3e2ae8691309030e9a8b5660053', '2027-01-04 21:11:21.58422+00', '2027-01-05 21:11:21.58422+00', 2, '');
+INSERT INTO public.shunter_storedfile VALUES ('a951ca606e627cf1a5f87ac764721f59', 'unused.txt', 18, 'shunter/files/37/379958bf05a307542352bab0a97afc9a', '2027-01-04 21:11:12.755746+00', '2027-01-05 21:11:23.143679+00', 2, '');
+
+
+INSERT INTO public.shunter_throttle VALUES ('95c89285a62b9919dd5ddcd8e269d237f9466df6620f65b4daa0a01ae491506b', 1, '2027-01-04 21:26:20.87876+00');
+INSERT INTO public.shunter_throttle VALUES ('ba5e919507eb81aacaf27eb0cd8a3204a3fd91f90159afa9f7ae75e144c83068', 1, '2027-01-04 21:26:20.879912+00');
+INSERT INTO public.shunter_throttle VALUES ('2ac830fe6fcc5e6ff1f750dec13b0e8189b5e78b87ec68b2da10577506d4343f', 1, '2027-01-04 21:26:20.880494+00');
+
+
+INSERT INTO public.shunter_token VALUES (1, 'scripts', 'fedd8197eb0c2c79a8ef41d6defc849d3bfc0a049372a039970b7cd8a1133931', '2027-01-04 21:11:01.041122+00', 1);
+INSERT INTO public.shunter_token VALUES (2, 'scripts', 'ecdbad93d1265210f2088c2ac6763db55f197a4063eb68e76ee7df7e6fa03d46', '2027-01-04 21:11:01.041994+00', 2);
+
+
+INSERT INTO public.shunter_treemember VALUES (1, false, false, 31, 19, 19);
+INSERT INTO public.shunter_treemember VALUES (2, false, false, 0, 29, 19);
+INSERT INTO public.shunter_treemember VALUES (3, false, false, 0, 30, 19);
+INSERT INTO public.shunter_treemember VALUES (4, false, false, 0, 31, 19);
+
+
+INSERT INTO public.shunter_typeversion VALUES ('dc6b224816ff6703', '{"name":"celery.starmap","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":false}}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('e9d36d115eb024e2', '{"name":"celery.accumulate","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":true}}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('03437c2ece456a5e', '{"name":"divide","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":false}}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('b4c9fdf8484ac64f', '{"name":"celery.chord","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":false}}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('08d68551ec35fc6b', '{"name":"celery.chunks","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":false}}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('3ab75a86f54e301c', '{"name":"celery.chord_unlock","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":true}}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('df5ea6727b2a40a9', '{"name":"celery.group","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":false}}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('1b651553f5691374', '{"name":"celery.map","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":false}}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('f3064577f9dfc0dd', '{"name":"celery.backend_cleanup","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":false}}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('187658aed84bed5b', '{"name":"celery.chain","schema":{"type":"object","properties":{"args":{"anyOf":[{"type":"array","items":{}},{"type":"null"}],"title":"Args","default":null},"kwargs":{"anyOf":[{"type":"object","additionalProperties":true},{"type":"null"}],"title":"Kwargs","default":null}},"additionalProperties":false},"module":"shunter_jobs.contrib.calls","defaults":{"priority":1,"retry_on":[],"rerun_if_lost":false}}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('d8c76fb655fad4b0', '{"name":"add","schema":{"type":"object","properties":{"a":{"type":"integer","title":"A"},"b":{"type":"integer","title":"B","default":0}},"required":["a"],"additionalProperties":false},"doc":"Add two numbers.","module":"tests.releases.workload","defaults":{"estimate":1.0},"size_argument":"a","public":true,"aliases":["plus"],"schedules":[{"name":"leap","cron":"0 6 29 2 *","zone":"Europe/Paris","arguments":{"a":29},"options":{"priority":3}}]}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('c12b80e41e9845c2', '{"name":"total","schema":{"type":"object","properties":{},"additionalProperties":false},"module":"tests.releases.workload","defaults":{},"public":true}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('5e3ffb883414f1f4', '{"name":"split","schema":{"type":"object","properties":{},"additionalProperties":false},"module":"tests.releases.workload","defaults":{},"public":true}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('fdf83fd24a4a4df0', '{"name":"shout","schema":{"type":"object","properties":{"text":{"type":"object","format":"file","properties":{"$file":{"type":"string"},"name":{"type":"string"},"size":{"type":"integer"}},"required":["$file","name","size"],"additionalProperties":false,"title":"Text"},"day":{"type":"string","format":"date","title":"Day"}},"required":["text","day"],"additionalProperties":false},"module":"tests.releases.workload","defaults":{}}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('c0580b1ad752a10e', '{"name":"stumble","schema":{"type":"object","properties":{"acts":{"type":"array","items":{"type":"string"},"title":"Acts"}},"required":["acts"],"additionalProperties":false},"doc":"It has an act for each attempt, and succeeds once they are used up.","module":"tests.releases.workload","defaults":{},"public":true}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('4d660987408e2676', '{"name":"wait_for_file","schema":{"type":"object","properties":{"path":{"type":"string","title":"Path"}},"required":["path"],"additionalProperties":false},"module":"tests.releases.workload","defaults":{},"public":true}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('bade51c14b1ea3f5', '{"name":"approve","schema":{"type":"object","properties":{},"additionalProperties":false},"module":"tests.releases.saving_workload","defaults":{},"public":true,"durable":true}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('6a3f21e7e6b3cdd9', '{"name":"resume","schema":{"type":"object","properties":{},"additionalProperties":false},"module":"tests.releases.saving_workload","defaults":{},"public":true}', '2027-01-04 21:11:02.967958+00');
+INSERT INTO public.shunter_typeversion VALUES ('de67e99fde283cba', '{"name":"celery.pass_on_failure","schema":{"type":"object","properties":{},"additionalProperties":false},"doc":"Call the hooks and errbacks of a killed or revoked Celery task, and fail its chain.","module":"shunter_jobs.contrib.celery.failures","defaults":{}}', '2027-01-04 21:11:02.967958+00');
+
+
+INSERT INTO public.shunter_uniquekey VALUES ('2da39e5b068201d172e2b22155768174', 21);
+INSERT INTO public.shunter_uniquekey VALUES ('b7144e8412dff4ff43f0f4bd3a08f16e', 22);
+
+
+INSERT INTO public.shunter_upload VALUES ('c3f53a86-10d7-4c58-89bd-02235c6e0382', 'later.csv', 'shunter/uploads/c3f53a86-10d7-4c58-89bd-02235c6e0382', '2027-01-04 21:11:20.865438+00', NULL, 1, '');
+
+
+INSERT INTO public.shunter_watch VALUES (4, false, NULL, 41, 2, NULL);
+
+
+INSERT INTO public.shunter_worker VALUES ('484cd32dfe5b', 'first', 'default', true, 'host', 'r1', 1, '{"cpus":8.0,"memory":268435456}', '{"celery.starmap":"dc6b224816ff6703","celery.accumulate":"e9d36d115eb024e2","divide":"03437c2ece456a5e","celery.chord":"b4c9fdf8484ac64f","celery.chunks":"08d68551ec35fc6b","celery.chord_unlock":"3ab75a86f54e301c","celery.group":"df5ea6727b2a40a9","celery.map":"1b651553f5691374","celery.backend_cleanup":"f3064577f9dfc0dd","celery.chain":"187658aed84bed5b","add":"d8c76fb655fad4b0","plus":"d8c76fb655fad4b0","total":"c12b80e41e9845c2","split":"5e3ffb883414f1f4","shout":"fdf83fd24a4a4df0","stumble":"c0580b1ad752a10e","wait_for_file":"4d660987408e2676","approve":"bade51c14b1ea3f5","resume":"6a3f21e7e6b3cdd9","celery.pass_on_failure":"de67e99fde283cba"}', '{"listening":false,"cpus_taken":0.0,"cpus_used":0.41,"memory_used":25923584}', false, '2027-01-04 21:11:02.966633+00', '2027-01-04 21:11:15.675905+00', '2027-01-04 21:11:20.685576+00', true, '{}');
+INSERT INTO public.shunter_worker VALUES ('3f7b01e8eac6', 'second', 'default', true, 'host', 'r1', 1, '{"cpus":8.0,"memory":268435456}', '{"celery.starmap":"dc6b224816ff6703","celery.accumulate":"e9d36d115eb024e2","divide":"03437c2ece456a5e","celery.chord":"b4c9fdf8484ac64f","celery.chunks":"08d68551ec35fc6b","celery.chord_unlock":"3ab75a86f54e301c","celery.group":"df5ea6727b2a40a9","celery.map":"1b651553f5691374","celery.backend_cleanup":"f3064577f9dfc0dd","celery.chain":"187658aed84bed5b","add":"d8c76fb655fad4b0","plus":"d8c76fb655fad4b0","total":"c12b80e41e9845c2","split":"5e3ffb883414f1f4","shout":"fdf83fd24a4a4df0","stumble":"c0580b1ad752a10e","wait_for_file":"4d660987408e2676","approve":"bade51c14b1ea3f5","resume":"6a3f21e7e6b3cdd9","celery.pass_on_failure":"de67e99fde283cba"}', '{"listening":false,"cpus_taken":0.0,"cpus_used":0.0,"memory_used":33705984}', false, '2027-01-04 21:11:16.072775+00', '2027-01-04 21:11:22.677686+00', NULL, false, '{}');
+
+
+INSERT INTO public.shunter_workergroup VALUES ('default', false, false);
+
+
+SELECT pg_catalog.setval('public.auth_group_id_seq', 1, true);
+
+
+SELECT pg_catalog.setval('public.auth_group_permissions_id_seq', 2, true);
+
+
+SELECT pg_catalog.setval('public.auth_permission_id_seq', 190, true);
+
+
+SELECT pg_catalog.setval('public.auth_user_groups_id_seq', 1, true);
+
+
+SELECT pg_catalog.setval('public.auth_user_id_seq', 2, true);
+
+
+SELECT pg_catalog.setval('public.auth_user_user_permissions_id_seq', 1, false);
+
+
+SELECT pg_catalog.setval('public.django_admin_log_id_seq', 3, true);
+
+
+SELECT pg_catalog.setval('public.django_content_type_id_seq', 48, true);
+
+
+SELECT pg_catalog.setval('public.django_migrations_id_seq', 21, true);
+
+
+SELECT pg_catalog.setval('public.shunter_alert_id_seq', 6, true);
+
+
+SELECT pg_catalog.setval('public.shunter_attempt_id_seq', 44, true);
+
+
+SELECT pg_catalog.setval('public.shunter_auditrecord_id_seq', 15, true);
+
+
+SELECT pg_catalog.setval('public.shunter_batch_id_seq', 7, true);
+
+
+SELECT pg_catalog.setval('public.shunter_change_id_seq', 46, true);
+
+
+SELECT pg_catalog.setval('public.shunter_childslice_id_seq', 1, true);
+
+
+SELECT pg_catalog.setval('public.shunter_config_id_seq', 1, false);
+
+
+SELECT pg_catalog.setval('public.shunter_dependency_id_seq', 7, true);
+
+
+SELECT pg_catalog.setval('public.shunter_event_id_seq', 1, true);
+
+
+SELECT pg_catalog.setval('public.shunter_fileuse_id_seq', 7, true);
+
+
+SELECT pg_catalog.setval('public.shunter_job_id_seq', 50, true);
+
+
+SELECT pg_catalog.setval('public.shunter_jobtype_user_groups_id_seq', 1, true);
+
+
+SELECT pg_catalog.setval('public.shunter_jobtype_users_id_seq', 1, false);
+
+
+SELECT pg_catalog.setval('public.shunter_known_copy', 7727063023223266935, true);
+
+
+SELECT pg_catalog.setval('public.shunter_leader_id_seq', 1, false);
+
+
+SELECT pg_catalog.setval('public.shunter_ledger_id_seq', 1, false);
+
+
+SELECT pg_catalog.setval('public.shunter_ledgerentry_id_seq', 5, true);
+
+
+SELECT pg_catalog.setval('public.shunter_logpiece_id_seq', 30, true);
+
+
+SELECT pg_catalog.setval('public.shunter_notice_id_seq', 3, true);
+
+
+SELECT pg_catalog.setval('public.shunter_ownedtype_id_seq', 13, true);
+
+
+SELECT pg_catalog.setval('public.shunter_period_id_seq', 48, true);
+
+
+SELECT pg_catalog.setval('public.shunter_rowchunk_id_seq', 1, true);
+
+
+SELECT pg_catalog.setval('public.shunter_rowfingerprint_id_seq', 2, true);
+
+
+SELECT pg_catalog.setval('public.shunter_schedule_id_seq', 2, true);
+
+
+SELECT pg_catalog.setval('public.shunter_snapshot_id_seq', 1, false);
+
+
+SELECT pg_catalog.setval('public.shunter_standin_id_seq', 1, true);
+
+
+SELECT pg_catalog.setval('public.shunter_step_id_seq', 5, true);
+
+
+SELECT pg_catalog.setval('public.shunter_token_id_seq', 2, true);
+
+
+SELECT pg_catalog.setval('public.shunter_treemember_id_seq', 4, true);
+
+
+SELECT pg_catalog.setval('public.shunter_watch_id_seq', 4, true);
+
+
+ALTER TABLE ONLY public.auth_group
+    ADD CONSTRAINT auth_group_name_key UNIQUE (name);
+
+
+ALTER TABLE ONLY public.auth_group_permissions
+    ADD CONSTRAINT auth_group_permissions_group_id_permission_id_0cd325b0_uniq UNIQUE (group_id, permission_id);
+
+
+ALTER TABLE ONLY public.auth_group_permissions
+    ADD CONSTRAINT auth_group_permissions_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.auth_group
+    ADD CONSTRAINT auth_group_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.auth_permission
+    ADD CONSTRAINT auth_permission_content_type_id_codename_01ab375a_uniq UNIQUE (content_type_id, codename);
+
+
+ALTER TABLE ONLY public.auth_permission
+    ADD CONSTRAINT auth_permission_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.auth_user_groups
+    ADD CONSTRAINT auth_user_groups_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.auth_user_groups
+    ADD CONSTRAINT auth_user_groups_user_id_group_id_94350c0c_uniq UNIQUE (user_id, group_id);
+
+
+ALTER TABLE ONLY public.auth_user
+    ADD CONSTRAINT auth_user_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.auth_user_user_permissions
+    ADD CONSTRAINT auth_user_user_permissions_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.auth_user_user_permissions
+    ADD CONSTRAINT auth_user_user_permissions_user_id_permission_id_14a6b632_uniq UNIQUE (user_id, permission_id);
+
+
+ALTER TABLE ONLY public.auth_user
+    ADD CONSTRAINT auth_user_username_key UNIQUE (username);
+
+
+ALTER TABLE ONLY public.django_admin_log
+    ADD CONSTRAINT django_admin_log_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.django_content_type
+    ADD CONSTRAINT django_content_type_app_label_model_76bd3d3b_uniq UNIQUE (app_label, model);
+
+
+ALTER TABLE ONLY public.django_content_type
+    ADD CONSTRAINT django_content_type_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.django_migrations
+    ADD CONSTRAINT django_migrations_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.django_session
+    ADD CONSTRAINT django_session_pkey PRIMARY KEY (session_key);
+
+
+ALTER TABLE ONLY public.shunter_account
+    ADD CONSTRAINT shunter_account_pkey PRIMARY KEY (user_id);
+
+
+ALTER TABLE ONLY public.shunter_alert
+    ADD CONSTRAINT shunter_alert_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_attempt
+    ADD CONSTRAINT shunter_attempt_once UNIQUE (job_id, number);
+
+
+ALTER TABLE ONLY public.shunter_attempt
+    ADD CONSTRAINT shunter_attempt_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_auditrecord
+    ADD CONSTRAINT shunter_auditrecord_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_batch
+    ADD CONSTRAINT shunter_batch_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_celerynote
+    ADD CONSTRAINT shunter_celerynote_pkey PRIMARY KEY (task_id);
+
+
+ALTER TABLE ONLY public.shunter_change
+    ADD CONSTRAINT shunter_change_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_checkpoint
+    ADD CONSTRAINT shunter_checkpoint_pkey PRIMARY KEY (job_id);
+
+
+ALTER TABLE ONLY public.shunter_childslice
+    ADD CONSTRAINT shunter_childslice_once UNIQUE (job_id, grant_id, "position");
+
+
+ALTER TABLE ONLY public.shunter_childslice
+    ADD CONSTRAINT shunter_childslice_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_config
+    ADD CONSTRAINT shunter_config_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_dependency
+    ADD CONSTRAINT shunter_dependency_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_event
+    ADD CONSTRAINT shunter_event_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_fileuse
+    ADD CONSTRAINT shunter_fileuse_once UNIQUE (job_id, file_id, role);
+
+
+ALTER TABLE ONLY public.shunter_fileuse
+    ADD CONSTRAINT shunter_fileuse_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_grant
+    ADD CONSTRAINT shunter_grant_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_groupquota
+    ADD CONSTRAINT shunter_groupquota_pkey PRIMARY KEY (group_id);
+
+
+ALTER TABLE ONLY public.shunter_job
+    ADD CONSTRAINT shunter_job_pkey PRIMARY KEY (id) WITH (fillfactor='45');
+
+
+ALTER TABLE ONLY public.shunter_jobtype
+    ADD CONSTRAINT shunter_jobtype_pkey PRIMARY KEY (name);
+
+
+ALTER TABLE ONLY public.shunter_jobtype_user_groups
+    ADD CONSTRAINT shunter_jobtype_user_groups_jobtype_id_group_id_63c4f5dc_uniq UNIQUE (jobtype_id, group_id);
+
+
+ALTER TABLE ONLY public.shunter_jobtype_user_groups
+    ADD CONSTRAINT shunter_jobtype_user_groups_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_jobtype_users
+    ADD CONSTRAINT shunter_jobtype_users_jobtype_id_user_id_61c0667f_uniq UNIQUE (jobtype_id, user_id);
+
+
+ALTER TABLE ONLY public.shunter_jobtype_users
+    ADD CONSTRAINT shunter_jobtype_users_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_leader
+    ADD CONSTRAINT shunter_leader_epoch_779a84a7_uniq UNIQUE (epoch);
+
+
+ALTER TABLE ONLY public.shunter_leader
+    ADD CONSTRAINT shunter_leader_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_ledger
+    ADD CONSTRAINT shunter_ledger_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_ledgerentry
+    ADD CONSTRAINT shunter_ledgerentry_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_logpiece
+    ADD CONSTRAINT shunter_log_once UNIQUE (job_id, attempt, "position");
+
+
+ALTER TABLE ONLY public.shunter_logpiece
+    ADD CONSTRAINT shunter_logpiece_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_treemember
+    ADD CONSTRAINT shunter_member_once UNIQUE (root_id, job_id);
+
+
+ALTER TABLE ONLY public.shunter_notice
+    ADD CONSTRAINT shunter_notice_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_ownedtype
+    ADD CONSTRAINT shunter_ownedtype_once UNIQUE (owner_id, type);
+
+
+ALTER TABLE ONLY public.shunter_ownedtype
+    ADD CONSTRAINT shunter_ownedtype_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_period
+    ADD CONSTRAINT shunter_period_once UNIQUE (seconds, start);
+
+
+ALTER TABLE ONLY public.shunter_period
+    ADD CONSTRAINT shunter_period_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_ratestart
+    ADD CONSTRAINT shunter_ratestart_pkey PRIMARY KEY (grant_id);
+
+
+ALTER TABLE ONLY public.shunter_rowchunk
+    ADD CONSTRAINT shunter_rowchunk_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_rowfingerprint
+    ADD CONSTRAINT shunter_rowfingerprint_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_schedule
+    ADD CONSTRAINT shunter_schedule_name_key UNIQUE (name);
+
+
+ALTER TABLE ONLY public.shunter_schedule
+    ADD CONSTRAINT shunter_schedule_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_snapshot
+    ADD CONSTRAINT shunter_snapshot_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_standin
+    ADD CONSTRAINT shunter_standin_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_step
+    ADD CONSTRAINT shunter_step_once UNIQUE (job_id, key);
+
+
+ALTER TABLE ONLY public.shunter_step
+    ADD CONSTRAINT shunter_step_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_storedfile
+    ADD CONSTRAINT shunter_storedfile_location_key UNIQUE (location);
+
+
+ALTER TABLE ONLY public.shunter_storedfile
+    ADD CONSTRAINT shunter_storedfile_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_throttle
+    ADD CONSTRAINT shunter_throttle_pkey PRIMARY KEY (key);
+
+
+ALTER TABLE ONLY public.shunter_token
+    ADD CONSTRAINT shunter_token_digest_key UNIQUE (digest);
+
+
+ALTER TABLE ONLY public.shunter_token
+    ADD CONSTRAINT shunter_token_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_treemember
+    ADD CONSTRAINT shunter_treemember_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_typeversion
+    ADD CONSTRAINT shunter_typeversion_pkey PRIMARY KEY (digest);
+
+
+ALTER TABLE ONLY public.shunter_uniquekey
+    ADD CONSTRAINT shunter_uniquekey_pkey PRIMARY KEY (digest);
+
+
+ALTER TABLE ONLY public.shunter_upload
+    ADD CONSTRAINT shunter_upload_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_watch
+    ADD CONSTRAINT shunter_watch_once UNIQUE NULLS NOT DISTINCT (job_id, batch_id);
+
+
+ALTER TABLE ONLY public.shunter_watch
+    ADD CONSTRAINT shunter_watch_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_worker
+    ADD CONSTRAINT shunter_worker_pkey PRIMARY KEY (id);
+
+
+ALTER TABLE ONLY public.shunter_workergroup
+    ADD CONSTRAINT shunter_workergroup_pkey PRIMARY KEY (name);
+
+
+CREATE INDEX auth_group_name_a6ea08ec_like ON public.auth_group USING btree (name varchar_pattern_ops);
+
+
+CREATE INDEX auth_group_permissions_group_id_b120cbf9 ON public.auth_group_permissions USING btree (group_id);
+
+
+CREATE INDEX auth_group_permissions_permission_id_84c5c92e ON public.auth_group_permissions USING btree (permission_id);
+
+
+CREATE INDEX auth_permission_content_type_id_2f476e4b ON public.auth_permission USING btree (content_type_id);
+
+
+CREATE INDEX auth_user_groups_group_id_97559544 ON public.auth_user_groups USING btree (group_id);
+
+
+CREATE INDEX auth_user_groups_user_id_6a12ed8b ON public.auth_user_groups USING btree (user_id);
+
+
+CREATE INDEX auth_user_user_permissions_permission_id_1fbb5f2c ON public.auth_user_user_permissions USING btree (permission_id);
+
+
+CREATE INDEX auth_user_user_permissions_user_id_a95ead1b ON public.auth_user_user_permissions USING btree (user_id);
+
+
+CREATE INDEX auth_user_username_6821ab7c_like ON public.auth_user USING btree (username varchar_pattern_ops);
+
+
+CREATE INDEX django_admin_log_content_type_id_c4bce8eb ON public.django_admin_log USING btree (content_type_id);
+
+
+CREATE INDEX django_admin_log_user_id_c564eba6 ON public.django_admin_log USING btree (user_id);
+
+
+CREATE INDEX django_session_expire_date_a5c62663 ON public.django_session USING btree (expire_date);
+
+
+CREATE INDEX django_session_session_key_c0390e0f_like ON public.django_session USING btree (session_key varchar_pattern_ops);
+
+
+CREATE INDEX shunter_alert_due ON public.shunter_alert USING btree (due_at) WHERE (due_at IS NOT NULL);
+
+
+CREATE UNIQUE INDEX shunter_alert_once ON public.shunter_alert USING btree (kind, subject) WHERE (closed_at IS NULL);
+
+
+CREATE INDEX shunter_alert_sent ON public.shunter_alert USING btree (sent_at);
+
+
+CREATE INDEX shunter_audit_jobs ON public.shunter_auditrecord USING gist (jobs);
+
+
+CREATE UNIQUE INDEX shunter_batch_once ON public.shunter_batch USING btree (owner_id, idempotency_key) NULLS NOT DISTINCT WHERE (NOT (idempotency_key = ''::text));
+
+
+CREATE INDEX shunter_batch_owner ON public.shunter_batch USING btree (owner_id, id);
+
+
+CREATE INDEX shunter_celerynote_job_id_112b9c4d ON public.shunter_celerynote USING btree (job_id);
+
+
+CREATE INDEX shunter_celerynote_task_id_02256450_like ON public.shunter_celerynote USING btree (task_id text_pattern_ops);
+
+
+CREATE INDEX shunter_change_turn ON public.shunter_change USING btree (turn, id);
+
+
+CREATE INDEX shunter_dependency_batch ON public.shunter_dependency USING btree (parent_batch_id, id) WHERE (parent_batch_id IS NOT NULL);
+
+
+CREATE INDEX shunter_dependency_job ON public.shunter_dependency USING btree (job_id, id);
+
+
+CREATE INDEX shunter_dependency_needed ON public.shunter_dependency USING btree (needed_by) WHERE ((needed_by IS NOT NULL) AND open);
+
+
+CREATE INDEX shunter_dependency_open ON public.shunter_dependency USING btree (job_id) WHERE open;
+
+
+CREATE INDEX shunter_dependency_parent ON public.shunter_dependency USING btree (parent_id, id) WHERE (parent_id IS NOT NULL);
+
+
+CREATE INDEX shunter_event_job ON public.shunter_event USING btree (job_id, step_id, id);
+
+
+CREATE UNIQUE INDEX shunter_event_once ON public.shunter_event USING btree (job_id, idempotency_key) WHERE (NOT (idempotency_key = ''::text));
+
+
+CREATE INDEX shunter_file_review ON public.shunter_storedfile USING btree (review_at) WHERE (review_at IS NOT NULL);
+
+
+CREATE INDEX shunter_fileuse_file ON public.shunter_fileuse USING btree (file_id, role);
+
+
+CREATE INDEX shunter_job_batch ON public.shunter_job USING btree (batch_id, id) WITH (fillfactor='45') WHERE (batch_id IS NOT NULL);
+
+
+CREATE INDEX shunter_job_batch_state ON public.shunter_job USING btree (batch_id, state) WHERE ((NOT (state = 'succeeded'::text)) AND (batch_id IS NOT NULL));
+
+
+CREATE INDEX shunter_job_due ON public.shunter_job USING btree (start_at) WHERE ((state = 'new'::text) AND (NOT blocked));
+
+
+CREATE INDEX shunter_job_expiring ON public.shunter_job USING btree (expires_at) WHERE ((state = ANY (ARRAY['new'::text, 'queued'::text, 'rejected'::text])) AND (expires_at IS NOT NULL) AND (started_at IS NULL));
+
+
+CREATE INDEX shunter_job_keyed_failure ON public.shunter_job USING btree (finished_at) WHERE ((state = ANY (ARRAY['failed'::text, 'cancelled'::text])) AND (NOT (idempotency_key = ''::text)));
+
+
+CREATE UNIQUE INDEX shunter_job_once ON public.shunter_job USING btree (owner_id, idempotency_key) NULLS NOT DISTINCT WHERE (NOT (idempotency_key = ''::text));
+
+
+CREATE INDEX shunter_job_owner ON public.shunter_job USING btree (owner_id, id) WITH (fillfactor='45') WHERE (owner_id IS NOT NULL);
+
+
+CREATE INDEX shunter_job_owner_state ON public.shunter_job USING btree (owner_id, state, id) WHERE ((NOT (state = 'succeeded'::text)) AND (owner_id IS NOT NULL));
+
+
+CREATE INDEX shunter_job_parent ON public.shunter_job USING btree (parent_id, id) WITH (fillfactor='45') WHERE (parent_id IS NOT NULL);
+
+
+CREATE INDEX shunter_job_state ON public.shunter_job USING btree (state, id) WHERE (NOT (state = 'succeeded'::text));
+
+
+CREATE INDEX shunter_job_type ON public.shunter_job USING btree (type, id) WITH (fillfactor='45');
+
+
+CREATE INDEX shunter_jobtype_described_by_id_50f09353 ON public.shunter_jobtype USING btree (described_by_id);
+
+
+CREATE INDEX shunter_jobtype_described_by_id_50f09353_like ON public.shunter_jobtype USING btree (described_by_id text_pattern_ops);
+
+
+CREATE INDEX shunter_jobtype_name_ffa9c26b_like ON public.shunter_jobtype USING btree (name text_pattern_ops);
+
+
+CREATE INDEX shunter_jobtype_user_groups_group_id_bd645dde ON public.shunter_jobtype_user_groups USING btree (group_id);
+
+
+CREATE INDEX shunter_jobtype_user_groups_jobtype_id_ddd70e89 ON public.shunter_jobtype_user_groups USING btree (jobtype_id);
+
+
+CREATE INDEX shunter_jobtype_user_groups_jobtype_id_ddd70e89_like ON public.shunter_jobtype_user_groups USING btree (jobtype_id text_pattern_ops);
+
+
+CREATE INDEX shunter_jobtype_users_jobtype_id_905e00c3 ON public.shunter_jobtype_users USING btree (jobtype_id);
+
+
+CREATE INDEX shunter_jobtype_users_jobtype_id_905e00c3_like ON public.shunter_jobtype_users USING btree (jobtype_id text_pattern_ops);
+
+
+CREATE INDEX shunter_jobtype_users_user_id_dc4301e8 ON public.shunter_jobtype_users USING btree (user_id);
+
+
+CREATE INDEX shunter_member_failed ON public.shunter_treemember USING btree (root_id) WHERE failed;
+
+
+CREATE INDEX shunter_member_job ON public.shunter_treemember USING btree (job_id, id);
+
+
+CREATE INDEX shunter_member_open ON public.shunter_treemember USING btree (root_id) WHERE open;
+
+
+CREATE INDEX shunter_member_root ON public.shunter_treemember USING btree (root_id, id);
+
+
+CREATE INDEX shunter_notice_batch_id_57ee04cb ON public.shunter_notice USING btree (batch_id);
+
+
+CREATE INDEX shunter_notice_created_at_a5d4dfe6 ON public.shunter_notice USING btree (created_at);
+
+
+CREATE INDEX shunter_notice_job_id_2b099d17 ON public.shunter_notice USING btree (job_id);
+
+
+CREATE INDEX shunter_notice_owner ON public.shunter_notice USING btree (owner_id, id);
+
+
+CREATE INDEX shunter_notice_owner_id_effe07ec ON public.shunter_notice USING btree (owner_id);
+
+
+CREATE INDEX shunter_notice_unread ON public.shunter_notice USING btree (owner_id, id) WHERE (NOT read);
+
+
+CREATE INDEX shunter_notice_unsent ON public.shunter_notice USING btree (email_at) WHERE (email_at IS NOT NULL);
+
+
+CREATE INDEX shunter_parent_batch_needed_by ON public.shunter_dependency USING btree (parent_batch_id, needed_by) WHERE ((needed_by IS NOT NULL) AND open AND (parent_batch_id IS NOT NULL));
+
+
+CREATE INDEX shunter_parent_batch_priority ON public.shunter_dependency USING btree (parent_batch_id, priority) WHERE (open AND (parent_batch_id IS NOT NULL) AND (priority IS NOT NULL));
+
+
+CREATE INDEX shunter_parent_needed_by ON public.shunter_dependency USING btree (parent_id, needed_by) WHERE ((needed_by IS NOT NULL) AND open AND (parent_id IS NOT NULL));
+
+
+CREATE INDEX shunter_parent_priority ON public.shunter_dependency USING btree (parent_id, priority) WHERE (open AND (parent_id IS NOT NULL) AND (priority IS NOT NULL));
+
+
+CREATE INDEX shunter_ratestart_until_e66cb0b7 ON public.shunter_ratestart USING btree (until);
+
+
+CREATE INDEX shunter_rowchunk_batch_id_b70650dc ON public.shunter_rowchunk USING btree (batch_id);
+
+
+CREATE INDEX shunter_rowfingerprint_batch_id_6ea46b66 ON public.shunter_rowfingerprint USING btree (batch_id);
+
+
+CREATE INDEX shunter_rowfingerprint_value_1e52de78 ON public.shunter_rowfingerprint USING btree (value);
+
+
+CREATE INDEX shunter_schedule_name_f17cfa92_like ON public.shunter_schedule USING btree (name varchar_pattern_ops);
+
+
+CREATE INDEX shunter_schedule_next_at_974a54d6 ON public.shunter_schedule USING btree (next_at);
+
+
+CREATE INDEX shunter_schedule_owner_id_3a1a29ce ON public.shunter_schedule USING btree (owner_id);
+
+
+CREATE INDEX shunter_standin_batch ON public.shunter_standin USING btree (batch_id, id);
+
+
+CREATE INDEX shunter_standin_job ON public.shunter_standin USING btree (job_id);
+
+
+CREATE INDEX shunter_step_child ON public.shunter_step USING btree (child_id) WHERE (child_id IS NOT NULL);
+
+
+CREATE INDEX shunter_step_child_batch ON public.shunter_step USING btree (child_batch_id) WHERE (child_batch_id IS NOT NULL);
+
+
+CREATE INDEX shunter_step_open ON public.shunter_step USING btree (job_id, until) WHERE (finished_at IS NULL);
+
+
+CREATE INDEX shunter_step_serial ON public.shunter_step USING btree (job_id, serial);
+
+
+CREATE INDEX shunter_storedfile_id_bb6bd3eb_like ON public.shunter_storedfile USING btree (id text_pattern_ops);
+
+
+CREATE INDEX shunter_storedfile_location_9f1ee40d_like ON public.shunter_storedfile USING btree (location text_pattern_ops);
+
+
+CREATE INDEX shunter_storedfile_owner_id_edc715cc ON public.shunter_storedfile USING btree (owner_id);
+
+
+CREATE INDEX shunter_throttle_ends_at_673c0e54 ON public.shunter_throttle USING btree (ends_at);
+
+
+CREATE INDEX shunter_throttle_key_35b7217e_like ON public.shunter_throttle USING btree (key text_pattern_ops);
+
+
+CREATE INDEX shunter_token_digest_5ecef27e_like ON public.shunter_token USING btree (digest varchar_pattern_ops);
+
+
+CREATE INDEX shunter_token_user_id_0d8f4fa2 ON public.shunter_token USING btree (user_id);
+
+
+CREATE INDEX shunter_tree_needed_by ON public.shunter_dependency USING btree (parent_id, needed_by) WHERE (open AND tree);
+
+
+CREATE INDEX shunter_tree_priority ON public.shunter_dependency USING btree (parent_id, priority) WHERE (open AND tree);
+
+
+CREATE INDEX shunter_typeversion_digest_660277fd_like ON public.shunter_typeversion USING btree (digest text_pattern_ops);
+
+
+CREATE INDEX shunter_uniquekey_digest_6d94b622_like ON public.shunter_uniquekey USING btree (digest text_pattern_ops);
+
+
+CREATE INDEX shunter_uniquekey_job ON public.shunter_uniquekey USING btree (job_id);
+
+
+CREATE INDEX shunter_upload_batch_id_040301cb ON public.shunter_upload USING btree (batch_id);
+
+
+CREATE INDEX shunter_upload_owner_id_0d040309 ON public.shunter_upload USING btree (owner_id);
+
+
+CREATE INDEX shunter_watch_batch_id_2b0cb614 ON public.shunter_watch USING btree (batch_id);
+
+
+CREATE INDEX shunter_watch_job_id_73b046b8 ON public.shunter_watch USING btree (job_id);
+
+
+CREATE INDEX shunter_watch_owner_id_9edb9269 ON public.shunter_watch USING btree (owner_id);
+
+
+CREATE INDEX shunter_worker_ended_at_2a0b4091 ON public.shunter_worker USING btree (ended_at);
+
+
+CREATE INDEX shunter_worker_id_b9eaf2c6_like ON public.shunter_worker USING btree (id text_pattern_ops);
+
+
+CREATE INDEX shunter_workergroup_name_d1e48263_like ON public.shunter_workergroup USING btree (name text_pattern_ops);
+
+
+CREATE TRIGGER shunter_ledger_entry AFTER UPDATE OF state ON public.shunter_job FOR EACH ROW WHEN (((old.state = ANY (ARRAY['failed'::text, 'cancelled'::text])) <> (new.state = ANY (ARRAY['failed'::text, 'cancelled'::text])))) EXECUTE FUNCTION public.shunter_write_ledger_entry();
+
+
+CREATE TRIGGER shunter_lost_ids BEFORE INSERT ON public.shunter_batch FOR EACH STATEMENT EXECUTE FUNCTION public.shunter_skip_lost_ids();
+
+
+CREATE TRIGGER shunter_lost_ids BEFORE INSERT ON public.shunter_job FOR EACH STATEMENT EXECUTE FUNCTION public.shunter_skip_lost_ids();
+
+
+ALTER TABLE ONLY public.auth_group_permissions
+    ADD CONSTRAINT auth_group_permissio_permission_id_84c5c92e_fk_auth_perm FOREIGN KEY (permission_id) REFERENCES public.auth_permission(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.auth_group_permissions
+    ADD CONSTRAINT auth_group_permissions_group_id_b120cbf9_fk_auth_group_id FOREIGN KEY (group_id) REFERENCES public.auth_group(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.auth_permission
+    ADD CONSTRAINT auth_permission_content_type_id_2f476e4b_fk_django_co FOREIGN KEY (content_type_id) REFERENCES public.django_content_type(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.auth_user_groups
+    ADD CONSTRAINT auth_user_groups_group_id_97559544_fk_auth_group_id FOREIGN KEY (group_id) REFERENCES public.auth_group(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.auth_user_groups
+    ADD CONSTRAINT auth_user_groups_user_id_6a12ed8b_fk_auth_user_id FOREIGN KEY (user_id) REFERENCES public.auth_user(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.auth_user_user_permissions
+    ADD CONSTRAINT auth_user_user_permi_permission_id_1fbb5f2c_fk_auth_perm FOREIGN KEY (permission_id) REFERENCES public.auth_permission(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.auth_user_user_permissions
+    ADD CONSTRAINT auth_user_user_permissions_user_id_a95ead1b_fk_auth_user_id FOREIGN KEY (user_id) REFERENCES public.auth_user(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.django_admin_log
+    ADD CONSTRAINT django_admin_log_content_type_id_c4bce8eb_fk_django_co FOREIGN KEY (content_type_id) REFERENCES public.django_content_type(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.django_admin_log
+    ADD CONSTRAINT django_admin_log_user_id_c564eba6_fk_auth_user_id FOREIGN KEY (user_id) REFERENCES public.auth_user(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_account
+    ADD CONSTRAINT shunter_account_user_id_5ac18bc5_fk_auth_user_id FOREIGN KEY (user_id) REFERENCES public.auth_user(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_batch
+    ADD CONSTRAINT shunter_batch_owner_id_728c6c39_fk_auth_user_id FOREIGN KEY (owner_id) REFERENCES public.auth_user(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_fileuse
+    ADD CONSTRAINT shunter_fileuse_file_id_49367c35_fk_shunter_storedfile_id FOREIGN KEY (file_id) REFERENCES public.shunter_storedfile(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_groupquota
+    ADD CONSTRAINT shunter_groupquota_group_id_d79be426_fk_auth_group_id FOREIGN KEY (group_id) REFERENCES public.auth_group(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_jobtype
+    ADD CONSTRAINT shunter_jobtype_described_by_id_50f09353_fk_shunter_w FOREIGN KEY (described_by_id) REFERENCES public.shunter_workergroup(name) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_jobtype_user_groups
+    ADD CONSTRAINT shunter_jobtype_user_groups_group_id_bd645dde_fk_auth_group_id FOREIGN KEY (group_id) REFERENCES public.auth_group(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_jobtype_users
+    ADD CONSTRAINT shunter_jobtype_user_jobtype_id_905e00c3_fk_shunter_j FOREIGN KEY (jobtype_id) REFERENCES public.shunter_jobtype(name) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_jobtype_user_groups
+    ADD CONSTRAINT shunter_jobtype_user_jobtype_id_ddd70e89_fk_shunter_j FOREIGN KEY (jobtype_id) REFERENCES public.shunter_jobtype(name) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_jobtype_users
+    ADD CONSTRAINT shunter_jobtype_users_user_id_dc4301e8_fk_auth_user_id FOREIGN KEY (user_id) REFERENCES public.auth_user(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_notice
+    ADD CONSTRAINT shunter_notice_batch_id_57ee04cb_fk_shunter_batch_id FOREIGN KEY (batch_id) REFERENCES public.shunter_batch(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_notice
+    ADD CONSTRAINT shunter_notice_owner_id_effe07ec_fk_auth_user_id FOREIGN KEY (owner_id) REFERENCES public.auth_user(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_rowchunk
+    ADD CONSTRAINT shunter_rowchunk_batch_id_b70650dc_fk_shunter_batch_id FOREIGN KEY (batch_id) REFERENCES public.shunter_batch(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_rowfingerprint
+    ADD CONSTRAINT shunter_rowfingerprint_batch_id_6ea46b66_fk_shunter_batch_id FOREIGN KEY (batch_id) REFERENCES public.shunter_batch(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_schedule
+    ADD CONSTRAINT shunter_schedule_owner_id_3a1a29ce_fk_auth_user_id FOREIGN KEY (owner_id) REFERENCES public.auth_user(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_standin
+    ADD CONSTRAINT shunter_standin_batch_id_835cd5a9_fk_shunter_batch_id FOREIGN KEY (batch_id) REFERENCES public.shunter_batch(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_storedfile
+    ADD CONSTRAINT shunter_storedfile_owner_id_edc715cc_fk_auth_user_id FOREIGN KEY (owner_id) REFERENCES public.auth_user(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_token
+    ADD CONSTRAINT shunter_token_user_id_0d8f4fa2_fk_auth_user_id FOREIGN KEY (user_id) REFERENCES public.auth_user(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_upload
+    ADD CONSTRAINT shunter_upload_batch_id_040301cb_fk_shunter_batch_id FOREIGN KEY (batch_id) REFERENCES public.shunter_batch(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_upload
+    ADD CONSTRAINT shunter_upload_owner_id_0d040309_fk_auth_user_id FOREIGN KEY (owner_id) REFERENCES public.auth_user(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_watch
+    ADD CONSTRAINT shunter_watch_batch_id_2b0cb614_fk_shunter_batch_id FOREIGN KEY (batch_id) REFERENCES public.shunter_batch(id) DEFERRABLE INITIALLY DEFERRED;
+
+
+ALTER TABLE ONLY public.shunter_watch
+    ADD CONSTRAINT shunter_watch_owner_id_9edb9269_fk_auth_user_id FOREIGN KEY (owner_id) REFERENCES public.auth_user(id) DEFERRABLE INITIALLY DEFERRED;
+
+
