@@ -29,6 +29,7 @@ def schema(db, monkeypatch):
 
 
 @pytest.mark.parametrize(("path", "method"), OPERATIONS)
+@pytest.mark.slow
 def test_generated_requests_meet_no_server_error(schema, staff, path, method):
     real = {"job_id": staff.submit(), "batch_id": staff.submit_many(2)}
     real["file_id"] = staff("POST", "files?name=a.txt", b"text")["$file"]

@@ -272,6 +272,7 @@ print(json.dumps(seen))
     assert statuses == {"forged request": 400, "own job": 200, "other job": 404}
 
 
+@pytest.mark.slow
 def test_jobs_that_use_the_orm_outlive_a_restart_of_postgres(host, probes, postgres, tmp_path):
     finishing = host.django(f"""{PROBING}
 send(probes.count_events_async)().result(60)

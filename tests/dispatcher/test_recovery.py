@@ -111,6 +111,7 @@ def test_a_standby_takes_over_a_running_job_and_the_old_leader_steps_down(fresh_
     assert leader(site) == second.pid
 
 
+@pytest.mark.slow
 def test_a_standby_takes_over_from_a_leader_that_alone_has_lost_the_broker(fresh_tracker):
     tracker, site = fresh_tracker, fresh_tracker.installation
     with Proxy(site.broker_url) as line:
@@ -139,6 +140,7 @@ def test_a_users_open_transaction_delays_only_the_jobs_that_it_has_locked(tracke
     assert site.sql("SELECT epoch FROM shunter_leader") == [(epoch,)]
 
 
+@pytest.mark.slow
 def test_nothing_stays_held_when_the_dispatcher_dies_during_a_recovery(fresh_tracker):
     tracker, site = fresh_tracker, fresh_tracker.installation
     dispatcher, worker = site.dispatcher(), tracker.worker()
@@ -237,6 +239,7 @@ def test_a_cancel_reaches_a_worker_once_its_cut_connection_is_back(tracker):
         assert finish(handle, tracker.submit("next")) == ["cancelled", "succeeded"]
 
 
+@pytest.mark.slow
 def test_a_worker_cut_off_while_it_rejoins_its_groups_queue_works_on(tracker):
     site = tracker.installation
     with Proxy(site.broker_url) as line:

@@ -23,6 +23,7 @@ def doctor(installation, *arguments, env=None):
     return failures
 
 
+@pytest.mark.slow
 def test_a_day_of_work_is_reported_checked_and_pruned(fresh_installation):
     site = fresh_installation
     site.dispatcher()
@@ -76,6 +77,7 @@ def test_the_site_reports_a_missing_dispatcher_and_database_unvisited(fresh_inst
         assert "no database" in hook.received[1]["title"]
 
 
+@pytest.mark.slow
 def test_doctor_on_a_workers_machine_names_what_ails_the_broker(own_servers):
     env = dict.fromkeys([*SITE_ONLY, "SHUNTER_URL"])
     assert doctor(own_servers, env=env) == {}

@@ -113,6 +113,7 @@ def test_it_gives_the_same_answers(site, expected):
         assert job["type"] in operator.get(f"/jobs/{job['id']}/")
 
 
+@pytest.mark.slow
 def test_it_migrates_to_todays_tables_and_formats(site):
     def layout():
         return site.sql(
@@ -139,6 +140,7 @@ def test_it_migrates_to_todays_tables_and_formats(site):
     assert upgraded == layout(), "A released migration was edited. Add a new one instead."
 
 
+@pytest.mark.slow
 def test_up_takes_over_its_folder_and_its_waiting_jobs_run(site, expected):
     env = {"SHUNTER_SECRET_KEY": None, "SHUNTER_LOST_AFTER": "4"}
     up = site.start("up", "--no-worker", "--port", urlsplit(site.url).port, env=env)
