@@ -18,6 +18,7 @@ from shunter.sdk import dataframes
 from shunter.sdk.file import File
 
 _SCALARS = frozenset({str, int, bool, type(None)})
+_TEXT = frozenset({str})
 
 
 def json_form(value: Any, *, for_job: bool = False, depth: int = 0) -> Any:
@@ -43,7 +44,9 @@ def json_form(value: Any, *, for_job: bool = False, depth: int = 0) -> Any:
         items = [json_form(each, for_job=for_job, depth=depth + 1) for each in value]
         return value if all(map(is_, items, value)) else items
     if kind is dict:
-        keys = value if {str}.issuperset(map(type, value)) else _keys(value, for_job)
+        keys = value if _TEXT.issuperset(map(type, value)) else _keys(value, for_job)
+        if keys is value and _SCALARS.issuperset(map(type, value.values())):
+            return value
         given = list(value.values())
         items = json_form(given, for_job=for_job, depth=depth)
         return value if keys is value and items is given else dict(zip(keys, items, strict=True))

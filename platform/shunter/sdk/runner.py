@@ -33,9 +33,11 @@ around_call: list[Callable[[Call, dict[str, Any]], Any]] = []
 # Those would hold up the loop of a shared process. There, these follow each async job instead.
 after_task: list[Callable[[], None]] = []
 
-# Its keys are the variable that `decimal` keeps to itself.
+# Its one key is the variable that `decimal` keeps to itself.
 _HOLDING_DECIMAL = Context()
 _HOLDING_DECIMAL.run(decimal.getcontext)
+[_DECIMAL] = _HOLDING_DECIMAL
+_SUCCEEDED = Outcome.SUCCEEDED  # An enum is slow to read, and this is read for each job.
 
 
 class SchemaMismatch(InvalidInput):
@@ -58,7 +60,7 @@ def run(
     """Whatever the job returns or raises becomes an `End`. Raises only `SchemaMismatch`."""
     attempt = context.Running(work, gpus, on_progress, signature, fetch_page)
     attempt.host = host
-    end = End(work.job, Outcome.SUCCEEDED, 0.0, 0.0)
+    end = End(work.job, _SUCCEEDED, 0.0, 0.0)
     started = time.monotonic()
     outer = context.switch(attempt)
     try:
@@ -171,9 +173,8 @@ def end_if_forked(attempt: context.Running) -> None:
 
 def _own_decimal_context() -> None:
     # Unlike most values of context variables, this one is changed in place.
-    for variable in _HOLDING_DECIMAL:
-        if inherited := variable.get(None):
-            variable.set(inherited.copy())
+    if inherited := _DECIMAL.get(None):
+        _DECIMAL.set(inherited.copy())
 
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:

@@ -244,7 +244,7 @@ class JobLoop:
                 cpu = time.process_time()
                 end.offset, end.cpu_seconds = now - order.granted_at, cpu - cpu_before
                 cpu_before = cpu
-                if end.outcome is not Outcome.SUCCEEDED and gpus:
+                if gpus and end.outcome is not Outcome.SUCCEEDED:
                     header.spent = True  # After some errors, CUDA fails every later call.
                 if work is last or now + end.seconds - inspected_at > _INSPECT_SECONDS:
                     self._inspect(end)
