@@ -114,8 +114,8 @@ def read(ids: Iterable[int]) -> list[JobRow]:
 
 
 def read_slice(state: State, after: int) -> list[JobRow]:
-    statement = f"{_SELECT} WHERE state = '{state}' AND id > %(after)s ORDER BY id LIMIT %(count)s"
-    return sql.fetch(JobRow, statement, after=after, count=sql.SLICE)
+    which = f"state = '{state}' AND id > %(after)s ORDER BY id LIMIT {sql.SLICE}"
+    return sql.fetch_often(JobRow, f"{_SELECT} WHERE {which}", after=after)
 
 
 def scheduler_jobs(ids: Iterable[int]) -> dict[int, Job]:
