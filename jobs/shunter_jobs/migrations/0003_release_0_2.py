@@ -49,6 +49,7 @@ LEDGER_TRIGGER = """
 # they skip 100,000 for each second since its last job, which is more than the original can have
 # used. A dump is known by its new server or table. Any other copy goes through recovery, which
 # resets an unlogged sequence. Sequences join no transaction, so a rollback undoes nothing here.
+# The check reads a file, so each connection makes it once.
 SKIP_LOST_IDS = """
     CREATE FUNCTION shunter_this_copy() RETURNS bigint LANGUAGE sql RETURN (
         SELECT system_identifier # 'shunter_job'::regclass::bigint FROM pg_control_system()
@@ -61,6 +62,7 @@ SKIP_LOST_IDS = """
     DECLARE
         copy bigint := shunter_this_copy();
     BEGIN
+        PERFORM set_config('shunter.checked', 'shunter_job'::regclass::oid::text, false);
         IF (SELECT last_value FROM shunter_known_copy) = copy THEN RETURN NULL; END IF;
         BEGIN
             PERFORM pg_advisory_xact_lock(copy);
@@ -81,6 +83,7 @@ SKIP_LOST_IDS = """
     END $$;
 
     CREATE TRIGGER shunter_lost_ids BEFORE INSERT ON shunter_job
+    WHEN (current_setting('shunter.checked', true) IS DISTINCT FROM 'shunter_job'::regclass::oid::text)
     EXECUTE FUNCTION shunter_skip_lost_ids();
     CREATE TRIGGER shunter_lost_ids BEFORE INSERT ON shunter_batch
     EXECUTE FUNCTION shunter_skip_lost_ids()
