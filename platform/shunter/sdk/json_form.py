@@ -44,12 +44,13 @@ def json_form(value: Any, *, for_job: bool = False, depth: int = 0) -> Any:
         items = [json_form(each, for_job=for_job, depth=depth + 1) for each in value]
         return value if all(map(is_, items, value)) else items
     if kind is dict:
-        keys = value if _TEXT.issuperset(map(type, value)) else _keys(value, for_job)
-        if keys is value and _SCALARS.issuperset(map(type, value.values())):
+        keyed_by_text = _TEXT.issuperset(map(type, value))
+        if keyed_by_text and _SCALARS.issuperset(map(type, value.values())):
             return value
+        keys = value if keyed_by_text else _keys(value, for_job)
         given = list(value.values())
         items = json_form(given, for_job=for_job, depth=depth)
-        return value if keys is value and items is given else dict(zip(keys, items, strict=True))
+        return value if keyed_by_text and items is given else dict(zip(keys, items, strict=True))
     if isinstance(value, set | frozenset):
         items = json_form(list(value), for_job=for_job, depth=depth)
         return _sorted(items) if for_job else items
