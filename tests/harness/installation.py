@@ -14,6 +14,7 @@ from django.contrib.auth.hashers import PBKDF2PasswordHasher
 from shunter_site.local.instance import SITE_ONLY
 from shunter_site.local.ports import LOOPBACK, free_port, is_listening
 from tests.harness.process import PROJECT, Running, clean_environment
+from tests.harness.waiting import eventually
 
 # In SQL, because starting Django for it would add a second to every test.
 _ISSUE_TOKEN = """
@@ -83,6 +84,8 @@ class Installation:
         return self.start("dispatcher", env=env)
 
     def web(self, env=None):
+        # The processes of a site that was just killed hold its port for a moment.
+        eventually(lambda: not is_listening(self._web_port))
         process = self.start("web", "--port", self._web_port, env=env)
         process.wait_for(lambda: is_listening(self._web_port))
         return process
