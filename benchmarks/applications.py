@@ -18,14 +18,6 @@ PAGES_A_SHOP = 16
 SUMMARY_SENTENCES = (200, 400, 600, 800)
 REPORTS, REPORT_EVERY_SECONDS, REPORT_DUE_IN = 10, 1.0, timedelta(seconds=3)
 
-SWITCH = """
-from shunter_jobs import control
-from shunter_jobs.models import Config
-config = Config.current()
-config.policy = {policy!r}
-control.configure(config, None)
-"""
-
 
 class Teams:
     """One user for each application. Every round brings the same work at the same times."""
@@ -85,6 +77,13 @@ class Teams:
             raise click.ClickException(f"{len(failed)} jobs failed, such as {failed[0]}.")
 
 
+def _shunter(site: Installation, *arguments: str) -> str:
+    finished = site.cli(*arguments)
+    if finished.returncode:
+        raise click.ClickException(finished.stderr)
+    return finished.stdout
+
+
 @click.command("applications")
 def command() -> None:
     """Run ETL, price collection and text analysis at once, under fifo and then smart."""
@@ -97,11 +96,9 @@ def command() -> None:
         teams.warm_up()
         starts = []
         for policy in ("fifo", "smart"):
-            site.django(SWITCH.format(policy=policy))
+            _shunter(site, "policy", policy)
             click.echo(f"Running all three under {policy}.", err=True)
             starts.append(teams.now().isoformat())
             teams.play()
-        report = site.cli("report", f"--since={starts[0]}", f"--split={starts[1]}")
-        if report.returncode:
-            raise click.ClickException(report.stderr)
-        click.echo(f"shunter report, before (fifo) and after (smart):\n{report.stdout}")
+        report = _shunter(site, "report", f"--since={starts[0]}", f"--split={starts[1]}")
+        click.echo(f"shunter report, before (fifo) and after (smart):\n{report}")
