@@ -12,7 +12,7 @@ from tests.harness.collectors import Collector
 pytestmark = pytest.mark.slow
 
 SETTINGS = """
-INSTALLED_APPS += ["django_celery_beat", "django_structlog"]
+INSTALLED_APPS += ["django_structlog"]
 DJANGO_STRUCTLOG_CELERY_ENABLED = True
 """
 PRELUDE = """
@@ -52,7 +52,6 @@ def sentry():
 
 @pytest.fixture(scope="module")
 def host(switched, sentry):
-    needs.package("django_celery_beat", "the test extra, on Python 3.11")
     switched.append("mysite/settings.py", SETTINGS)
     switched.env["SENTRY_DSN"] = sentry.env["SENTRY_DSN"]
     switched.start("python manage.py shunter dispatcher")
@@ -84,6 +83,8 @@ def test_with_celery_singleton(host):
 
 
 def test_with_django_celery_beat(host):
+    needs.package("django_celery_beat", "the test extra, on Python 3.11")
+    host.append("mysite/settings.py", '\nINSTALLED_APPS += ["django_celery_beat"]\n')
     assert host.run("python manage.py migrate django_celery_beat").returncode == 0
     run(
         host,
