@@ -84,7 +84,7 @@ def test_with_celery_singleton(host):
 
 def test_with_django_celery_beat(host):
     needs.package("django_celery_beat", "the test extra, on Python 3.11")
-    host.append("mysite/settings.py", '\nINSTALLED_APPS += ["django_celery_beat"]\n')
+    host.append("mysite/settings.py", 'INSTALLED_APPS += ["django_celery_beat"]')
     assert host.run("python manage.py migrate django_celery_beat").returncode == 0
     run(
         host,
